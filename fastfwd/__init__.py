@@ -1,0 +1,37 @@
+"""Fast, exact forward selection and the knockoff filter."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Each name loads its module on first use, so that `import fastfwd` pays for neither Numba nor SciPy.
+_HOMES = {
+    "forward_select": "selection.forward",
+    "forward_select_many": "selection.forward",
+    "entry_order": "selection.order",
+    "partial_f": "selection.scores",
+    "score_candidates": "selection.scores",
+
+    "stat_forward_selection": "knockoffs.statistics",
+    "stat_partial_f": "knockoffs.statistics",
+    "knockoff_threshold": "knockoffs.threshold",
+
+    "run_study": "simulation.study",
+}
+
+if TYPE_CHECKING:
+    pass
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastfwd' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"fastfwd.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The greedy path. Knows no F test and no knockoff."""

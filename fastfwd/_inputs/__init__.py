@@ -1,0 +1,1 @@
+"""Arrays, tables and options in; checked values out. The only place that validates."""

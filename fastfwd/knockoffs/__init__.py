@@ -1,0 +1,1 @@
+"""Knockoff samplers, statistics and the filter."""

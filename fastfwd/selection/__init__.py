@@ -1,0 +1,1 @@
+"""Forward selection: entry rules, the search and its result."""

@@ -1,0 +1,1 @@
+"""Simulated data and simulation studies."""

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# No deadline: the first example of a property test may compile a kernel.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of outside data and answers. It is not distributed, so its tests skip without it."""
+    default = Path(__file__).resolve().parents[2] / "shared" / "reference"
+    folder = Path(os.environ.get("FASTFWD_REFERENCE", default))
+    if not folder.is_dir():
+        pytest.skip("no reference data; set FASTFWD_REFERENCE to its folder")
+    return folder
