@@ -1,0 +1,29 @@
+"""The one way every benchmark takes a time and prints a table."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+# OpenBLAS and OpenMP threads spin for about 100 ms after a call, and would slow whatever is timed next.
+SETTLE_SECONDS = 0.2
+
+
+def best_seconds(call: Callable[[], object], budget: float = 1.0, min_runs: int = 3) -> float:
+    """The shortest of the runs that fit in `budget` seconds. The first run doubles as the warm-up."""
+    time.sleep(SETTLE_SECONDS)
+    times: list[float] = []
+    while len(times) < min_runs or sum(times[1:]) < budget:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A Markdown table, each row printed as soon as it is known."""
+    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", flush=True)
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
