@@ -1,0 +1,201 @@
+"""Plots of selections. Plain arrays in, a matplotlib Axes out."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastfwd._extras import require
+
+# Blue and vermilion stay distinct under the common kinds of colour blindness.
+_CHOSEN, _AGAINST, _OTHER, _RULE = "#0072B2", "#D55E00", "#9E9E9E", "#222222"
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MAX_LABELS = 40
+_MAX_LABEL_LENGTH = 24
+
+
+def plot_path(
+    labels: Sequence[object],
+    scores: ArrayLike,
+    cutoffs: ArrayLike | None,
+    rejected: bool,
+    score_name: str,
+    ax: Any = None,
+) -> Any:
+    """Each step's score against the score it needed. If `rejected`, the last entry is the one that failed."""
+    ax = _axes(ax)
+    scores = np.asarray(scores, dtype=float)
+    needed = np.broadcast_to(np.asarray(np.nan if cutoffs is None else cutoffs, dtype=float), scores.shape)
+    n_entered = len(scores) - bool(rejected)
+    ax.set_title(f"Forward selection: {_count(n_entered, 'term')} entered")
+    ax.set_ylabel(score_name, **PLAIN_TEXT)
+    if not len(scores):
+        return _nothing_to_show(ax, "No step was taken")
+    steps = np.arange(1, len(scores) + 1)
+    heights = _fit_score_axis(ax, scores, needed)
+    size = 6 if len(scores) <= _MAX_LABELS else 2.5
+    if n_entered:
+        ax.plot(steps[:n_entered], heights[:n_entered], "o-", color=_CHOSEN, ms=size, lw=1, label="entered")
+    if np.isinf(scores).any():
+        perfect = np.isinf(scores)
+        ax.plot(steps[perfect], heights[perfect], "^", color=_CHOSEN, ms=11, label="perfect fit (infinite)")
+    if rejected:
+        ax.plot(steps[-1:], heights[-1:], "X", color=_AGAINST, ms=8, label="best candidate left")
+    if np.isfinite(needed).any():
+        edges = np.column_stack([steps - 0.5, steps + 0.5]).ravel()
+        ax.plot(edges, np.repeat(needed, 2), "--", color=_RULE, lw=1, label="needed to enter")
+    _label_positions(ax, labels, range(len(scores)), "step")
+    ax.legend(loc="best", frameon=False)
+    return ax
+
+
+def _fit_score_axis(ax: Any, scores: NDArray[np.float64], needed: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Choose the scale, and return heights that put infinite and zero scores at its ends."""
+    values = np.concatenate([scores, needed])
+    values = values[np.isfinite(values)]
+    positive = values[values > 0]
+    top = positive.max() if len(positive) else 1.0
+    if not len(positive) or values.min() < 0 or top < 20 * positive.min():
+        ax.update_datalim([(1, 0)])
+        return np.minimum(scores, 1.2 * top)
+    ax.set_yscale("log")
+    ax.yaxis.set_major_formatter("{x:g}")
+    return np.clip(scores, positive.min() / 2, 3 * top)
+
+
+def plot_statistics(
+    W: ArrayLike, threshold: ArrayLike, names: Sequence[object] | None, selected: ArrayLike, ax: Any = None
+) -> Any:
+    """W in order of size, with its threshold. `names` labels all p variables. Of several copies, the first."""
+    ax = _axes(ax)
+    copies = np.atleast_2d(np.asarray(W, dtype=float))
+    values, cutoff = copies[0], float(np.ravel(threshold)[0])
+    ax.set_title(_selection_title(selected, len(values)))
+    ax.set_ylabel("W" if len(copies) == 1 else f"W of the first of {len(copies)} copies")
+    n_above = np.count_nonzero(np.abs(values) >= cutoff)
+    shown = _largest(np.abs(values), n_above)
+    if not len(shown):
+        return _nothing_to_show(ax, "Every W is zero")
+    heights, chosen = values[shown], np.isin(shown, selected)
+    _bars(ax, heights, chosen, _CHOSEN, "selected")
+    _bars(ax, heights, ~chosen & (heights > 0), _OTHER, "not selected")
+    _bars(ax, heights, ~chosen & (heights < 0), _AGAINST, "knockoff won")
+    ax.axhline(0, color=_RULE, lw=0.6)
+    if np.isfinite(cutoff):
+        ax.axhline(cutoff, color=_RULE, ls="--", lw=1, label=f"threshold \N{PLUS-MINUS SIGN}{cutoff:.6g}")
+        ax.axhline(-cutoff, color=_RULE, ls="--", lw=1)
+    else:
+        ax.plot([], [], " ", label="no threshold meets the FDR")
+    _label_positions(ax, names, shown, "rank of |W|")
+    ax.set_xlabel(f"the {_count(len(shown), 'variable')} of largest |W|")
+    _legend_in_margin(ax)
+    return ax
+
+
+def plot_frequency(
+    frequency: ArrayLike, n_copies: int, names: Sequence[object] | None, selected: ArrayLike, ax: Any = None
+) -> Any:
+    """How many knockoff copies select each variable, most first. `names` labels all p variables."""
+    ax = _axes(ax)
+    counts = np.asarray(frequency, dtype=float)
+    ax.set_title(_selection_title(selected, len(counts)))
+    ax.set_ylabel(f"copies that select it, of {n_copies}")
+    is_selected = np.isin(np.arange(len(counts)), selected)
+    priority = counts + is_selected / 2
+    shown = _largest(priority, np.count_nonzero(priority >= priority[is_selected].min(initial=np.inf)))
+    if not len(shown):
+        return _nothing_to_show(ax, "No copy selects any variable")
+    _bars(ax, counts[shown], is_selected[shown], _CHOSEN, "selected")
+    _bars(ax, counts[shown], ~is_selected[shown], _OTHER, "not selected")
+    ax.set_ylim(0, 1.05 * n_copies)
+    ax.yaxis.get_major_locator().set_params(integer=True)
+    _label_positions(ax, names, shown, "rank")
+    ax.set_xlabel(f"the {_count(len(shown), 'variable')} selected most often")
+    _legend_in_margin(ax)
+    return ax
+
+
+def new_axes(n_panels: int = 1) -> list[Any]:
+    """The panels of a new figure, at most three to a row."""
+    pyplot = require("matplotlib.pyplot", "plot()")
+    columns = 2 if n_panels == 4 else min(n_panels, 3)
+    rows = -(-n_panels // columns)
+    size = (7.0, 4.0) if n_panels == 1 else (4.0 * columns, 3.2 * rows + 0.4)
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    panels = [figure.add_subplot(rows, columns, position + 1) for position in range(n_panels)]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return panels
+
+
+def short_label(label: object, length: int = _MAX_LABEL_LENGTH) -> str:
+    """One printable line, shortened in the middle because long labels often differ only at the end."""
+    text = "".join(character if character.isprintable() else " " for character in str(label))
+    half = (length - 1) // 2
+    return text if len(text) <= length else f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
+
+
+def set_tick_labels(ax: Any, positions: Iterable[int], labels: Iterable[object]) -> None:
+    texts = [short_label(label) for label in labels]
+    inches = ax.get_position().width * ax.figure.get_figwidth() / max(len(texts), 1)
+    longest = max(map(len, texts), default=0)
+    style: dict[str, Any] = {"fontsize": min(9.0, 62 * inches)}
+    if longest * style["fontsize"] * 0.65 > 72 * inches:
+        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        style |= slanted if inches > 0.25 else {"rotation": 90}
+    ax.set_xticks(list(positions), texts, **style, **PLAIN_TEXT)
+
+
+def _legend_in_margin(ax: Any) -> None:
+    """A one-row legend in room made for it under the data, or above it when the data start at zero."""
+    low, high = ax.get_ylim()
+    room = 0.14 * (high - low)
+    ax.set_ylim((low - room, high) if low < 0 else (low, high + room))
+    ax.legend(loc="lower center" if low < 0 else "upper center", ncols=4, frameon=False, fontsize=9)
+
+
+def _axes(ax: Any) -> Any:
+    if ax is not None and not hasattr(ax, "set_xticks"):
+        raise TypeError(f"ax must be a matplotlib Axes or None; got {type(ax).__name__}")
+    return new_axes()[0] if ax is None else ax
+
+
+def _largest(sizes: NDArray[np.float64], n_needed: int) -> NDArray[np.intp]:
+    """Positions of the `n_needed` largest nonzero sizes, then of enough more to give them context."""
+    n_shown = _MAX_LABELS if n_needed <= _MAX_LABELS - 5 else n_needed + n_needed // 2
+    return np.argsort(-sizes, kind="stable")[: min(n_shown, np.count_nonzero(sizes))]
+
+
+def _bars(ax: Any, heights: NDArray[np.float64], which: NDArray[np.bool_], colour: str, label: str) -> None:
+    """One artist for all the bars: a patch for each would take seconds at large p."""
+    if not which.any():
+        return
+    half_width = 0.4 if len(heights) <= 150 else 0.5
+    x = np.flatnonzero(which)[:, None] + 1 + half_width * np.array([-1, -1, 1, 1])
+    y = heights[which][:, None] * np.array([0, 1, 1, 0])
+    ax.fill(x.ravel(), y.ravel(), color=colour, lw=0, label=label)
+
+
+def _label_positions(ax: Any, names: Sequence[object] | None, shown: Iterable[int], numbered: str) -> None:
+    shown = list(shown)
+    ax.set_xlim(0.3, len(shown) + 0.7)
+    if len(shown) > _MAX_LABELS:
+        ax.set_xlabel(numbered)
+        ax.xaxis.get_major_locator().set_params(integer=True)
+    else:
+        set_tick_labels(ax, range(1, len(shown) + 1), (j if names is None else names[j] for j in shown))
+
+
+def _selection_title(selected: ArrayLike, p: int) -> str:
+    return f"Knockoff filter: {np.size(selected):,} of {_count(p, 'variable')} selected"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _nothing_to_show(ax: Any, reason: str) -> Any:
+    ax.text(0.5, 0.5, reason, transform=ax.transAxes, ha="center", va="center")
+    ax.set(xticks=[], yticks=[])
+    return ax
