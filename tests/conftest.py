@@ -17,3 +17,13 @@ def reference():
     if not folder.is_dir():
         pytest.skip("no reference data; set FASTFWD_REFERENCE to its folder")
     return folder
+
+
+@pytest.fixture
+def pyplot():
+    """pyplot with no window, its figures closed afterwards."""
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    yield pyplot
+    pyplot.close("all")

@@ -1,0 +1,50 @@
+"""Tables as text, HTML and data frames."""
+
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from html import escape
+from typing import Any
+
+from fastfwd._extras import require
+from fastfwd._inputs import options
+
+Rows = Sequence[Sequence[str]]
+
+
+def text_table(header: Sequence[str], rows: Rows, left: Collection[int] = ()) -> str:
+    """Aligned columns: those at the positions `left` to the left, the others to the right."""
+    lines = [[" ".join(text.split()) for text in row] for row in [header, *rows]]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+
+    def pad(position: int, text: str) -> str:
+        space = " " * (widths[position] - _width(text))
+        return text + space if position in left else space + text
+
+    return "\n".join("  ".join(map(pad, range(len(line)), line)).rstrip() for line in lines)
+
+
+def _width(text: str) -> int:
+    """Terminal cells: East Asian characters take two, and accents none."""
+    return sum(
+        2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c)
+    )
+
+
+def html_table(header: Sequence[str], rows: Rows, left: Collection[int] = ()) -> str:
+    """The same table for a notebook. The classes stop it from reading dollar signs as mathematics."""
+
+    def line(row: Sequence[str], tag: str) -> str:
+        sides = ("left" if position in left else "right" for position in range(len(row)))
+        cells = (
+            f'<{tag} style="text-align:{s}">{escape(t)}</{tag}>' for s, t in zip(sides, row, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    body = "".join(line(row, "td") for row in rows)
+    return f'<table class="tex2jax_ignore mathjax_ignore"><thead>{line(header, "th")}</thead><tbody>{body}</tbody></table>'
+
+
+def to_frame(columns: Mapping[str, Any], library: str) -> Any:
+    """A pandas or polars data frame of the columns."""
+    module = require(options.choice(library, "library", ("pandas", "polars")), "to_frame()")
+    return module.DataFrame(columns, **({"strict": False} if library == "polars" else {}))
