@@ -1,0 +1,89 @@
+"""Array-likes and sparse matrices in; arrays of a type that the engine reads out."""
+
+import sys
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+READABLE = frozenset(np.dtype(code) for code in "?bBhHiIlLqQfd")
+NUMBER_TYPES = (Real, Decimal, np.bool_)
+
+
+def real_array(values: Any, argument: str) -> NDArray[Any]:
+    """`values` as an array of a `READABLE` type, copied only if it is not one already."""
+    if type(values) is not np.ndarray:
+        values = _plain_array(values, argument)
+    if values.dtype in READABLE and values.flags.aligned:
+        return values
+    if values.dtype.kind == "O":
+        return _from_objects(values, argument)
+    return values.astype(_readable_type(values.dtype, argument))
+
+
+def _plain_array(values: Any, argument: str) -> NDArray[Any]:
+    rows = values if isinstance(values, list | tuple) else [values]
+    if masked := sum(np.ma.count_masked(row) for row in rows if hasattr(row, "_mask")):
+        raise ValueError(f"{argument} has {plural(masked, 'masked value')}; drop or fill them first")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{argument} is not a rectangular array: its rows differ in length") from error
+    if array.ndim == 0 and array.dtype.kind == "O":
+        raise TypeError(f"{argument} must be an array or a data frame, got {type(values).__name__}")
+    return array
+
+
+def _readable_type(dtype: np.dtype[Any], argument: str) -> np.dtype[Any]:
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    if dtype.kind in "biu":
+        return dtype.newbyteorder("=")
+    kinds = {"c": "complex values", "M": "dates", "m": "durations", "V": "records"}
+    raise TypeError(f"{argument} must hold real numbers, but holds {kinds.get(dtype.kind, 'text')} ({dtype})")
+
+
+def _from_objects(values: NDArray[Any], argument: str) -> NDArray[np.float64]:
+    """None becomes NaN, which is reported later with its column and count."""
+    allowed = (*NUMBER_TYPES, type(None))
+    if all(issubclass(kind, allowed) for kind in set(map(type, values.flat))):
+        return values.astype(np.float64)
+    where, value = next(item for item in np.ndenumerate(values) if not isinstance(item[1], allowed))
+    place = f"column {where[1]} of {argument}" if len(where) == 2 else argument
+    raise TypeError(f"{place} must hold real numbers, but holds {value!r} ({type(value).__name__})")
+
+
+def is_sparse(values: Any) -> bool:
+    """Nobody holds a sparse matrix without having imported SciPy, so this need not import it."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values)
+
+
+def canonical_csc(matrix: Any, argument: str) -> Any:
+    """A CSC array with sorted, distinct row indices. It shares the caller's buffers where it can."""
+    from scipy.sparse import csc_array
+
+    columns = csc_array(matrix)
+    buffers = (real_array(columns.data, argument), columns.indices, columns.indptr)
+    columns = csc_array(tuple(map(np.ascontiguousarray, buffers)), shape=columns.shape)
+    if not columns.has_canonical_format:
+        columns = columns.copy()
+        columns.sum_duplicates()
+    return columns
+
+
+def non_finite_error(values: NDArray[Any], place: str) -> ValueError:
+    """The error for a vector that holds NaN or inf, with how many there are and where the first is."""
+    missing = np.isnan(values)
+    bad, noun = (missing, "missing value") if missing.any() else (np.isinf(values), "infinite value")
+    return bad_rows_error(bad, place, noun, " (NaN or null)" if bad is missing else " (inf)")
+
+
+def bad_rows_error(bad: NDArray[np.bool_], place: str, noun: str, detail: str = "") -> ValueError:
+    found = plural(int(np.count_nonzero(bad)), noun)
+    return ValueError(f"{place} has {found}{detail}, first at row {bad.argmax()}; drop or fill those rows")
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,90 @@
+"""The door for users' data: predictors, responses and weights."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfwd._inputs.arrays import canonical_csc, is_sparse, non_finite_error, plural, real_array
+from fastfwd._inputs.table import Table
+
+
+def as_table(X: Any, argument: str = "X") -> Table:
+    """An array-like, sparse matrix or data frame as a `Table`."""
+    if type(X) is not np.ndarray and is_sparse(X):
+        _check_shape(X.shape, argument)
+        return Table([canonical_csc(X, argument)], X.shape, argument)
+    array = real_array(X, argument)
+    _check_shape(array.shape, argument)
+    return Table([array], array.shape, argument)
+
+
+def as_numeric(X: Any, argument: str = "X") -> Table:
+    """`as_table`, for methods that have no meaning for a categorical column."""
+    table = as_table(X, argument)
+    for position in table.levels:
+        raise TypeError(
+            f"{table.place(position)} is categorical, but this method needs numeric columns; "
+            "drop it or encode it as numbers"
+        )
+    return table
+
+
+def _check_shape(shape: tuple[int, ...], argument: str) -> None:
+    if len(shape) != 2:
+        hint = "; for one column, use reshape(-1, 1)" if len(shape) == 1 and shape[0] else ""
+        raise ValueError(f"{argument} must be 2-D (rows by columns), got shape {shape}{hint}")
+    if 0 in shape:
+        raise ValueError(f"{argument} has no {'columns' if shape[0] else 'rows'} (shape {shape})")
+
+
+def as_response(y: Any, table: Table, argument: str = "y") -> NDArray[np.float64]:
+    """One finite number for each row of `table`, as a contiguous vector. It may be the caller's array."""
+    values = real_array(y, argument)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"{argument} must be a vector or one column, got shape {values.shape}")
+    _check_length(len(values), table, argument)
+    values = np.ascontiguousarray(values, np.float64)
+    if np.count_nonzero(np.isfinite(values)) < len(values):
+        raise non_finite_error(values, argument)
+    return values
+
+
+def as_responses(Y: Any, table: Table, argument: str = "Y") -> NDArray[np.float64]:
+    """A finite float64 matrix with one response a column, in any layout. It may be the caller's array."""
+    responses = as_numeric(Y, argument)
+    check_same_rows(responses, table)
+    return responses.dense()
+
+
+def as_weights(weights: Any, table: Table, argument: str = "weights") -> NDArray[np.float64]:
+    """One weight for each row of `table`: none negative, and not all zero."""
+    values = as_response(weights, table, argument)
+    if negative := int(np.count_nonzero(values < 0)):
+        row = int((values < 0).argmax())
+        found = plural(negative, "negative value")
+        raise ValueError(f"{argument} has {found}, first {values[row]:g} at row {row}; use 0 to drop a row")
+    if not values.any():
+        raise ValueError(f"{argument} are all zero, which leaves no rows")
+    return values
+
+
+def check_same_rows(other: Table, table: Table) -> None:
+    """Refuse two tables whose rows do not pair up."""
+    _check_length(other.shape[0], table, other.argument)
+    _check_index(other.index, table, other.argument)
+
+
+def _check_length(length: int, table: Table, argument: str) -> None:
+    if length != table.shape[0]:
+        raise ValueError(f"{argument} has {plural(length, 'row')}, but {table.argument} has {table.shape[0]}")
+
+
+def _check_index(index: Any, table: Table, argument: str) -> None:
+    if index is not None and table.index is not None and not index.equals(table.index):
+        raise ValueError(
+            f"the index of {argument} differs from the index of {table.argument}; align them with "
+            f"{argument}.loc[{table.argument}.index], or pass {argument}.to_numpy() to pair rows by position"
+        )
