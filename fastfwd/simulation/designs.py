@@ -1,0 +1,117 @@
+"""Simulated designs and responses, and the power and false discovery proportion of a selection."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfwd._inputs import options
+from fastfwd._inputs.arrays import real_array
+from fastfwd._inputs.data import as_numeric
+from fastfwd._random import stream
+
+STRUCTURES = ("ar1", "equi", "block", "identity")
+
+
+def make_design(
+    n: int, p: int, cov: str = "ar1", rho: float = 0.5, rng: Any = None, *, block_size: int = 5
+) -> NDArray[np.float64]:
+    """An n x p matrix of independent Gaussian rows with mean 0 and the covariance of `make_covariance`.
+
+    That covariance is never formed, so any p will do.
+    """
+    n = options.count(n, "n", 1)
+    p, rho, width = _check_structure(p, cov, rho, block_size)
+    X = stream(rng, "design").standard_normal((n, p))
+    if cov == "ar1":
+        from fastfwd.simulation.kernels.autoregression import autoregress
+
+        autoregress(X, rho)
+    elif width > 1:
+        whole = p - p % width
+        _equicorrelate(X[:, :whole].reshape(n, -1, width), rho)
+        if whole < p:
+            _equicorrelate(X[:, whole:], rho)
+    return X
+
+
+def make_covariance(p: int, cov: str = "ar1", rho: float = 0.5, *, block_size: int = 5) -> NDArray[np.float64]:
+    """The p x p covariance of `make_design`. Every variance is 1.
+
+    Columns j and k have correlation `rho ** abs(j - k)` under "ar1", `rho` under "equi", `rho` within each run
+    of `block_size` columns under "block", and 0 under "identity".
+    """
+    p, rho, width = _check_structure(p, cov, rho, block_size)
+    index = np.arange(p)
+    if cov == "ar1":
+        return (rho**index)[np.abs(index[:, None] - index)]
+    covariance = np.where(index[:, None] // width == index // width, rho, 0.0)
+    np.fill_diagonal(covariance, 1.0)
+    return covariance
+
+
+def _check_structure(p: int, cov: str, rho: float, block_size: int) -> tuple[int, float, int]:
+    """p, rho, and how many columns share one correlation."""
+    p = options.count(p, "p", 1)
+    block_size = options.count(block_size, "block_size", 1)
+    width = {"equi": p, "block": min(block_size, p)}.get(options.choice(cov, "cov", STRUCTURES), 1)
+    return p, options.number(rho, "rho", -1 / max(width - 1, 1), 1, ends="()"), width
+
+
+def _equicorrelate(draws: NDArray[np.float64], rho: float) -> None:
+    """Multiply the last axis, in place, by the symmetric root of an equicorrelation matrix."""
+    own = math.sqrt(1 - rho)
+    shared = (math.sqrt(1 + (draws.shape[-1] - 1) * rho) - own) * draws.mean(axis=-1, keepdims=True)
+    draws *= own
+    draws += shared
+
+
+def make_response(
+    X: Any, n_signals: int, amplitude: float, rng: Any = None
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """`y = Z @ beta + noise` and `beta`, where Z is X with each column at mean 0 and variance 1.
+
+    The first `n_signals` entries of beta are `amplitude` with random signs, and the noise is standard normal.
+    """
+    table = as_numeric(X)
+    n, p = table.shape
+    n_signals = options.count(n_signals, "n_signals")
+    if n_signals > p:
+        raise ValueError(f"n_signals is {n_signals}, but X has only {p} columns")
+    amplitude = options.number(amplitude, "amplitude")
+    signals = np.array([table.column(j) for j in range(n_signals)], np.float64).reshape(n_signals, n)
+    for position in np.flatnonzero(~np.isfinite(signals).all(axis=1)):
+        raise table.non_finite_error(position)
+    spans = np.ptp(signals, axis=1, keepdims=True)
+    for position in np.flatnonzero(spans == 0):
+        raise ValueError(f"{table.place(position)} is constant, so it cannot carry a signal")
+    signals -= signals.mean(axis=1, keepdims=True)
+    signals /= spans  # keeps the squares in range, whatever the units
+
+    random = stream(rng, "response")
+    beta = np.zeros(p)
+    beta[:n_signals] = np.where(random.random(n_signals) < 0.5, -amplitude, amplitude)
+    spreads = np.sqrt(np.einsum("ji,ji->j", signals, signals) / n)
+    return np.einsum("j,ji->i", beta[:n_signals] / spreads, signals) + random.standard_normal(n), beta
+
+
+def evaluate(selected: Any, truth: Any) -> tuple[float, float]:
+    """Power and false discovery proportion. Both arguments are indices; an empty one makes its ratio 0."""
+    chosen, signals = _index_set(selected, "selected"), _index_set(truth, "truth")
+    found = len(chosen & signals)
+    return found / max(len(signals), 1), (len(chosen) - found) / max(len(chosen), 1)
+
+
+def _index_set(indices: Any, argument: str) -> set[int]:
+    values = real_array(list(indices) if isinstance(indices, set | frozenset) else indices, argument)
+    if values.ndim != 1:
+        raise ValueError(f"{argument} must be a vector of indices, got shape {values.shape}")
+    if len(values) and values.dtype.kind not in "iu":
+        raise TypeError(
+            f"{argument} must hold integer indices, but holds {values.dtype}; "
+            "for a mask or coefficients, pass np.flatnonzero of them"
+        )
+    if len(values) and values.min() < 0:
+        raise ValueError(f"{argument} must hold indices of at least 0, but holds {values.min()}")
+    return set(values.tolist())
