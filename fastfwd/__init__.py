@@ -17,11 +17,18 @@ _HOMES = {
     "stat_partial_f": "knockoffs.statistics",
     "knockoff_threshold": "knockoffs.threshold",
 
+    "evaluate": "simulation.designs",
+    "make_covariance": "simulation.designs",
+    "make_design": "simulation.designs",
+    "make_response": "simulation.designs",
     "run_study": "simulation.study",
 }
 
 if TYPE_CHECKING:
-    pass
+    from fastfwd.simulation.designs import evaluate as evaluate
+    from fastfwd.simulation.designs import make_covariance as make_covariance
+    from fastfwd.simulation.designs import make_design as make_design
+    from fastfwd.simulation.designs import make_response as make_response
 
 __all__ = sorted(_HOMES)
 
