@@ -1,6 +1,6 @@
 """The door for users' data: predictors, responses and weights."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,15 +8,32 @@ from numpy.typing import NDArray
 from fastfwd._inputs.arrays import canonical_csc, is_sparse, non_finite_error, plural, real_array
 from fastfwd._inputs.table import Table
 
+if TYPE_CHECKING:
+    from fastfwd._inputs.frames import Frame
 
-def as_table(X: Any, argument: str = "X") -> Table:
-    """An array-like, sparse matrix or data frame as a `Table`."""
-    if type(X) is not np.ndarray and is_sparse(X):
-        _check_shape(X.shape, argument)
-        return Table([canonical_csc(X, argument)], X.shape, argument)
+_NEVER_FRAMES = (np.ndarray, list, tuple)
+
+
+def open_table(X: Any, argument: str = "X") -> "Table | Frame":
+    """The first half of `as_table`: shape and labels are known, but a frame's columns are not yet read."""
+    if not isinstance(X, _NEVER_FRAMES):
+        if is_sparse(X):
+            _check_shape(X.shape, argument)
+            return Table([canonical_csc(X, argument)], X.shape, argument)
+        from fastfwd._inputs.frames import open_frame
+
+        if frame := open_frame(X, argument):
+            _check_shape(frame.shape, argument)
+            return frame
     array = real_array(X, argument)
     _check_shape(array.shape, argument)
     return Table([array], array.shape, argument)
+
+
+def as_table(X: Any, argument: str = "X") -> Table:
+    """An array-like, sparse matrix or data frame as a `Table`."""
+    opened = open_table(X, argument)
+    return opened if isinstance(opened, Table) else opened.table()
 
 
 def as_numeric(X: Any, argument: str = "X") -> Table:
@@ -40,15 +57,22 @@ def _check_shape(shape: tuple[int, ...], argument: str) -> None:
 
 def as_response(y: Any, table: Table, argument: str = "y") -> NDArray[np.float64]:
     """One finite number for each row of `table`, as a contiguous vector. It may be the caller's array."""
-    values = real_array(y, argument)
+    index, place = None, argument
+    if not isinstance(y, _NEVER_FRAMES):
+        from fastfwd._inputs.frames import read_vector
+
+        y, index, place = read_vector(y, argument)
+    values = real_array(y, place)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
         raise ValueError(f"{argument} must be a vector or one column, got shape {values.shape}")
     _check_length(len(values), table, argument)
+    if index is not None:
+        _check_index(index, table, argument)
     values = np.ascontiguousarray(values, np.float64)
     if np.count_nonzero(np.isfinite(values)) < len(values):
-        raise non_finite_error(values, argument)
+        raise non_finite_error(values, place)
     return values
 
 

@@ -1,4 +1,4 @@
-"""Checks of scalar options. Each returns the plain Python value or raises an error that names the argument."""
+"""Checks of scalar options. Each returns the plain value or raises an error that names the argument."""
 
 import math
 from collections.abc import Collection

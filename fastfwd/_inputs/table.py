@@ -70,7 +70,7 @@ class Table:
             suspects = np.flatnonzero(~np.isfinite(array.sum(axis=0))) if array.dtype.kind == "f" else ()
         for position in suspects:
             if not np.isfinite(array[:, position]).all():
-                raise self.non_finite_error(position)
+                raise self.non_finite_error(int(position))
         return array
 
 
