@@ -22,6 +22,9 @@ _HOMES = {
     "make_design": "simulation.designs",
     "make_response": "simulation.designs",
     "run_study": "simulation.study",
+    "replicate_rng": "simulation.grid",
+    "Study": "simulation.results",
+    "TrialError": "simulation.study",
 }
 
 if TYPE_CHECKING:
@@ -29,6 +32,10 @@ if TYPE_CHECKING:
     from fastfwd.simulation.designs import make_covariance as make_covariance
     from fastfwd.simulation.designs import make_design as make_design
     from fastfwd.simulation.designs import make_response as make_response
+    from fastfwd.simulation.grid import replicate_rng as replicate_rng
+    from fastfwd.simulation.results import Study as Study
+    from fastfwd.simulation.study import TrialError as TrialError
+    from fastfwd.simulation.study import run_study as run_study
 
 __all__ = sorted(_HOMES)
 

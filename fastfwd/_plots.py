@@ -67,14 +67,13 @@ def _fit_score_axis(ax: Any, scores: NDArray[np.float64], needed: NDArray[np.flo
 def plot_statistics(
     W: ArrayLike, threshold: ArrayLike, names: Sequence[object] | None, selected: ArrayLike, ax: Any = None
 ) -> Any:
-    """W in order of size, with its threshold. `names` labels all p variables. Of several copies, the first."""
+    """The first copy's W in order of size, with its threshold. `names` labels all p variables."""
     ax = _axes(ax)
     copies = np.atleast_2d(np.asarray(W, dtype=float))
     values, cutoff = copies[0], float(np.ravel(threshold)[0])
     ax.set_title(_selection_title(selected, len(values)))
     ax.set_ylabel("W" if len(copies) == 1 else f"W of the first of {len(copies)} copies")
-    n_above = np.count_nonzero(np.abs(values) >= cutoff)
-    shown = _largest(np.abs(values), n_above)
+    shown = _largest(np.abs(values), cutoff)
     if not len(shown):
         return _nothing_to_show(ax, "Every W is zero")
     heights, chosen = values[shown], np.isin(shown, selected)
@@ -103,7 +102,7 @@ def plot_frequency(
     ax.set_ylabel(f"copies that select it, of {n_copies}")
     is_selected = np.isin(np.arange(len(counts)), selected)
     priority = counts + is_selected / 2
-    shown = _largest(priority, np.count_nonzero(priority >= priority[is_selected].min(initial=np.inf)))
+    shown = _largest(priority, priority[is_selected].min(initial=np.inf))
     if not len(shown):
         return _nothing_to_show(ax, "No copy selects any variable")
     _bars(ax, counts[shown], is_selected[shown], _CHOSEN, "selected")
@@ -161,8 +160,9 @@ def _axes(ax: Any) -> Any:
     return new_axes()[0] if ax is None else ax
 
 
-def _largest(sizes: NDArray[np.float64], n_needed: int) -> NDArray[np.intp]:
-    """Positions of the `n_needed` largest nonzero sizes, then of enough more to give them context."""
+def _largest(sizes: NDArray[np.float64], cutoff: float) -> NDArray[np.intp]:
+    """Positions of the sizes that reach `cutoff`, largest first, then of enough more to give them context."""
+    n_needed = int(np.count_nonzero(sizes >= cutoff))
     n_shown = _MAX_LABELS if n_needed <= _MAX_LABELS - 5 else n_needed + n_needed // 2
     return np.argsort(-sizes, kind="stable")[: min(n_shown, np.count_nonzero(sizes))]
 

@@ -40,8 +40,8 @@ def html_table(header: Sequence[str], rows: Rows, left: Collection[int] = ()) ->
         )
         return f"<tr>{''.join(cells)}</tr>"
 
-    body = "".join(line(row, "td") for row in rows)
-    return f'<table class="tex2jax_ignore mathjax_ignore"><thead>{line(header, "th")}</thead><tbody>{body}</tbody></table>'
+    head, body = line(header, "th"), "".join(line(row, "td") for row in rows)
+    return f'<table class="tex2jax_ignore mathjax_ignore"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
 
 def to_frame(columns: Mapping[str, Any], library: str) -> Any:

@@ -1,0 +1,48 @@
+"""Trials for the study tests, in a module that workers and subprocesses can import."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+def noisy(rng, mean, scale=1):
+    draws = mean + scale * rng.standard_normal(5)
+    return {"average": draws.mean(), "positive": np.sum(draws > 0), "first_wins": draws[0] > draws[1]}
+
+
+def logged(rng, mean, log, seconds=0.0, stop_at=None, stop_with=signal.SIGKILL):
+    """`noisy`, adding a line with its process id to `log`. Call number `stop_at` signals its own process."""
+    with open(log, "a") as file:
+        print(os.getpid(), file=file)
+    if stop_at is not None and len(calls(log)) == stop_at:
+        os.kill(os.getpid(), stop_with)
+    time.sleep(seconds)
+    return noisy(rng, mean)
+
+
+def calls(log):
+    return [int(line) for line in Path(log).read_text().split()] if Path(log).exists() else []
+
+
+def linear_algebra(rng, size):
+    matrix = rng.standard_normal((size, size))
+    return {"value": np.linalg.cholesky(matrix @ matrix.T + np.eye(size))[-1, -1]}
+
+
+def thread_counts(rng):
+    from threadpoolctl import threadpool_info
+
+    from fastfwd._runtime.threads import thread_count
+
+    time.sleep(0.01 * rng.random())
+    return {"own": thread_count(), "native": max(pool["num_threads"] for pool in threadpool_info())}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
