@@ -1,0 +1,198 @@
+"""The model as an explicit QR factorisation, which keeps its accuracy however ill-conditioned the columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastfwd._runtime.jit import Indices, Matrix, Vector
+
+from .design import Design
+from .kernels.product import SUBTRACT
+from .kernels.residuals import back_substitute, column_norms, orthonormalize
+from .kernels.standardize import NOISE, SCALE
+from .matrices import aligned, product
+from .path import End, Path
+from .tolerances import inherited_noise, perfect_fit_floor, span_floor
+
+BLOCK = 47  # columns orthogonalised at once, at most
+_SWEEP_ELEMENTS = 1 << 20
+
+
+class Block(NamedTuple):
+    """Steps that have been worked out but not yet taken."""
+
+    columns: Indices
+    directions: Matrix
+    projections: Vector
+    residuals: Matrix  # before the first step, then after each
+    rss: Vector  # after each step
+    pivots: Vector
+    dependent: int | None  # the column that ended the block by lying in the span of those before it
+
+
+def norms_of(data: Matrix) -> Vector:
+    norms = np.empty((1, data.shape[1]))
+    column_norms(data, norms)
+    return norms[0]
+
+
+class Basis:
+    """Orthonormal directions Q (as rows), R, and the residual of the standardised response.
+
+    With `orthogonal=False` a direction is the column itself and none is kept, which is matching pursuit.
+    """
+
+    def __init__(self, design: Design, y: Vector, orthogonal: bool = True) -> None:
+        self.design, self.orthogonal = design, orthogonal
+        standardized, moments = design.standardize(y[None])
+        self.residual, self.y_moments = standardized[0], moments[:, 0]
+        self.order = np.empty(0, np.int64)
+        self.rss = [float(self.y_moments[SCALE] > 0)]
+        self.projections = np.empty(0)
+        self.drift = 0.0  # noise that the rounding of the entered columns has left in the residual
+        self._peak_noise = 0.0
+        self._directions, self._triangle = np.empty((0, design.n_rows)), np.empty((0, 0))
+
+    @property
+    def rank(self) -> int:
+        return len(self.order) if self.orthogonal else 0
+
+    @property
+    def directions(self) -> Matrix:
+        return self._directions[: self.rank]
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the residual is rounding noise."""
+        return self.rss[-1] <= (perfect_fit_floor(self.y_moments[NOISE]) + 2 * self.drift) ** 2
+
+    def outside(self, columns: Indices) -> tuple[Matrix, Matrix]:
+        """The parts of columns outside the model, and their coordinates in it. Both have padded rows."""
+        data = self.design.load(columns)
+        return data, project_out(self.directions, data)
+
+    def sweep(self, columns: Indices) -> "list[Indices]":
+        """`columns` in groups small enough for `outside`."""
+        width = (
+            64 * (1 + _SWEEP_ELEMENTS // (64 * self.design.n_rows)) if self.design.n_rows < 1 << 16 else 16
+        )
+        return [columns[first : first + width] for first in range(0, len(columns), width)]
+
+    def propose(self, columns: Indices, outside: Matrix, coordinates: Matrix) -> Block:
+        """Work out the steps that enter `columns`, given as from `outside` but unpadded. It may stop early."""
+        k, count = self.rank, len(columns)
+        self._reserve(k + count)
+        vectors = np.concatenate([outside.T, self.residual[None]], out=np.empty((count + 1, len(outside))))
+        if k:
+            # A second projection makes the new directions, and the residual, orthogonal to rounding.
+            corrections = product(self.directions, np.ascontiguousarray(vectors.T))
+            product(corrections.T, self.directions, vectors, SUBTRACT)
+            self._triangle[:k, k : k + count] = coordinates + corrections[:, :count]
+            self.projections += corrections[:, count]
+            self.residual = vectors[count].copy()
+        residuals, triangle = np.empty_like(vectors), np.zeros((count, count))
+        residuals[0] = self.residual
+        projections, rss = np.empty(count), np.empty(count)
+        done = orthonormalize(vectors[:count], self.orthogonal, residuals, triangle, projections, rss)
+        dependent, pivots = None, triangle.diagonal()[:done]
+        if self.orthogonal:
+            self._triangle[k : k + count, k : k + count] = triangle
+            if (independent := self._count_independent(columns[:done], pivots)) < done:
+                done, dependent = independent, int(columns[independent])
+        return Block(
+            columns[:done], vectors[:done], projections[:done], residuals, rss[:done], pivots, dependent
+        )
+
+    def _count_independent(self, columns: Indices, pivots: Vector) -> int:
+        noise, k = self.design.moments[NOISE], self.rank
+        room = min(len(columns), self.design.dimension - k)
+        self._peak_noise = max(self._peak_noise, noise[columns].max())
+        for t in np.flatnonzero(~(pivots[:room] > 1e4 * span_floor(self._peak_noise))):
+            coefficients = self._triangle[: k + t, k + t].copy()
+            back_substitute(self._triangle, np.arange(k + t), coefficients)
+            inherited = inherited_noise(coefficients, noise[np.concatenate([self.order, columns[:t]])])
+            if not pivots[t] > span_floor(noise[columns[t]] + inherited):
+                return int(t)
+        return room
+
+    def commit(self, block: Block, count: int) -> None:
+        """Take the first `count` steps of the block last proposed."""
+        columns, projections = block.columns[:count], block.projections[:count]
+        if self.orthogonal:
+            self._directions[self.rank : self.rank + count] = block.directions[:count]
+        self.order = np.concatenate([self.order, columns])
+        self.projections = np.concatenate([self.projections, projections])
+        self.rss += block.rss[:count].tolist()
+        self.residual = block.residuals[count]
+        self.drift += inherited_noise(projections / block.pivots[:count], self.design.moments[NOISE, columns])
+
+    def _reserve(self, size: int) -> None:
+        if self.orthogonal and size > len(self._directions):
+            k, capacity = (
+                self.rank,
+                max(size, min(2 * size, self.design.dimension + BLOCK, self.design.n_columns)),
+            )
+            directions, triangle = aligned((capacity, self.design.n_rows)), np.zeros((capacity, capacity))
+            directions[:k], triangle[:k, :k] = self.directions, self._triangle[:k, :k]
+            self._directions, self._triangle = directions, triangle
+
+    def extend(self, columns: Indices) -> int:
+        """Enter columns in order, skipping those in the span of the model. Returns how many entered."""
+        start, waiting = len(self.order), np.asarray(columns, np.int64)
+        while len(waiting) and self.rank < self.design.dimension:
+            part = waiting[:BLOCK]
+            outside, coordinates = self.outside(part)
+            block = self.propose(part, outside[:, : len(part)], coordinates[:, : len(part)])
+            self.commit(block, len(block.columns))
+            waiting = waiting[len(block.columns) + (block.dependent is not None) :]
+        return len(self.order) - start
+
+    def scores(self) -> tuple[Vector, Vector]:
+        """For each column, the drop in RSS if it entered next and the RSS left; NaN where it is not eligible."""
+        design, rss = self.design, self.rss[-1]
+        moments = design.moments[:, : design.n_columns]
+        outside_squares = np.ones(design.n_columns)
+        for first in range(0, self.rank + 1, BLOCK):
+            products = design.products(np.vstack([self.directions[first : first + BLOCK], self.residual]))
+            outside_squares -= np.einsum("ij,ij->j", products[:-1], products[:-1])
+        is_eligible = (moments[SCALE] > 0) & (self.rank < design.dimension)
+        is_eligible[self.order] = False
+        drops = np.where(is_eligible, products[-1] ** 2 / np.maximum(outside_squares, 1e-3), np.nan)
+        left = rss - drops
+        # Either difference may have cancelled. Those columns are projected explicitly.
+        is_delicate = (outside_squares < 1e-3 + 1e4 * self._peak_noise + 8 * moments[NOISE]) | (
+            left < 1e-3 * rss
+        )
+        for part in self.sweep(np.flatnonzero(is_eligible & is_delicate)):
+            outside, coordinates = self.outside(part)
+            for position, column in enumerate(part):
+                at = slice(position, position + 1)
+                block = self.propose(part[at], outside[:, at], coordinates[:, at])
+                drops[column], left[column] = (
+                    (block.projections[0] ** 2, block.rss[0]) if len(block.columns) else (np.nan, np.nan)
+                )
+        return drops, left
+
+    def path(self, n_forced: int = 0, end: End = "steps", factor: bool = True) -> Path:
+        k, design = self.rank, self.design
+        triangle = self._triangle[:k, :k].copy() if factor and self.orthogonal else None
+        moments = design.moments.take(self.order, axis=1)
+        rss = np.array(self.rss)
+        return Path(
+            self.order,
+            n_forced,
+            rss,
+            self.projections,
+            end,
+            triangle,
+            moments,
+            self.y_moments,
+            design.weight_unit,
+        )
+
+
+def project_out(directions: Matrix, data: Matrix) -> Matrix:
+    """Take orthonormal directions out of columns in place, and return the coordinates removed."""
+    coordinates = product(directions, data)
+    product(directions.T, coordinates, data, SUBTRACT)
+    return coordinates

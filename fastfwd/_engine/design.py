@@ -1,0 +1,223 @@
+"""The user's columns as the engine sees them: centred, weighted and of unit norm, with no copy made."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector
+
+from .kernels.entries import measure_sparse, standardize_responses
+from .kernels.product import ADD, ASSIGN
+from .kernels.reading import DTYPES, describe
+from .kernels.standardize import (
+    BAND,
+    CHUNK,
+    GAIN,
+    MEAN,
+    N_MOMENTS,
+    NOISE,
+    SCALE,
+    SHIFT,
+    load_standardized,
+    measure,
+)
+from .matrices import aligned, padded, product
+from .team import board, n_workers
+
+CALL_ELEMENTS = 1 << 26  # read in one kernel call; Ctrl-C is heard between calls
+_TILE_ELEMENTS = 1 << 18
+_TILE_COLUMNS = 2048
+_CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {
+    np.dtype(bool): DTYPES.index(np.dtype(np.uint8))
+}
+_NO_WEIGHTS = np.empty(0)
+
+
+class NonFiniteColumn(ValueError):
+    """`column` is a position in the blocks of a `Design`."""
+
+    def __init__(self, column: int) -> None:
+        super().__init__(column)
+        self.column = column
+
+    def __str__(self) -> str:
+        return f"column {self.column} holds NaN or inf"
+
+
+def catalogue_of(blocks: Sequence[np.ndarray]) -> IndexMatrix:
+    """Where each column lies in memory. It is valid only while the blocks live."""
+    widths = [block.shape[1] if block.ndim == 2 else 1 for block in blocks]
+    catalogue, first = np.empty((sum(widths), 3), np.int64), 0
+    for block, width in zip(blocks, widths, strict=True):
+        strides = block.strides
+        describe(
+            catalogue[first : first + width], block.ctypes.data, strides[0], strides[-1], _CODES[block.dtype]
+        )
+        first += width
+    return catalogue
+
+
+class Design:
+    """Arrays or CSC matrices side by side. `keep` picks and orders their columns; all indices refer to it.
+
+    Columns are measured on first use, which raises `NonFiniteColumn` if one holds NaN or inf.
+    """
+
+    def __init__(
+        self,
+        blocks: Sequence[Any],
+        *,
+        keep: Indices | None = None,
+        weights: Vector | None = None,
+        intercept: bool = True,
+    ) -> None:
+        self.blocks, self.keep = blocks, keep
+        self.n_rows: int = blocks[0].shape[0]
+        self.sparse: Any = None
+        if all(isinstance(block, np.ndarray) for block in blocks):
+            self.catalogue = catalogue_of(blocks) if keep is None else catalogue_of(blocks).take(keep, axis=0)
+            self.n_columns = len(self.catalogue)
+        else:
+            self.sparse = _one_sparse_matrix(blocks, keep)
+            self.n_columns = self.sparse.shape[1]
+
+        self.root_weights, self.weight_unit, total_weight, n_used = (
+            _NO_WEIGHTS,
+            1.0,
+            float(self.n_rows),
+            self.n_rows,
+        )
+        if weights is not None:
+            self.weight_unit = float(np.sqrt(weights.max()))
+            self.root_weights = np.sqrt(weights) / self.weight_unit
+            total_weight, n_used = float(np.square(self.root_weights).sum()), int(np.count_nonzero(weights))
+        self.mass = total_weight if intercept else 0.0
+        self.dimension = n_used - intercept
+        self._moments: Matrix | None = None
+
+    @property
+    def moments(self) -> Matrix:
+        """The rows named in `kernels.standardize`, for every column."""
+        if self._moments is None:
+            moments = self.blank_moments()
+            if self.sparse is None:
+                self._measure(moments, aligned((n_workers() * CHUNK, padded(BAND))), keep=False)
+            else:
+                self._measure_sparse(moments)
+                self.adopt(moments)
+        assert self._moments is not None
+        return self._moments
+
+    def blank_moments(self) -> Matrix:
+        return np.zeros((N_MOMENTS, padded(self.n_columns)))
+
+    def adopt(self, moments: Matrix) -> None:
+        """Take moments that were measured in the course of another pass."""
+        for column in np.flatnonzero(np.isnan(moments[NOISE, : self.n_columns]))[:1]:
+            self._refuse(column)
+        self._moments = moments
+
+    def _refuse(self, column: int) -> None:
+        raise NonFiniteColumn(int(column if self.keep is None else self.keep[column]))
+
+    def _measure(self, moments: Matrix, out: Matrix, keep: bool) -> None:
+        width = BAND * (1 + CALL_ELEMENTS // (BAND * self.n_rows))
+        for left in range(0, self.n_columns, width):
+            right = min(left + width, self.n_columns)
+            column = measure(
+                board(),
+                self.catalogue,
+                left,
+                right,
+                self.n_rows,
+                self.root_weights,
+                self.mass,
+                moments,
+                out,
+                keep,
+            )
+            if column >= 0:
+                self._refuse(column)
+        self._moments = moments
+
+    def _measure_sparse(self, moments: Matrix) -> None:
+        starts, root_weights = self.sparse.indptr.astype(np.int64), self.root_weights
+        zero_masses = (self.n_rows - np.diff(starts)).astype(float)
+        if root_weights.size:
+            root_weights = root_weights[self.sparse.indices]
+            owners = np.repeat(np.arange(self.n_columns), np.diff(starts))
+            stored_masses = np.bincount(owners, root_weights**2, self.n_columns)
+            n_absent = np.count_nonzero(self.root_weights) - np.bincount(
+                owners, root_weights > 0, self.n_columns
+            )
+            zero_masses = np.where(n_absent > 0, np.square(self.root_weights).sum() - stored_masses, 0.0)
+        measure_sparse(starts, self.sparse.data, root_weights, zero_masses, self.mass, moments)
+
+    def load_all(self, out: Matrix) -> None:
+        """Standardise every column into `out`, reading each once."""
+        if self.sparse is not None:
+            self.load(np.arange(self.n_columns), out)
+        else:
+            self._measure(self.blank_moments(), out, keep=True)
+
+    def moments_of(self, columns: Indices) -> Matrix:
+        moments = np.zeros((N_MOMENTS, padded(len(columns))))
+        moments[:, : len(columns)] = self.moments.take(columns, axis=1)
+        return moments
+
+    def load(self, columns: Indices, out: Matrix | None = None) -> Matrix:
+        """Standardised columns, in a matrix whose rows are padded with zeros."""
+        if out is None:
+            out = aligned((self.n_rows, padded(len(columns))))
+        out[:, len(columns) :] = 0
+        if self.sparse is None:
+            catalogue = self.catalogue.take(columns, axis=0)
+        else:
+            dense = self.sparse[:, columns].toarray()
+            catalogue = catalogue_of([dense])
+        load_standardized(board(), catalogue, 0, self.root_weights, self.moments_of(columns), out, 0)
+        return out
+
+    def tiles(self, columns: Indices | None = None) -> Iterator[tuple[slice, Matrix]]:
+        """Standardised dense columns, a few rows at a time. Each tile overwrites the last."""
+        catalogue, moments = self.catalogue, self.moments
+        if columns is not None:
+            catalogue, moments = catalogue.take(columns, axis=0), self.moments_of(columns)
+        width = padded(len(catalogue))
+        tile = aligned((min(self.n_rows, CHUNK * (1 + _TILE_ELEMENTS // (CHUNK * max(1, width)))), width))
+        tile[:, len(catalogue) :] = 0
+        for top in range(0, self.n_rows, len(tile)):
+            part = tile[: self.n_rows - top]
+            load_standardized(board(), catalogue, top, self.root_weights, moments, part, 0)
+            yield slice(top, top + len(part)), part
+
+    def products(self, vectors: Matrix) -> Matrix:
+        """`vectors @ Z` for the standardised columns Z, in one pass."""
+        if self.sparse is not None:
+            moments = self.moments[:, : self.n_columns]
+            weighted = vectors * self.root_weights if self.root_weights.size else vectors
+            raw = (self.sparse.T @ weighted.T).T * moments[GAIN]
+            return (raw - weighted.sum(axis=1, keepdims=True) * (moments[SHIFT] + moments[MEAN])) * moments[
+                SCALE
+            ]
+        out = np.empty((len(vectors), self.n_columns))
+        for left in range(0, self.n_columns, _TILE_COLUMNS):
+            part = out[:, left : left + _TILE_COLUMNS]
+            for rows, tile in self.tiles(np.arange(left, left + part.shape[1])):
+                product(vectors[:, rows], tile[:, : part.shape[1]], part, ADD if rows.start else ASSIGN)
+        return out
+
+    def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
+        """Rows of responses, treated like the columns, and their moments."""
+        out, moments = np.empty(responses.shape), np.empty((N_MOMENTS, len(responses)))
+        standardize_responses(responses, self.root_weights, self.mass, moments, out)
+        return out, moments
+
+
+def _one_sparse_matrix(blocks: Sequence[Any], keep: Indices | None) -> Any:
+    from scipy import sparse
+
+    parts = [sparse.csc_array(block.reshape(block.shape[0], -1), dtype=float) for block in blocks]
+    whole = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csc")
+    return whole if keep is None else whole[:, keep]

@@ -1,0 +1,63 @@
+"""Measuring columns entry by entry: responses, and sparse columns."""
+
+from fastfwd._runtime.jit import ConstMatrix, ConstVector, Indices, Matrix, Vector, kernel, subroutine
+
+from .machine import smaller
+from .standardize import CHUNK, GAIN, MEAN, PEAK, REACH, SCALE, SHIFT, conclude, needs_another_pass
+
+
+@subroutine
+def _measure_entries(
+    values: ConstVector, root_weights: ConstVector, zero_mass: float, mass: float, moments: Matrix, j: int
+) -> None:
+    """The moments of a column made of `values`, and of zeros with a total weight of `zero_mass`."""
+    moments[GAIN, j], moments[SHIFT, j], moments[PEAK, j] = 1.0, 0.0, 0.0
+    attempt = 0
+    while True:
+        gain, shift, reach = moments[GAIN, j], moments[SHIFT, j], 0.0
+        moments[MEAN, j], moments[SCALE, j] = -shift * zero_mass, shift * shift * zero_mass
+        for top in range(0, values.size, CHUNK):
+            sums = squares = 0.0
+            for i in range(top, smaller(top + CHUNK, values.size)):
+                weight = root_weights[i] if root_weights.size else 1.0
+                if weight:
+                    value = (values[i] * gain - shift) * weight
+                    sums += value * weight
+                    squares += value * value
+                    if abs(values[i]) > reach:
+                        reach = abs(values[i])
+            moments[MEAN, j] += sums
+            moments[SCALE, j] += squares
+        moments[REACH, j] = reach
+        if not needs_another_pass(moments, j, attempt, mass):
+            break
+        attempt += 1
+    conclude(moments, j, mass)
+
+
+@kernel
+def standardize_responses(
+    responses: ConstMatrix, root_weights: Vector, mass: float, moments: Matrix, out: Matrix
+) -> None:
+    """Measure each row of `responses`, and write it standardised to `out`."""
+    for j in range(responses.shape[0]):
+        _measure_entries(responses[j], root_weights, 0.0, mass, moments, j)
+        gain, shift, mean, scale = moments[GAIN, j], moments[SHIFT, j], moments[MEAN, j], moments[SCALE, j]
+        for i in range(responses.shape[1]):
+            weight = root_weights[i] if root_weights.size else 1.0
+            out[j, i] = ((responses[j, i] * gain - shift) - mean) * scale * weight if weight else 0.0
+
+
+@kernel
+def measure_sparse(
+    starts: Indices,
+    values: ConstVector,
+    root_weights: ConstVector,
+    zero_masses: Vector,
+    mass: float,
+    moments: Matrix,
+) -> None:
+    """Measure the columns of a CSC matrix. `root_weights` has one entry per value, or none."""
+    for j in range(starts.size - 1):
+        entries = slice(starts[j], starts[j + 1])
+        _measure_entries(values[entries], root_weights[entries], zero_masses[j], mass, moments, j)

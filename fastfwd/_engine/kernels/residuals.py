@@ -1,0 +1,116 @@
+"""Small float64 routines that go back to explicit vectors when inner products have lost digits."""
+
+import math
+
+from fastfwd._runtime.jit import ConstMatrix, Indices, Matrix, Vector, kernel, reducing_kernel
+
+from .greedy import MP, PENDING, PROJECTION, RSS, C, Walk
+from .lanes import LANES, load, spread_out, store
+from .machine import ConstStrided, Strided
+
+
+@reducing_kernel
+def back_substitute(factor: ConstMatrix, order: Indices, target: Vector) -> None:
+    """Overwrite `target` with the solution of `triu(factor[:k, order]) @ x = target`."""
+    for i in range(order.size - 1, -1, -1):
+        known = 0.0
+        for later in range(i + 1, order.size):
+            known += factor[i, order[later]] * target[later]
+        target[i] = (target[i] - known) / factor[i, order[i]]
+
+
+@reducing_kernel
+def subtract_columns(data: Matrix, chosen: Indices, coefficients: Vector, target: Vector) -> float:
+    """`target -= data[:, chosen] @ coefficients`. Returns the squared norm of what is left."""
+    squares = 0.0
+    for i in range(data.shape[0]):
+        fitted = 0.0
+        for position in range(chosen.size):
+            fitted += data[i, chosen[position]] * coefficients[position]
+        target[i] -= fitted
+        squares += target[i] * target[i]
+    return squares
+
+
+@kernel
+def absorb(
+    walk: Walk, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix, squares: float
+) -> None:
+    """Resume from an explicit residual with squared norm `squares`, whose inner products are in C.
+
+    What it still holds of the model's columns is a correction to the projections.
+    """
+    state = walk[0]
+    state.magnitude = squares
+    for i in range(state.n_steps):
+        correction = 0.0
+        if state.rule != MP:
+            correction = columns[C, order[i]] / factor[i, order[i]]
+            for at in range(0, columns.shape[1], LANES):
+                store(columns, C, at, load(columns, C, at) - load(factor, i, at) * correction)
+        steps[PROJECTION, i] += correction
+        steps[PENDING, i] = correction
+        squares -= correction * correction
+    steps[RSS, state.n_steps] = squares if squares > 0 else 0.0
+
+
+@kernel
+def column_norms(data: Matrix, out: Matrix) -> None:
+    for j in range(0, data.shape[1], LANES):
+        store(out, 0, j, 0.0)
+    for top in range(0, data.shape[0], 64):
+        for j in range(0, data.shape[1], LANES):
+            squares = spread_out(0.0)
+            for i in range(top, top + 64 if top + 64 < data.shape[0] else data.shape[0]):
+                squares += load(data, i, j) * load(data, i, j)
+            store(out, 0, j, load(out, 0, j) + squares)
+    for j in range(data.shape[1]):
+        out[0, j] = math.sqrt(out[0, j])
+
+
+@kernel
+def copy_columns(target: Strided, into: Indices, source: ConstStrided, taken: Indices) -> None:
+    """`target[:, into] = source[:, taken]`, several times faster than NumPy."""
+    for i in range(source.shape[0]):
+        for position in range(into.size):
+            target[i, into[position]] = source[i, taken[position]]
+
+
+@reducing_kernel
+def orthonormalize(
+    vectors: Matrix, orthogonal: bool, residuals: Matrix, triangle: Matrix, projections: Vector, rss: Vector
+) -> int:
+    """Turn rows into directions by Gram-Schmidt, and take each from the residual in turn.
+
+    Row t + 1 of `residuals` is row t less its part along direction t. Stops before a row that nearly cancels,
+    since that magnifies what it holds of any earlier directions. Returns the number of rows done.
+    """
+    n = vectors.shape[1]
+    for t in range(vectors.shape[0]):
+        vector, removed = vectors[t], 0.0
+        for _ in range(2):
+            for earlier in range(t if orthogonal else 0):
+                along = 0.0
+                for i in range(n):
+                    along += vectors[earlier, i] * vector[i]
+                for i in range(n):
+                    vector[i] -= along * vectors[earlier, i]
+                triangle[earlier, t] += along
+                removed += along * along
+            squares = 0.0
+            for i in range(n):
+                squares += vector[i] * vector[i]
+            if squares > removed:
+                break
+        if t > 0 and not squares > 1e-6 * removed:
+            return t
+        triangle[t, t] = math.sqrt(squares)
+        inverse, along, left = 1.0 / math.sqrt(squares), 0.0, 0.0
+        for i in range(n):
+            vector[i] *= inverse
+            along += vector[i] * residuals[t, i]
+        for i in range(n):
+            residuals[t + 1, i] = residuals[t, i] - along * vector[i]
+            left += residuals[t + 1, i] * residuals[t + 1, i]
+        projections[t], rss[t] = along, left
+    return vectors.shape[0]

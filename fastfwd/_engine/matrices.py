@@ -1,0 +1,40 @@
+"""Matrices laid out for the kernels, and products of them."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fastfwd._runtime.jit import Matrix
+
+from .kernels.lanes import LANES
+from .kernels.machine import CACHE_LINE
+from .kernels.product import ASSIGN, multiply
+from .team import board
+
+_CALL_WORK = 1 << 33  # multiply-adds in one kernel call; Ctrl-C is heard between calls
+
+
+def padded(n_columns: int) -> int:
+    """A row length in whole vectors. Multiples of 512 bytes are avoided: such rows crowd into few cache sets."""
+    length = -(-n_columns // LANES) * LANES
+    return length if length % 64 else length + LANES
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """An uninitialised array that starts on a cache line."""
+    memory = np.empty(prod(shape) + CACHE_LINE, dtype)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+
+
+def product(a: Matrix, b: Matrix, out: Matrix | None = None, mode: int = ASSIGN) -> Matrix:
+    """`a @ b` on the current team, or that added to or subtracted from `out`. `b` has contiguous rows."""
+    if out is None:
+        out = np.empty((len(a), b.shape[1]))
+    if mode == ASSIGN and len(b) == 0:
+        out[:] = 0
+    height = max(1, _CALL_WORK // max(1, b.size))
+    for top in range(0, len(a), height):
+        multiply(board(), out[top : top + height], a[top : top + height], b, mode, False)
+    return out

@@ -1,0 +1,92 @@
+"""What a search is asked for, and what it returns."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fastfwd._runtime.jit import Indices, Matrix, Vector
+
+from .kernels import greedy
+from .kernels.residuals import back_substitute
+from .kernels.standardize import GAIN, MEAN, SCALE, SHIFT
+
+End = Literal["steps", "fitted", "exhausted", "share"]
+ENDS: dict[int, End] = {
+    greedy.PAUSED: "steps",
+    greedy.FITTED: "fitted",
+    greedy.EXHAUSTED: "exhausted",
+    greedy.SHARE: "share",
+}
+
+
+class Goal(NamedTuple):
+    """The arguments of `greedy_path`, as the kernels take them."""
+
+    rule: int
+    max_steps: int
+    forced: Indices
+    min_share: Vector
+    floor: float
+    more_steps: Callable[[Indices], int] | None
+    factor: bool
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the path may well end long before `max_steps`."""
+        return self.min_share.size > 0 or self.more_steps is not None
+
+    def allowance(self, free_order: Indices) -> int:
+        """How many more steps to take before asking again."""
+        left = self.max_steps - len(free_order)
+        return left if self.more_steps is None or left == 0 else min(left, self.more_steps(free_order))
+
+
+class Path(NamedTuple):
+    """A greedy path, in units where the columns and the response have unit norm.
+
+    `order` starts with the `n_forced` forced columns that entered. `rss[k]` is the RSS after k columns, and
+    `projections[k] ** 2` the drop that the next one brings.
+    """
+
+    order: Indices
+    n_forced: int
+    rss: Vector
+    projections: Vector
+    end: End
+    factor: Matrix | None  # R on and above the diagonal
+    moments: Matrix  # of the entered columns
+    y_moments: Vector
+    weight_unit: float
+
+    @property
+    def triangle(self) -> Matrix | None:
+        return None if self.factor is None else np.triu(self.factor)
+
+    @property
+    def centres(self) -> Vector:
+        return _centres(self.moments)
+
+    @property
+    def norms(self) -> Vector:
+        return self.weight_unit / self.moments[SCALE] / self.moments[GAIN]
+
+    @property
+    def y_centre(self) -> float:
+        return float(_centres(self.y_moments))
+
+    @property
+    def y_norm(self) -> float:
+        scale = float(self.y_moments[SCALE])
+        return self.weight_unit / scale / float(self.y_moments[GAIN]) if scale else 0.0
+
+    def standardized_coef(self, k: int) -> Vector:
+        """The least-squares coefficients of the first k columns."""
+        assert self.factor is not None
+        coefficients = self.projections[:k].copy()
+        back_substitute(self.factor, np.arange(k), coefficients)
+        return coefficients
+
+
+def _centres(moments: np.ndarray) -> Vector:
+    return (moments[SHIFT] + moments[MEAN]) / moments[GAIN]

@@ -1,0 +1,98 @@
+"""All columns at low precision, for multiplying by a block of vectors in one fast pass."""
+
+import copy
+
+import numpy as np
+
+from fastfwd._runtime.jit import Indices, Matrix, Vector
+
+from .design import CALL_ELEMENTS, Design
+from .kernels.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT, pack, pack_vectors, replace_columns
+from .kernels.screening import Products, multiply_packed
+from .kernels.standardize import CHUNK, NOISE, SCALE
+from .matrices import aligned, padded
+from .team import board, n_workers
+
+_RETAINED_ROWS = 4096  # up to here a raw panel stays in cache between measuring and packing
+
+
+def _holds_bytes(design: Design) -> bool:
+    """Whether int8 can hold the data exactly, once columns are shifted as an intercept allows."""
+    return all(
+        block.itemsize == 1 and (design.mass or block.dtype != np.uint8 or block.max() < 128)
+        for block in design.blocks
+    )
+
+
+class PackedStore:
+    """Dense columns as int16, or as int8 if they are bytes. Packing also measures the design."""
+
+    def __init__(self, design: Design) -> None:
+        self.root_weights, n = design.root_weights, design.n_rows
+        self.is_bytes = _holds_bytes(design)
+        self.n_pairs, n_panels = (n + 1) // 2, -(-design.n_columns // PANEL_WIDTH)
+        self.width = n_panels * PANEL_WIDTH
+        self.packed = aligned((n_panels * self.n_pairs, PANEL_WIDTH * (2 - self.is_bytes)), np.int16)
+        moments, self.scales = design.blank_moments(), np.zeros((N_SCALES, self.width))
+        tile_height = n if n <= _RETAINED_ROWS else CHUNK
+        tile = aligned((n_workers() * tile_height, padded(PANEL_WIDTH)))
+        step = n_workers() * (1 + CALL_ELEMENTS // (PANEL_WIDTH * n * n_workers()))
+        for first in range(0, n_panels, step):
+            pack(
+                board(), first, min(step, n_panels - first), design.catalogue, n, design.root_weights, design.mass,
+                moments, tile, tile_height, self.scales, self.packed,
+            )  # fmt: skip
+        design.adopt(moments)
+        self.can_sharpen = not self.is_bytes
+        self._is_shared = False
+
+    def borrowed(self) -> "PackedStore":
+        """A view for one response's search, which copies the data before it changes any."""
+        view = copy.copy(self)
+        view._is_shared = True
+        return view
+
+    def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
+        """Fill in the products of unit vectors with the columns, and the unit of each row. Returns their error."""
+        if self.is_bytes and self.root_weights.size:
+            vectors = vectors * self.root_weights
+        rounded = np.zeros((len(vectors) + len(vectors) % 2, 2 * self.n_pairs), np.int16)
+        error = pack_vectors(vectors, rounded, units)
+        multiply_packed(board(), self.packed, rounded, products)
+        return error
+
+    def sharpen(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
+        """Store only the columns' parts outside the model, so that all sixteen bits describe what is left."""
+        if self._is_shared:
+            self.packed, self.scales, self._is_shared = self.packed.copy(), self.scales.copy(), False
+        fresh = PackedStore(Design([outside], intercept=False))
+        replace_columns(self.packed, columns, fresh.packed, self.n_pairs)
+        self.scales[:, columns] = fresh.scales[:, : len(columns)] * norms
+        self.scales[ERROR, columns] += 8 * noise + 1e-14
+
+
+class SparseStore:
+    """Sparse columns, multiplied as they are."""
+
+    can_sharpen = False
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.width = design, design.moments.shape[1]
+        self.scales = np.ones((N_SCALES, self.width))
+        self.scales[UNIT] = self.scales[LENGTH] = design.moments[SCALE] > 0
+        self.scales[ERROR] = (64 + design.n_rows) * design.moments[NOISE]
+
+    def borrowed(self) -> "SparseStore":
+        return self
+
+    def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
+        products[: len(vectors), : self.design.n_columns] = self.design.products(vectors)
+        units[:] = 1.0
+        return 1e-6  # well above the rounding to float32
+
+
+Store = PackedStore | SparseStore
+
+
+def store_of(design: Design) -> Store:
+    return PackedStore(design) if design.sparse is None else SparseStore(design)

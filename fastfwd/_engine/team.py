@@ -1,0 +1,47 @@
+"""The helper threads of one call."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from fastfwd._runtime.threads import pool, thread_count
+
+from .kernels.jobs import BOARD_SIZE, CLOSED, WORKERS, Board, serve
+
+
+def _new_board(n_workers: int) -> Board:
+    board = np.zeros(BOARD_SIZE, np.int64)
+    board[WORKERS] = n_workers
+    return board
+
+
+# Kernels never write to a board of one worker, so all threads can share this one.
+ALONE = _new_board(1)
+_current: ContextVar[Board] = ContextVar("fastfwd_board", default=ALONE)
+board = _current.get
+
+
+def n_workers() -> int:
+    return int(board()[WORKERS])
+
+
+def _help(shared: Board, worker: int) -> None:
+    while not serve(shared, worker):
+        time.sleep(1e-5)  # give the core away while the caller works alone
+
+
+@contextmanager
+def team(n_threads: int | None) -> Iterator[None]:
+    """Inside the block, engine calls made by this thread share their work with helpers."""
+    shared = _new_board(thread_count(n_threads))
+    token = _current.set(shared)
+    try:
+        for worker in range(1, shared[WORKERS]):
+            pool().submit(_help, shared, worker)
+        yield
+    finally:
+        shared[CLOSED] = 1
+        _current.reset(token)

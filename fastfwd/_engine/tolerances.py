@@ -1,0 +1,30 @@
+"""What counts as rounding. Every route shares these, so that all give the same path."""
+
+import numpy as np
+
+from fastfwd._runtime.jit import Vector
+
+from .kernels.standardize import EPSILON
+
+
+def product_rounding(n_rows: int) -> float:
+    """A generous bound on the relative error of an inner product summed in chunks."""
+    return EPSILON * (32 + n_rows / 256)
+
+
+def perfect_fit_floor(y_noise: float | Vector) -> float | Vector:
+    """The residual norm left by the arithmetic and by the rounding of y itself."""
+    return 1e-14 + 2 * y_noise
+
+
+def span_floor(noise: float | Vector) -> float | Vector:
+    """A unit column with no more than this outside the model lies in its span.
+
+    NIST's Filip problem has a real column at 1e-9.
+    """
+    return 1e-12 + 4 * noise
+
+
+def inherited_noise(coefficients: Vector, model_noise: Vector) -> float:
+    """The rounding that a combination of the model's columns carries."""
+    return float(np.abs(coefficients * model_noise).sum())

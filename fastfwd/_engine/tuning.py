@@ -1,0 +1,64 @@
+"""Choices that affect speed and memory, and never the path."""
+
+from .basis import BLOCK
+from .design import Design
+from .kernels import greedy
+from .path import Goal
+
+SOLO_WORK = 1 << 21  # elements times steps; below this, waking a thread costs more than it saves
+RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
+
+
+def expected_steps(design: Design, goal: Goal) -> int:
+    steps = len(goal.forced) + (min(goal.max_steps, 16) if goal.is_open_ended else goal.max_steps)
+    return min(steps, design.n_columns if goal.rule == greedy.MP else design.dimension)
+
+
+def is_resident(design: Design) -> bool:
+    return design.n_rows * max(design.n_columns, 8) <= RESIDENT_ELEMENTS
+
+
+def prefers_shortlist(design: Design, steps: int) -> bool:
+    n, p = design.n_rows, design.n_columns
+    if is_resident(design):
+        return False
+    return design.sparse is not None or p > 2 * n or (p > 1500 and steps < p / 8)
+
+
+def prefers_whole_gram(n_columns: int, steps: int) -> bool:
+    return steps > 0.4 * n_columns
+
+
+def resident_batch(n_rows: int, n_columns: int, steps: int) -> tuple[int, int]:
+    """How many Gram rows to compute at once, and how many to keep."""
+    elements = n_rows * n_columns
+    batch = 2 if elements < 1 << 16 else 4 if elements < 1 << 20 else 6
+    return min(batch, max(1, steps)), min(steps, 96) + 2 * batch
+
+
+def shortlists_everything(design: Design, rank: int) -> bool:
+    return design.n_rows * design.n_columns <= RESIDENT_ELEMENTS or design.n_columns <= max(48, 2 * rank)
+
+
+class Pace:
+    """Sizes each round of a shortlist search from the shape, and from how many steps recent rounds kept."""
+
+    def __init__(self, design: Design, goal: Goal) -> None:
+        self.n_rows, self.n_columns = design.n_rows, design.n_columns
+        self.run_length = min(24.0, design.n_rows / 24)
+
+    def record(self, proposed: int, kept: int) -> None:
+        self.run_length = 0.6 * self.run_length + 0.4 * (
+            kept if kept < proposed else max(1.5 * kept, self.run_length)
+        )
+
+    def next_round(self, rank: int, steps_left: int, size: int) -> tuple[int, int]:
+        wanted = 0.03 * self.n_columns / (4 + 0.04 * rank)
+        wanted = max(48, min(wanted, 2048, 2 * RESIDENT_ELEMENTS / self.n_rows))
+        if not 0.7 < size / wanted < 1.4:
+            size = 32 * round(wanted / 32)
+        length = min(BLOCK, int(self.run_length * 1.1) | 1)
+        return size, steps_left if steps_left <= min(BLOCK, 1.3 * length) else length
+
+    def is_worth_sharpening(self, rank: int, steps_left: int) -> bool:
+        return steps_left > 4 * rank
