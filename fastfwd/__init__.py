@@ -28,6 +28,9 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from fastfwd.knockoffs.statistics import stat_forward_selection as stat_forward_selection
+    from fastfwd.knockoffs.statistics import stat_partial_f as stat_partial_f
+    from fastfwd.knockoffs.threshold import knockoff_threshold as knockoff_threshold
     from fastfwd.simulation.designs import evaluate as evaluate
     from fastfwd.simulation.designs import make_covariance as make_covariance
     from fastfwd.simulation.designs import make_design as make_design

@@ -1,5 +1,6 @@
 """The user's columns as the engine sees them: centred, weighted and of unit norm, with no copy made."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 
 from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector
 
+from .kernels.comparing import compare_halves
 from .kernels.entries import measure_sparse, standardize_responses
+from .kernels.lanes import LANES
 from .kernels.product import ADD, ASSIGN
 from .kernels.reading import DTYPES, describe
 from .kernels.standardize import (
@@ -95,6 +98,28 @@ class Design:
         self.mass = total_weight if intercept else 0.0
         self.dimension = n_used - intercept
         self._moments: Matrix | None = None
+
+    def rearranged(self, keep: Indices) -> "Design":
+        """The same as passing `keep`, for a design that had none and is not yet measured."""
+        other = copy.copy(self)
+        other.keep, other.n_columns = keep, len(keep)
+        if self.sparse is None:
+            other.catalogue = self.catalogue.take(keep, axis=0)
+        else:
+            other.sparse = self.sparse[:, keep]
+        return other
+
+    def compare_halves(self) -> Indices:
+        """Order each raw column of the first half against its match in the second, as words are ordered."""
+        half = self.n_columns // 2
+        signs = np.zeros(half, np.int64)
+        if self.sparse is None:
+            compare_halves(self.catalogue, self.n_rows, np.empty((CHUNK, 2 * LANES)), signs)
+        else:
+            difference = (self.sparse[:, :half] - self.sparse[:, half:]).sorted_indices()
+            differs = np.diff(difference.indptr) > 0
+            signs[differs] = np.where(difference.data[difference.indptr[:-1][differs]] > 0, 1, -1)
+        return signs
 
     @property
     def moments(self) -> Matrix:

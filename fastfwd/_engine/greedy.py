@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from .design import Design
 from .kernels import greedy
 from .kernels.standardize import NOISE, SCALE
 from .matrices import aligned, padded
-from .path import ENDS, Goal, Path
+from .path import ENDS, NO_COLUMNS, Goal, Path
 from .shortlist import Search
 from .store import store_of
 from .team import team
@@ -20,11 +21,10 @@ from .tolerances import perfect_fit_floor
 from .walk import Columns, Resident, Streamed, Walk, new_state
 
 RULES = {"mp": greedy.MP, "omp": greedy.OMP, "partial_f": greedy.PARTIAL_F}
-REFINED_GROWTH = (
-    100.0  # past this growth of rounding error, the final coefficients get one step of refinement
-)
+# Past this growth of rounding error, the final coefficients get one step of refinement.
+REFINED_GROWTH = 1e3
 
-_NO_COLUMNS, _NO_SHARES = np.empty(0, np.int64), np.empty(0)
+_NO_SHARES = np.empty(0)
 
 
 def make_goal(
@@ -55,7 +55,7 @@ def make_goal(
     return Goal(
         RULES[rule],
         min(max_steps, design.n_columns + 1),
-        np.array(forced, np.int64) if len(forced) else _NO_COLUMNS,
+        np.array(forced, np.int64) if len(forced) else NO_COLUMNS,
         _NO_SHARES if min_share is None else min_share,
         floor,
         more_steps,
@@ -64,15 +64,15 @@ def make_goal(
 
 
 def greedy_path(
-    design: Design, y: Vector, rule: str, max_steps: int, *, n_threads: int | None = None, **options: object
+    design: Design, y: Vector, rule: str, max_steps: int, *, n_threads: int | None = None, **options: Any
 ) -> Path:
     """The path of `y` under a greedy rule. `options` are those of `make_goal`."""
-    goal = make_goal(design, rule, max_steps, **options)  # type: ignore[arg-type]
+    goal = make_goal(design, rule, max_steps, **options)
     steps = tuning.expected_steps(design, goal)
     is_small = design.n_rows * design.n_columns * (steps + 8) < tuning.SOLO_WORK
     with nullcontext() if is_small else team(n_threads):
         if tuning.prefers_shortlist(design, steps):
-            return Search(design, store_of(design), y, goal, _NO_COLUMNS).run()
+            return Search(design, store_of(design), y, goal, NO_COLUMNS).run()
         return walk_path(design, columns_of(design), y, goal, steps)
 
 
@@ -103,7 +103,7 @@ def walk_path(
         batch = 18 + len(goal.forced)
         walk.start_lazily(batch, min(design.n_columns, 2 * steps + 256) + batch)
 
-    n_free = goal.allowance(_NO_COLUMNS)
+    n_free = goal.allowance(NO_COLUMNS)
     while True:
         reason = walk.run(n_free)
         order, n_forced = walk.order[: walk.n_steps], int(walk.state["n_forced"])

@@ -18,6 +18,7 @@ ENDS: dict[int, End] = {
     greedy.EXHAUSTED: "exhausted",
     greedy.SHARE: "share",
 }
+NO_COLUMNS = np.empty(0, np.int64)
 
 
 class Goal(NamedTuple):

@@ -14,14 +14,11 @@ from .design import Design
 from .kernels import greedy, standardize
 from .kernels.residuals import copy_columns
 from .kernels.screening import SHORTLISTED
-from .matrices import aligned, padded
-from .path import ENDS, Goal, Path
+from .path import ENDS, NO_COLUMNS, Goal, Path
 from .screen import BLUNT, Screen
 from .store import Store
 from .tolerances import perfect_fit_floor, span_floor
 from .walk import Resident, Walk, new_state
-
-_NO_COLUMNS = np.empty(0, np.int64)
 
 
 class Shortlist:
@@ -64,7 +61,7 @@ class Search:
     """
 
     def __init__(self, design: Design, store: Store | None, y: Vector, goal: Goal, prefix: Indices) -> None:
-        self.design, self.goal = design, goal._replace(forced=_NO_COLUMNS)
+        self.design, self.goal = design, goal._replace(forced=NO_COLUMNS)
         self.basis = basis = Basis(design, y, orthogonal=goal.rule != greedy.MP)
         self.n_forced = basis.extend(goal.forced)
         basis.extend(prefix)

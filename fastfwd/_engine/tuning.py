@@ -3,14 +3,15 @@
 from .basis import BLOCK
 from .design import Design
 from .kernels import greedy
-from .path import Goal
+from .path import NO_COLUMNS, Goal
 
 SOLO_WORK = 1 << 21  # elements times steps; below this, waking a thread costs more than it saves
 RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
 
 
 def expected_steps(design: Design, goal: Goal) -> int:
-    steps = len(goal.forced) + (min(goal.max_steps, 16) if goal.is_open_ended else goal.max_steps)
+    likely = 16 if goal.min_share.size else 3 * goal.allowance(NO_COLUMNS) // 2
+    steps = len(goal.forced) + min(goal.max_steps, likely)
     return min(steps, design.n_columns if goal.rule == greedy.MP else design.dimension)
 
 
@@ -27,6 +28,16 @@ def prefers_shortlist(design: Design, steps: int) -> bool:
 
 def prefers_whole_gram(n_columns: int, steps: int) -> bool:
     return steps > 0.4 * n_columns
+
+
+def shares_gram(design: Design, steps: int) -> bool:
+    """Whether many responses, with `steps` in all, should work from one whole Gram matrix."""
+    can_stream = design.sparse is None or is_resident(design)
+    return (
+        can_stream
+        and design.n_columns <= max(4096, design.n_rows)
+        and prefers_whole_gram(design.n_columns, steps)
+    )
 
 
 def resident_batch(n_rows: int, n_columns: int, steps: int) -> tuple[int, int]:

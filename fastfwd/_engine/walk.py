@@ -12,7 +12,7 @@ from .kernels import greedy
 from .kernels.greedy import N_COLUMN_FIELDS, N_STEP_FIELDS, NOISE, PANEL, PENDING, SIZE, WALK, C, D
 from .kernels.product import ADD, ASSIGN, mirror, multiply
 from .kernels.residuals import absorb, back_substitute, copy_columns, subtract_columns
-from .matrices import aligned, padded, product
+from .matrices import aligned, product
 from .path import Goal
 from .team import board
 from .tolerances import inherited_noise, product_rounding, span_floor
@@ -113,8 +113,11 @@ class Walk:
         if shared is None:
             self.cache = gram_matrix(self.source, self.width, self.residual, correlations)
         else:
-            self.cache = shared
-            self.state["shares_cache"] = True
+            # A long walk gains more from updating rows in blocks than a copy costs.
+            self.state["shares_cache"] = (
+                self.goal.rule == greedy.MP or len(self.order) < PANEL + self.width / 8
+            )
+            self.cache = shared if self.state["shares_cache"] else shared.copy()
             self._correlate()
         self.slots, self.owners = np.arange(self.width), np.arange(self.width)
         self.scratch = np.empty((min(self.width, 768), PANEL))
@@ -183,7 +186,6 @@ class Walk:
             chosen = np.empty((len(tile), len(wanted)))
             copy_columns(chosen, positions, tile, wanted)
             product(chosen.T, tile, self.cache[first:last], ADD if rows.start else ASSIGN)
-        self.passes = getattr(self, "passes", 0) + 1
         left = n_free + len(self.goal.forced) - self.n_steps
         self.state["batch"] = min(max(18, min(4 * len(wanted), left - len(wanted) // 2)), len(self.owners))
 

@@ -15,7 +15,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._runtime.jit import ConstVector, Indices, Matrix, Vector, kernel, subroutine
+from fastfwd._runtime.jit import ConstVector, Indices, Matrix, kernel, subroutine
 
 from . import standardize
 from .jobs import Board

@@ -1,0 +1,47 @@
+"""The knockoff threshold of Barber and Candès (2015)."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfwd._inputs import options
+from fastfwd._inputs.arrays import real_array
+
+
+def check_level(fdr: Any, offset: Any) -> tuple[float, int]:
+    fdr = options.number(fdr, "fdr", 0, 1, ends="(]")
+    if options.number(offset, "offset") not in (0, 1):
+        raise ValueError(f"offset must be 0 or 1, got {offset}")
+    return fdr, int(offset)
+
+
+def tail_counts(W: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.intp]]:
+    """The nonzero magnitudes t in ascending order, with `#{W >= t}` and `#{W <= -t}` for each."""
+    ordered = np.sort(W)
+    levels = np.sort(np.abs(ordered[ordered != 0]))
+    return levels, len(W) - np.searchsorted(ordered, levels), np.searchsorted(ordered, -levels, side="right")
+
+
+def knockoff_threshold(W: Any, fdr: float = 0.1, offset: int = 1) -> float:
+    """The cutoff above which knockoff statistics are selected: take the variables with `W >= threshold`.
+
+    It is the smallest t among the nonzero `abs(W)` with `(offset + #{W <= -t}) / max(1, #{W >= t}) <= fdr`,
+    or `inf` if there is none.
+
+    Parameters
+    ----------
+    W : One statistic per variable.
+    fdr : The target false discovery rate.
+    offset : 1 (knockoff+) controls the FDR. 0 selects more, and controls only a modified FDR.
+    """
+    fdr, offset = check_level(fdr, offset)
+    W = real_array(W, "W").astype(np.float64, copy=False)
+    if W.ndim != 1:
+        raise ValueError(f"W must be a vector, got shape {W.shape}")
+    if not np.isfinite(W).all():
+        raise ValueError(f"W holds NaN or inf, first at position {np.argmin(np.isfinite(W))}")
+    levels, positives, negatives = tail_counts(W)
+    passing = np.flatnonzero((offset + negatives) / np.maximum(1, positives) <= fdr)
+    return float(levels[passing[0]]) if len(passing) else math.inf
