@@ -2,7 +2,7 @@
 
 import numpy as np
 
-TIE = 1e-11
+TIE = 1e-14  # rounding error of the inner product of two unit vectors
 
 
 def standardize(X, weights=None, intercept=True):
@@ -42,9 +42,10 @@ def greedy_path(X, y, rule, max_steps=None, *, forced=(), weights=None, intercep
             if not is_eligible[j]:
                 continue
         elif is_eligible.any():
-            scores = np.abs(residual @ outside) / (np.maximum(norms, 1e-300) if rule == "partial_f" else 1)
-            scores[~is_eligible] = -np.inf
-            j = int(np.argmax(scores >= scores.max() * (1 - TIE) - 1e-14 * np.sqrt(rss[-1])))
+            divisors = np.maximum(norms, 1e-11) if rule == "partial_f" else 1
+            scores = np.where(is_eligible, np.abs(residual @ outside) / divisors, -np.inf)
+            errors = TIE * np.sqrt(rss[-1]) / divisors
+            j = int(np.argmax(scores + errors >= np.max(scores - errors)))
             n_free += 1
         else:
             break
@@ -58,12 +59,13 @@ def greedy_path(X, y, rule, max_steps=None, *, forced=(), weights=None, intercep
 
 
 def order_statistic(X, X_k, y, rule, max_steps=None):
-    """W from the order of entry, for data without ties."""
-    p = X.shape[1]
-    order, _ = greedy_path(np.hstack([X, X_k]), y, rule, max_steps, floor=1e-8)
+    """W from the order of entry. Ties go to the lower pair, then to the column whose values sort first."""
+    p, both = X.shape[1], np.hstack([X, X_k])
+    priority = sorted(range(2 * p), key=lambda j: (j % p, both[:, j].tolist()))
+    order, _ = greedy_path(both[:, priority], y, rule, max_steps, floor=1e-8)
     Z = np.zeros(2 * p)
-    for step, j in enumerate(order):
-        Z[j] = 2 * p - step
+    for step, position in enumerate(order):
+        Z[priority[position]] = 2 * p - step
     return np.maximum(Z[:p], Z[p:]) * np.sign(Z[:p] - Z[p:])
 
 

@@ -10,7 +10,7 @@ from fastfwd._engine.design import Design, NonFiniteColumn
 from fastfwd._engine.greedy import greedy_path
 from fastfwd._engine.many import greedy_paths
 from tests import naive
-from tests.engine.designs import DESIGNS, binary, equicorrelated, independent, response
+from tests.engine.designs import DESIGNS, binary, equicorrelated, independent, low_rank, response
 
 RULES = ["mp", "omp", "partial_f"]
 each_rule = pytest.mark.parametrize("rule", RULES)
@@ -35,7 +35,8 @@ def assert_matches_oracle(X, y, rule, steps, rtol=1e-9, **options):
 def test_hard_designs(make, n, p, rule):
     rng = np.random.default_rng(n)
     X = make(rng, n, p)
-    assert_matches_oracle(X, response(rng, X), rule, 30 if n < p else 55)
+    # Past 15 steps on six dimensions, every score is rounding noise.
+    assert_matches_oracle(X, response(rng, X), rule, 15 if make is low_rank else 30 if n < p else 55)
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])

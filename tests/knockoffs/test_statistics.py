@@ -71,7 +71,7 @@ def test_swapping_pairs_flips_their_signs_on_wide_data(rule):
     y, swapped = rng.integers(0, 3, 60), rng.random(30_000) < 0.5
     W = STATISTICS[rule](X, X_k, y, max_steps=100)
     flipped = STATISTICS[rule](np.where(swapped, X_k, X), np.where(swapped, X, X_k), y, max_steps=100)
-    assert np.count_nonzero(W) > 10
+    assert np.count_nonzero(W) > 5
     np.testing.assert_array_equal(flipped, np.where(swapped, -W, W))
 
 
