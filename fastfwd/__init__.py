@@ -8,10 +8,14 @@ __version__ = "0.1.0"
 # Each name loads its module on first use, so that `import fastfwd` pays for neither Numba nor SciPy.
 _HOMES = {
     "forward_select": "selection.forward",
-    "forward_select_many": "selection.forward",
+    "forward_select_many": "selection.many",
     "entry_order": "selection.order",
-    "partial_f": "selection.scores",
+    "partial_f": "selection.formula",
     "score_candidates": "selection.scores",
+    "Candidate": "selection.result",
+    "CandidateScores": "selection.scores",
+    "Selection": "selection.result",
+    "Selections": "selection.many",
 
     "stat_forward_selection": "knockoffs.statistics",
     "stat_partial_f": "knockoffs.statistics",
@@ -31,6 +35,15 @@ if TYPE_CHECKING:
     from fastfwd.knockoffs.statistics import stat_forward_selection as stat_forward_selection
     from fastfwd.knockoffs.statistics import stat_partial_f as stat_partial_f
     from fastfwd.knockoffs.threshold import knockoff_threshold as knockoff_threshold
+    from fastfwd.selection.formula import partial_f as partial_f
+    from fastfwd.selection.forward import forward_select as forward_select
+    from fastfwd.selection.many import Selections as Selections
+    from fastfwd.selection.many import forward_select_many as forward_select_many
+    from fastfwd.selection.order import entry_order as entry_order
+    from fastfwd.selection.result import Candidate as Candidate
+    from fastfwd.selection.result import Selection as Selection
+    from fastfwd.selection.scores import CandidateScores as CandidateScores
+    from fastfwd.selection.scores import score_candidates as score_candidates
     from fastfwd.simulation.designs import evaluate as evaluate
     from fastfwd.simulation.designs import make_covariance as make_covariance
     from fastfwd.simulation.designs import make_design as make_design

@@ -1,0 +1,74 @@
+"""How the user's columns become terms and model columns. It holds no data, so results can keep it."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfwd._inputs.labels import Groups, column_label
+
+Indices = NDArray[np.int64]
+
+
+class Layout:
+    """A column of X has a *position*. A model has a *slot* for each numeric column and each indicator.
+
+    `keep` lists the slots that the search sees, or is None for all. `groups` holds candidates only.
+    """
+
+    levels: Mapping[int, tuple[Hashable, ...]] = {}
+    groups: Groups = {}  # noqa: RUF012 - never changed in place
+    forced: Sequence[int] = ()
+    keep: Indices | None = None
+
+    def __init__(self, names: Sequence[Hashable] | None, width: int, intercept: bool) -> None:
+        self.names = names
+        self.width = width
+        self.intercept = intercept
+
+    def first_coded(self, position: int) -> int:
+        """The first level with an indicator. An intercept stands in for level 0, if there are others."""
+        return int(self.intercept and len(self.levels[position]) > 1)
+
+    @cached_property
+    def starts(self) -> Indices:
+        """The first slot of each position, then the number of slots."""
+        widths = np.ones(self.width + 1, np.int64)
+        widths[0] = 0
+        for position, levels in self.levels.items():
+            widths[position + 1] = len(levels) - self.first_coded(position)
+        return np.cumsum(widths)
+
+    @property
+    def n_slots(self) -> int:
+        return int(self.starts[-1]) if self.levels else self.width
+
+    def slots_of(self, positions: Iterable[int]) -> Indices:
+        if self.levels:
+            positions = [slot for j in positions for slot in range(self.starts[j], self.starts[j + 1])]
+        return np.array(positions, np.int64)
+
+    def positions_of(self, slots: Indices) -> Indices:
+        return np.searchsorted(self.starts, slots, side="right") - 1 if self.levels else slots.copy()
+
+    def kept_slots(self, columns: Indices) -> Indices:
+        """The slots of columns as the search numbers them."""
+        return columns if self.keep is None else self.keep[columns]
+
+    @cached_property
+    def _group_of(self) -> dict[int, Hashable]:
+        return {position: name for name, members in self.groups.items() for position in members}
+
+    def term_label(self, position: int) -> Hashable:
+        """The label of the term that a column belongs to."""
+        return self._group_of[position] if position in self._group_of else column_label(self.names, position)
+
+    def term_members(self, position: int) -> list[int]:
+        return self.groups[self._group_of[position]] if position in self._group_of else [position]
+
+    def slot_labels(self, position: int) -> list[Hashable]:
+        label = column_label(self.names, position)
+        if position not in self.levels:
+            return [label]
+        return [f"{label}[{level}]" for level in self.levels[position][self.first_coded(position) :]]

@@ -1,0 +1,107 @@
+"""Forward selection for many responses on one X."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfwd._engine.design import NonFiniteColumn
+from fastfwd._engine.many import greedy_paths
+from fastfwd._inputs import options
+from fastfwd._inputs.arrays import plural
+from fastfwd._inputs.data import as_responses
+from fastfwd._runtime.threads import thread_map
+from fastfwd.selection.forward import Columns, Criterion, Grouping
+from fastfwd.selection.problem import NOTHING, Problem
+from fastfwd.selection.report import describe
+from fastfwd.selection.result import Selection
+from fastfwd.selection.rules import Rule, check_rule, loose_shares
+from fastfwd.selection.search import from_path, max_steps, rule_for, search
+from fastfwd.selection.tails import Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selections(Sequence[Selection]):
+    """A read-only sequence with one `Selection` for each response. It holds no reference to X or Y.
+
+    The searches are finished; each result is wrapped when it is read. A slice gives a list.
+    """
+
+    _items: Sequence[Any]
+    _wrap: Callable[[Any], Selection] | None
+    _rule: Rule
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, index: int) -> Selection: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Selection]: ...
+    def __getitem__(self, index: int | slice) -> Selection | list[Selection]:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[position] for position in chosen]
+        return self._items[chosen] if self._wrap is None else self._wrap(self._items[chosen])
+
+    def __repr__(self) -> str:
+        return f"Forward selections for {plural(len(self), 'response')}, by {describe(self._rule)}"
+
+
+def forward_select_many(
+    X: Any,
+    Y: ArrayLike,
+    *,
+    size: int | None = None,
+    f_enter: float | None = None,
+    p_enter: float | None = None,
+    criterion: Criterion | None = None,
+    max_size: int | None = None,
+    force: Columns = NOTHING,
+    exclude: Columns = NOTHING,
+    groups: Grouping | None = None,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    n_threads: int | None = None,
+) -> Selections:
+    """`forward_select` for each column of Y. X is prepared once, and responses are spread over threads.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame, n x p
+    Y : array-like or numeric data frame, n x m
+        One response a column.
+    size, f_enter, p_enter, criterion, max_size, force, exclude, groups, weights, intercept, n_threads
+        As in `forward_select`, and the same for every response.
+
+    Returns
+    -------
+    Selections
+        A sequence of m results. Each has the single call's terms, and its numbers to rounding.
+    """
+    rule = check_rule(size, f_enter, p_enter, criterion, max_size)
+    n_threads = options.threads(n_threads)
+    problem = Problem(X, force, exclude, groups, weights, intercept)
+    try:
+        return _search_each(problem, as_responses(Y, problem.table), rule_for(problem, rule), n_threads)
+    except NonFiniteColumn as error:
+        raise problem.named(error) from None
+
+
+def _search_each(problem: Problem, Y: Floats, rule: Rule, n_threads: int | None) -> Selections:
+    if problem.term_of is not None:
+        results = thread_map(lambda y: search(problem, np.ascontiguousarray(y), rule, None), Y.T, n_threads)
+        return Selections(results, None, rule)
+    paths = greedy_paths(
+        problem.design,
+        Y,
+        "partial_f",
+        max_steps(rule),
+        forced=problem.forced,
+        min_share=loose_shares(rule),
+        n_threads=n_threads,
+    )
+    return Selections(paths, partial(from_path, problem.layout, rule), rule)

@@ -1,0 +1,131 @@
+"""The scores of every single addition to a given model."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastfwd._engine.basis import Basis
+from fastfwd._engine.design import NonFiniteColumn
+from fastfwd._engine.team import team
+from fastfwd._engine.terms import members_by_width, try_term
+from fastfwd._inputs import options
+from fastfwd._inputs.data import as_response
+from fastfwd._inputs.labels import column_label
+from fastfwd.selection import report
+from fastfwd.selection.forward import Columns
+from fastfwd.selection.layout import Indices
+from fastfwd.selection.problem import NOTHING, Problem
+from fastfwd.selection.steps import in_user_units
+from fastfwd.selection.tails import Floats, f_ratio, log_p_value, p_value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CandidateScores:
+    """What adding each column of X to a model would do. Printing it lists the best.
+
+    Each array has length p. A column that is not eligible has a `df` of 0 and NaN elsewhere: it is in the
+    model or its span, is constant or excluded, would leave no residual degree of freedom, or the fit
+    is exact already.
+
+    Attributes
+    ----------
+    rss : ndarray
+        The residual sum of squares after the addition.
+    f : ndarray
+        Its partial F statistic.
+    df : ndarray
+        Its degrees of freedom: 1 for a numeric column, and for a factor its rank given the model.
+    model_rss, model_df_resid : float
+        The RSS and residual degrees of freedom before any addition.
+    """
+
+    rss: Floats
+    f: Floats
+    df: Indices
+    model_rss: float
+    model_df_resid: float
+    _names: Sequence[Hashable] | None = field(repr=False)
+
+    @cached_property
+    def p_value(self) -> Floats:
+        """The p-value of each `f`."""
+        return p_value(self.f, self.df, self.model_df_resid - self.df)
+
+    @cached_property
+    def log_p_value(self) -> Floats:
+        """The natural log of `p_value`, which stays finite where that underflows to 0."""
+        return log_p_value(self.f, self.df, self.model_df_resid - self.df)
+
+    @cached_property
+    def names(self) -> list[Hashable]:
+        """The columns' labels."""
+        return [column_label(self._names, position) for position in range(len(self.f))]
+
+    def __repr__(self) -> str:
+        return report.candidates_text(self)
+
+
+def score_candidates(
+    X: Any,
+    y: ArrayLike,
+    model: Columns = NOTHING,
+    *,
+    exclude: Columns = NOTHING,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    n_threads: int | None = None,
+) -> CandidateScores:
+    """Score the addition of each column of X to a model, as R's ``add1(test="F")`` does.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame, n x p
+    y : array-like, length n
+    model : label, position or a collection of them
+        The columns already in the model.
+    exclude, weights, intercept, n_threads
+        As in `forward_select`.
+
+    Returns
+    -------
+    CandidateScores
+        `rss`, `f` and `p_value` of length p, with NaN where a column is not eligible.
+    """
+    n_threads = options.threads(n_threads)
+    problem = Problem(X, model, exclude, None, weights, intercept, force_name="model")
+    response, layout = as_response(y, problem.table), problem.layout
+    try:
+        with team(n_threads):
+            basis = Basis(problem.design, response)
+            basis.extend(np.asarray(problem.forced, np.int64))
+            drops, left, ranks = _score_terms(basis, problem.term_of)
+    except NonFiniteColumn as error:
+        raise problem.named(error) from None
+    df_resid = problem.design.dimension - basis.rank
+    columns = np.flatnonzero((ranks > 0) & (ranks < df_resid) & (not basis.is_fitted))
+    at = layout.positions_of(layout.kept_slots(columns))
+    rss, f, df = (
+        np.full(layout.width, np.nan),
+        np.full(layout.width, np.nan),
+        np.zeros(layout.width, np.int64),
+    )
+    path = basis.path(factor=False)
+    rss[at], df[at] = in_user_units(left[columns], path), ranks[columns]
+    f[at] = f_ratio(drops[columns], left[columns], df[at], df_resid - df[at])
+    return CandidateScores(rss, f, df, float(in_user_units(path.rss, path)[-1]), df_resid, layout.names)
+
+
+def _score_terms(basis: Basis, term_of: Indices | None) -> tuple[Floats, Floats, Indices]:
+    """The drop in RSS, the RSS left and the rank of each term, at its first column. Other ranks are 0."""
+    drops, left = basis.scores()
+    ranks = np.isfinite(drops).astype(np.int64)
+    for members in () if term_of is None else members_by_width(term_of):
+        for columns in members if members.shape[1] > 1 else ():
+            trial, first = try_term(basis, columns), columns[0]
+            ranks[columns] = 0
+            drops[first], left[first], ranks[first] = trial.drop, trial.left, len(trial.columns)
+    return drops, left, ranks

@@ -1,0 +1,63 @@
+"""Runs the engine on a problem, and turns its paths into results."""
+
+from fastfwd._engine.greedy import greedy_path
+from fastfwd._engine.path import Path
+from fastfwd.selection.layout import Indices, Layout
+from fastfwd.selection.problem import Problem
+from fastfwd.selection.result import Selection
+from fastfwd.selection.rules import Rule, RuleOptions, loose_shares
+from fastfwd.selection.steps import Steps, cut_columns, stop_reason
+from fastfwd.selection.tails import Floats, f_ratio, log_p_value
+
+
+def rule_for(problem: Problem, options: RuleOptions) -> Rule:
+    return Rule(*options, problem.n, problem.n - problem.layout.intercept, problem.n_candidates)
+
+
+def max_steps(rule: Rule) -> int:
+    """With no limit, one more step than can be kept, so that the path shows why it had to end."""
+    return rule.n_candidates + 1 if rule.limit is None else rule.limit
+
+
+def search(problem: Problem, y: Floats, rule: Rule, n_threads: int | None) -> Selection:
+    if problem.term_of is not None:
+        return _search_terms(problem, problem.term_of, y, rule, n_threads)
+    shares = None if rule.kind == "size" else loose_shares(rule)
+    path = greedy_path(
+        problem.design,
+        y,
+        "partial_f",
+        max_steps(rule),
+        forced=problem.forced,
+        min_share=shares,
+        n_threads=n_threads,
+    )
+    return from_path(problem.layout, rule, path)
+
+
+def from_path(layout: Layout, rule: Rule, path: Path) -> Selection:
+    count, reason = cut_columns(path, rule)
+    return Selection(count, reason, Steps(path, None, rule), layout)
+
+
+def _search_terms(
+    problem: Problem, term_of: Indices, y: Floats, rule: Rule, n_threads: int | None
+) -> Selection:
+    from fastfwd._engine.terms import term_path
+
+    def merit(drop: Floats, left: Floats, df: Indices, rank: Indices) -> Floats:
+        df_resid = rule.dimension - rank
+        return -log_p_value(f_ratio(drop, left, df, df_resid), df, df_resid)
+
+    def accepts(drop: float, left: float, df: int, rank: int, step: int) -> bool:
+        return rule.kind == "size" or bool(rule.passes(drop, left, df, rule.dimension - rank, step))
+
+    max_rank = int(rule.dimension) - 1
+    path, ends, lacked_room = term_path(
+        problem.design, y, term_of, problem.forced, merit, accepts, max_steps(rule), max_rank, n_threads
+    )
+    steps, count = Steps(path, ends, rule), len(ends) - 1
+    if path.end == "share":
+        return Selection(count - 1, "entry_rule", steps, problem.layout)
+    reason = stop_reason(rule, count, path.end == "fitted", is_full=lacked_room or ends[-1] >= max_rank)
+    return Selection(count, reason, steps, problem.layout)

@@ -1,0 +1,72 @@
+"""A path read as steps of whole terms, and where the entry rule cuts it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastfwd._engine.path import Path
+from fastfwd.selection.layout import Indices
+from fastfwd.selection.rules import Rule
+from fastfwd.selection.tails import Floats, f_ratio
+
+
+class Steps(NamedTuple):
+    """The steps that a search tried, maybe more than it kept. Sums of squares are shares of the null RSS.
+
+    `ends` is the model's number of columns at the start and after each step; None if each step adds one.
+    """
+
+    path: Path
+    ends: Indices | None
+    rule: Rule
+
+    def ranks(self, count: int) -> Indices:
+        """The model's number of columns at the start, then after each of the first `count` steps."""
+        first = self.path.n_forced
+        return np.arange(first, first + count + 1) if self.ends is None else self.ends[: count + 1]
+
+    def drops(self, count: int) -> Floats:
+        ranks = self.ranks(count)
+        squares = np.square(self.path.projections[: ranks[-1]])
+        return np.add.reduceat(squares, ranks[:-1]) if count else squares[:0]
+
+    def scores(self, count: int) -> tuple[Floats, Indices, Floats]:
+        """F for the first `count` steps, with its two degrees of freedom."""
+        ranks = self.ranks(count)
+        df, df_resid = np.diff(ranks), self.rule.dimension - ranks[1:]
+        return f_ratio(self.drops(count), self.path.rss[ranks[1:]], df, df_resid), df, df_resid
+
+    def cutoffs(self, count: int) -> Floats:
+        """The F that each of the first `count` steps needed."""
+        _, df, df_resid = self.scores(count)
+        return self.rule.needed_ratio(df, df_resid, np.arange(count)) * df_resid / df
+
+
+def in_user_units(shares: Floats, path: Path) -> Floats:
+    """Sums of squares, from their shares of the null RSS."""
+    with np.errstate(over="ignore", under="ignore"):
+        return shares * path.y_norm * path.y_norm
+
+
+def cut_columns(path: Path, rule: Rule) -> tuple[int, str]:
+    """How many steps of one column each the rule keeps, and why it stops there."""
+    first = path.n_forced
+    n_tried = len(path.order) - first
+    count = max(0, min(n_tried, int(rule.dimension) - 1 - first))
+    if rule.kind != "size" and count:
+        last = first + count
+        drops, steps = np.square(path.projections[first:last]), np.arange(count)
+        passed = rule.passes(
+            drops, path.rss[first + 1 : last + 1], 1, rule.dimension - first - 1 - steps, steps
+        )
+        if not passed[failure := int(passed.argmin())]:
+            return failure, "entry_rule"
+    is_fitted = path.end == "fitted" and count == n_tried
+    return count, stop_reason(rule, count, is_fitted, is_full=rule.dimension - first - count < 2)
+
+
+def stop_reason(rule: Rule, count: int, is_fitted: bool, is_full: bool) -> str:
+    """Why a search ended after `count` steps, none of which the entry rule refused."""
+    if count == rule.limit:
+        return "size" if rule.kind == "size" else "max_size"
+    return "perfect_fit" if is_fitted else "no_residual_df" if is_full else "no_candidates"

@@ -1,0 +1,145 @@
+"""Random tables, terms, weights and rules against the refit-from-scratch oracle."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import fastfwd as ff
+from tests.selection import naive_terms
+
+RULES = [
+    {},
+    {"size": 4},
+    {"size": 100},
+    {"f_enter": 2.0},
+    {"f_enter": 0.0},
+    {"p_enter": 0.2},
+    {"p_enter": 0.9, "max_size": 3},
+    {"criterion": "aic"},
+    {"criterion": "bic"},
+]
+
+
+def assert_matches(fit, expected):
+    assert fit.names == [step.name for step in expected.steps]
+    assert fit.stop_reason == expected.stop_reason
+    assert fit.df.tolist() == [step.df for step in expected.steps]
+    assert_allclose(fit.rss, [expected.start, *(step.rss for step in expected.steps)], rtol=1e-7)
+    assert_allclose(fit.f, [step.f for step in expected.steps], rtol=1e-6, atol=1e-9)
+    assert_allclose(fit.log_p_value, [step.log_p for step in expected.steps], rtol=1e-6, atol=1e-7)
+    assert (fit.rejected is None) == (expected.rejected is None)
+    if best := expected.rejected:
+        assert (fit.rejected.name, fit.rejected.df) == (best.name, best.df)
+        found = [fit.rejected.f, fit.rejected.rss, fit.rejected.p_value]
+        assert_allclose(found, [best.f, best.rss, np.exp(best.log_p)], rtol=1e-6, atol=1e-9)
+
+
+def random_options(rng, n, names):
+    options = {"intercept": bool(rng.random() < 0.7), **RULES[rng.integers(len(RULES))]}
+    if rng.random() < 0.4:
+        options["weights"] = rng.exponential(size=n) * (rng.random(n) > 0.1)
+    if rng.random() < 0.4:
+        options["force"] = [str(name) for name in rng.choice(names, 2, replace=False)]
+    return options
+
+
+def random_table(rng, n):
+    """Numbers and factors, some of which span each other in whole or in part."""
+    columns = {f"v{j}": rng.normal(size=n) for j in range(rng.integers(2, 7))}
+    for j in range(rng.integers(1, 4)):
+        columns[f"g{j}"] = pd.Categorical(rng.integers(rng.integers(2, 8), size=n))
+    codes = columns["g0"].codes
+    extras = {
+        "coarse": pd.Categorical(codes // 2),
+        "score": codes.astype(float),
+        "twin": columns["g0"],
+        "sum": columns["v0"] + columns["v1"],
+        "single": ["only"] * n,
+    }
+    columns |= {name: values for name, values in extras.items() if rng.random() < 0.4}
+    X = pd.DataFrame(columns)[rng.permutation(list(columns))]
+    terms = {
+        name: X[name].to_numpy() if X[name].dtype == float else naive_terms.indicators(X[name]) for name in X
+    }
+    y = columns["v0"] + rng.normal(size=8)[codes] + rng.normal(size=n) + rng.normal()
+    return X, terms, y
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_tables_with_factors(seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.choice([14, 40, 150]))
+    X, terms, y = random_table(rng, n)
+    options = random_options(rng, n, list(X))
+    fit, expected = ff.forward_select(X, y, **options), naive_terms.forward(terms, y, **options)
+    if expected.start > 1e-20:
+        assert_matches(fit, expected)
+    rows = options.get("weights", np.ones(n)) > 0
+    assert_allclose(fit.predict(X[rows]), expected.fitted[rows], atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_arrays_with_and_without_groups(seed):
+    rng = np.random.default_rng(1000 + seed)
+    n, p = int(rng.choice([12, 60])), int(rng.choice([8, 30]))
+    X = rng.normal(size=(n, p)) + rng.choice([0, 10]) * rng.normal(size=(n, 1))
+    X[:, 5] = X[:, 2] - X[:, 3]
+    y = X[:, 0] - X[:, 1] + 0.5 * X[:, 2] + rng.normal(size=n)
+    labels = rng.integers(p // 2, size=p) if seed % 2 else np.arange(p)
+    groups = {f"t{label}": np.flatnonzero(labels == label) for label in dict.fromkeys(labels)}
+    options = random_options(rng, n, list(groups))
+    given = sparse.csr_array(X) if seed % 5 == 0 else X
+    fit = ff.forward_select(given, y, groups=groups, **options)
+    expected = naive_terms.forward({name: X[:, members] for name, members in groups.items()}, y, **options)
+    if expected.start > 1e-20:
+        assert_matches(fit, expected)
+    assert fit.selected.tolist() == [j for name in fit.names for j in groups[name]]
+    rows = options.get("weights", np.ones(n)) > 0
+    assert_allclose(fit.predict(given)[rows], expected.fitted[rows], atol=1e-6)
+    assert_allclose(X @ fit.coef + fit.intercept, fit.predict(X), atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_candidate_scores(seed):
+    rng = np.random.default_rng(2000 + seed)
+    n = int(rng.choice([14, 60]))
+    X, terms, y = random_table(rng, n)
+    options = random_options(rng, n, list(X))
+    model, weights, intercept = (
+        options.get("force", []),
+        options.get("weights", np.ones(n)),
+        options["intercept"],
+    )
+    scores = ff.score_candidates(X, y, model, weights=weights, intercept=intercept)
+    tests = naive_terms.additions(terms, [terms[name] for name in model], y, weights, intercept)
+    expected = {test.name: (test.rss, test.f, np.exp(test.log_p)) for test in tests if test.df_resid > 0}
+    wanted = [expected.get(name, (np.nan,) * 3) for name in X]
+    assert_allclose(np.column_stack([scores.rss, scores.f, scores.p_value]), wanted, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("closeness", [1e-2, 1e-4, 1e-6])
+def test_groups_of_nearly_equal_columns(closeness):
+    rng = np.random.default_rng(0)
+    base, detail = rng.normal(size=(2, 80, 6))
+    X = np.hstack([base, base + closeness * detail])
+    y = detail[:, 3] + base[:, 1] + rng.normal(size=80)
+    groups = {f"t{j}": [j, j + 6] for j in range(6)}
+    expected = naive_terms.forward({name: X[:, members] for name, members in groups.items()}, y, size=6)
+    assert_matches(ff.forward_select(X, y, groups=groups, size=6), expected)
+
+
+def test_a_tall_table_with_wide_factors():
+    rng = np.random.default_rng(0)
+    n = 6000
+    X = pd.DataFrame({"a": rng.normal(size=n), "b": rng.normal(size=n)})
+    for name, n_levels in [("wide", 60), ("narrow", 4)]:
+        X[name] = pd.Categorical(rng.integers(n_levels, size=n))
+    y = 0.1 * X["a"].to_numpy() + 0.2 * rng.normal(size=60)[X["wide"].cat.codes] + rng.normal(size=n)
+    terms = {name: X[name].to_numpy() if name in "ab" else naive_terms.indicators(X[name]) for name in X}
+    expected = naive_terms.forward(terms, y, size=4)
+    for n_threads in (1, 2):
+        fit = ff.forward_select(X, y, size=4, n_threads=n_threads)
+        assert_matches(fit, expected)
+        assert_allclose(fit.predict(X), expected.fitted, atol=1e-9)
