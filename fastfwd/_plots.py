@@ -1,6 +1,6 @@
 """Plots of selections. Plain arrays in, a matplotlib Axes out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ _CHOSEN, _AGAINST, _OTHER, _RULE = "#0072B2", "#D55E00", "#9E9E9E", "#222222"
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MAX_LABELS = 40
 _MAX_LABEL_LENGTH = 24
+_PERFECT_F = 1e20  # beyond this the residual is rounding noise, and would flatten every other score
 
 
 def plot_path(
@@ -24,8 +25,10 @@ def plot_path(
     ax: Any = None,
 ) -> Any:
     """Each step's score against the score it needed. If `rejected`, the last entry is the one that failed."""
-    ax = _axes(ax)
     scores = np.asarray(scores, dtype=float)
+    scores = np.where(scores > _PERFECT_F, np.inf, scores)
+    ticks = _tick_labels(labels, range(len(scores)))
+    ax = _axes(ax, ticks)
     needed = np.broadcast_to(np.asarray(np.nan if cutoffs is None else cutoffs, dtype=float), scores.shape)
     n_entered = len(scores) - bool(rejected)
     ax.set_title(f"Forward selection: {_count(n_entered, 'term')} entered")
@@ -39,13 +42,16 @@ def plot_path(
         ax.plot(steps[:n_entered], heights[:n_entered], "o-", color=_CHOSEN, ms=size, lw=1, label="entered")
     if np.isinf(scores).any():
         perfect = np.isinf(scores)
-        ax.plot(steps[perfect], heights[perfect], "^", color=_CHOSEN, ms=11, label="perfect fit (infinite)")
+        ax.plot(
+            steps[perfect], heights[perfect], "^", color=_CHOSEN, ms=11, label="perfect fit, off the scale"
+        )
     if rejected:
         ax.plot(steps[-1:], heights[-1:], "X", color=_AGAINST, ms=8, label="best candidate left")
     if np.isfinite(needed).any():
         edges = np.column_stack([steps - 0.5, steps + 0.5]).ravel()
         ax.plot(edges, np.repeat(needed, 2), "--", color=_RULE, lw=1, label="needed to enter")
-    _label_positions(ax, labels, range(len(scores)), "step")
+    _label_positions(ax, ticks, len(scores))
+    ax.set_xlabel("terms in order of entry" if ticks else "step")
     ax.legend(loc="best", frameon=False)
     return ax
 
@@ -56,11 +62,14 @@ def _fit_score_axis(ax: Any, scores: NDArray[np.float64], needed: NDArray[np.flo
     values = values[np.isfinite(values)]
     positive = values[values > 0]
     top = positive.max() if len(positive) else 1.0
-    if not len(positive) or values.min() < 0 or top < 20 * positive.min():
+    if not len(positive) or values.min() < 0 or top < 5 * positive.min():
         ax.update_datalim([(1, 0)])
         return np.minimum(scores, 1.2 * top)
     ax.set_yscale("log")
     ax.yaxis.set_major_formatter("{x:g}")
+    ax.tick_params(axis="y", which="minor", labelleft=False)
+    if top < 300 * positive.min():
+        ax.yaxis.get_major_locator().set_params(subs=(1, 2, 5))
     return np.clip(scores, positive.min() / 2, 3 * top)
 
 
@@ -68,12 +77,13 @@ def plot_statistics(
     W: ArrayLike, threshold: ArrayLike, names: Sequence[object] | None, selected: ArrayLike, ax: Any = None
 ) -> Any:
     """The first copy's W in order of size, with its threshold. `names` labels all p variables."""
-    ax = _axes(ax)
     copies = np.atleast_2d(np.asarray(W, dtype=float))
     values, cutoff = copies[0], float(np.ravel(threshold)[0])
+    shown = _largest(np.abs(values), cutoff)
+    ticks = _tick_labels(names, shown)
+    ax = _axes(ax, ticks)
     ax.set_title(_selection_title(selected, len(values)))
     ax.set_ylabel("W" if len(copies) == 1 else f"W of the first of {len(copies)} copies")
-    shown = _largest(np.abs(values), cutoff)
     if not len(shown):
         return _nothing_to_show(ax, "Every W is zero")
     heights, chosen = values[shown], np.isin(shown, selected)
@@ -84,9 +94,12 @@ def plot_statistics(
     if np.isfinite(cutoff):
         ax.axhline(cutoff, color=_RULE, ls="--", lw=1, label=f"threshold \N{PLUS-MINUS SIGN}{cutoff:.6g}")
         ax.axhline(-cutoff, color=_RULE, ls="--", lw=1)
+        # Order statistics give bars of nearly one height, so the cut is also marked between the ranks.
+        edge, top = np.count_nonzero(np.abs(heights) >= cutoff) + 0.5, 1.06 * np.abs(heights).max()
+        ax.plot([edge, edge], [-top, top], color=_RULE, ls="--", lw=1)
     else:
         ax.plot([], [], " ", label="no threshold meets the FDR")
-    _label_positions(ax, names, shown, "rank of |W|")
+    _label_positions(ax, ticks, len(shown))
     ax.set_xlabel(f"the {_count(len(shown), 'variable')} of largest |W|")
     _legend_in_margin(ax)
     return ax
@@ -96,20 +109,21 @@ def plot_frequency(
     frequency: ArrayLike, n_copies: int, names: Sequence[object] | None, selected: ArrayLike, ax: Any = None
 ) -> Any:
     """How many knockoff copies select each variable, most first. `names` labels all p variables."""
-    ax = _axes(ax)
     counts = np.asarray(frequency, dtype=float)
-    ax.set_title(_selection_title(selected, len(counts)))
-    ax.set_ylabel(f"copies that select it, of {n_copies}")
     is_selected = np.isin(np.arange(len(counts)), selected)
     priority = counts + is_selected / 2
     shown = _largest(priority, priority[is_selected].min(initial=np.inf))
+    ticks = _tick_labels(names, shown)
+    ax = _axes(ax, ticks)
+    ax.set_title(_selection_title(selected, len(counts)))
+    ax.set_ylabel(f"copies that select it, of {n_copies}")
     if not len(shown):
         return _nothing_to_show(ax, "No copy selects any variable")
     _bars(ax, counts[shown], is_selected[shown], _CHOSEN, "selected")
     _bars(ax, counts[shown], ~is_selected[shown], _OTHER, "not selected")
     ax.set_ylim(0, 1.05 * n_copies)
     ax.yaxis.get_major_locator().set_params(integer=True)
-    _label_positions(ax, names, shown, "rank")
+    _label_positions(ax, ticks, len(shown))
     ax.set_xlabel(f"the {_count(len(shown), 'variable')} selected most often")
     _legend_in_margin(ax)
     return ax
@@ -120,7 +134,7 @@ def new_axes(n_panels: int = 1) -> list[Any]:
     pyplot = require("matplotlib.pyplot", "plot()")
     columns = 2 if n_panels == 4 else min(n_panels, 3)
     rows = -(-n_panels // columns)
-    size = (7.0, 4.0) if n_panels == 1 else (4.0 * columns, 3.2 * rows + 0.4)
+    size = (7.0, 3.6) if n_panels == 1 else (4.0 * columns, 3.2 * rows + 0.4)
     figure = pyplot.figure(figsize=size, layout="constrained")
     panels = [figure.add_subplot(rows, columns, position + 1) for position in range(n_panels)]
     for panel in panels:
@@ -154,10 +168,14 @@ def _legend_in_margin(ax: Any) -> None:
     ax.legend(loc="lower center" if low < 0 else "upper center", ncols=4, frameon=False, fontsize=9)
 
 
-def _axes(ax: Any) -> Any:
+def _axes(ax: Any, ticks: list[str]) -> Any:
+    """The given Axes, or that of a new figure with room for the tick labels."""
     if ax is not None and not hasattr(ax, "set_xticks"):
         raise TypeError(f"ax must be a matplotlib Axes or None; got {type(ax).__name__}")
-    return new_axes()[0] if ax is None else ax
+    if ax is None:
+        (ax,) = new_axes()
+        ax.figure.set_figheight(ax.figure.get_figheight() + 0.05 * max(map(len, ticks), default=0))
+    return ax
 
 
 def _largest(sizes: NDArray[np.float64], cutoff: float) -> NDArray[np.intp]:
@@ -177,14 +195,17 @@ def _bars(ax: Any, heights: NDArray[np.float64], which: NDArray[np.bool_], colou
     ax.fill(x.ravel(), y.ravel(), color=colour, lw=0, label=label)
 
 
-def _label_positions(ax: Any, names: Sequence[object] | None, shown: Iterable[int], numbered: str) -> None:
-    shown = list(shown)
-    ax.set_xlim(0.3, len(shown) + 0.7)
-    if len(shown) > _MAX_LABELS:
-        ax.set_xlabel(numbered)
-        ax.xaxis.get_major_locator().set_params(integer=True)
+def _tick_labels(names: Sequence[object] | None, shown: Collection[int]) -> list[str]:
+    """Empty if there are too many to read."""
+    return [short_label(j if names is None else names[j]) for j in shown] if len(shown) <= _MAX_LABELS else []
+
+
+def _label_positions(ax: Any, ticks: list[str], n_positions: int) -> None:
+    ax.set_xlim(0.3, n_positions + 0.7)
+    if ticks:
+        set_tick_labels(ax, range(1, n_positions + 1), ticks)
     else:
-        set_tick_labels(ax, range(1, len(shown) + 1), (j if names is None else names[j] for j in shown))
+        ax.xaxis.get_major_locator().set_params(integer=True)
 
 
 def _selection_title(selected: ArrayLike, p: int) -> str:

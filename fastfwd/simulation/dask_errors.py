@@ -18,8 +18,12 @@ def raising_cluster_errors(backend: Any, payload: object) -> Iterator[None]:
     submit = backend.submit
 
     def submit_and_watch(call: Any, callback: Callable[[Any], None]) -> Future[Any]:
+        def pass_on_error(done: Future[Any]) -> None:
+            if error := done.exception():
+                callback(error)
+
         future = submit(call, callback)
-        future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
+        future.add_done_callback(pass_on_error)
         return future
 
     backend.submit = submit_and_watch

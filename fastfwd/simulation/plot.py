@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastfwd._plots import PLAIN_TEXT, new_axes, set_tick_labels, short_label
 from fastfwd.simulation.grid import label_of
@@ -78,12 +79,26 @@ def _draw_panel(
             shift = 0.5 * ((index + 0.5) / n_curves - 0.5)
             artist = ax.errorbar(places + shift, means, errors, ls="", capsize=2, **style)
         drawn.append((artist, ", ".join(filter(None, [metric if len(metrics) > 1 else "", label]))))
-    if categories is not None:
+    if categories is None:
+        _scale_axis(ax, np.unique([float(row[str(x)]) for rows in curves.values() for row in rows]))
+    else:
         ax.set_xlim(-0.5, len(categories) - 0.5)
         set_tick_labels(ax, range(len(categories)), categories)
     ax.set_xlabel(x or "", **PLAIN_TEXT)
     ax.set_ylabel(f"mean {short_label(next(iter(metrics)))}" if len(metrics) == 1 else "mean", **PLAIN_TEXT)
     return drawn
+
+
+def _scale_axis(ax: Any, values: NDArray[np.float64]) -> None:
+    """A log scale for values that are spaced more evenly on one, such as 100, 1000, 10000."""
+    if len(values) > 2 and 0 < 10 * values[0] <= values[-1]:
+        gaps, ratios = np.diff(values), np.diff(np.log(values))
+        if ratios.max() / ratios.min() < gaps.max() / gaps.min():
+            ax.set_xscale("log")
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.tick_params(axis="x", which="minor", labelbottom=False)
+            if len(values) <= 7:
+                ax.set_xticks(values)
 
 
 def _add_legend(ax: Any, curves: list[tuple[Any, str]], is_own_figure: bool) -> None:

@@ -68,6 +68,12 @@ def test_plot_draws_sorted_means_inside_their_bands(study):
     assert band.max() == pytest.approx(rows[-1]["average"] + 1.96 * rows[-1]["average_se"])
 
 
+@pytest.mark.parametrize(("values", "scale"), [([10, 100, 2000], "log"), ([1, 20, 40], "linear")])
+def test_plot_follows_the_spacing_of_the_values(values, scale):
+    study = ff.run_study(noisy, {"mean": values}, 2, seed=0)
+    assert study.plot(ax=Figure().subplots()).get_xscale() == scale
+
+
 def test_plot_makes_a_panel_for_each_metric(study, pyplot):
     panels = study.plot()
     assert [panel.get_ylabel() for panel in panels] == ["mean average", "mean positive", "mean first_wins"]
