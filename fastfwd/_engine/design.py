@@ -11,7 +11,6 @@ from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector
 from .kernels.comparing import compare_halves
 from .kernels.entries import measure_sparse, standardize_responses
 from .kernels.lanes import LANES
-from .kernels.product import ADD, ASSIGN
 from .kernels.reading import DTYPES, describe
 from .kernels.standardize import (
     BAND,
@@ -25,12 +24,12 @@ from .kernels.standardize import (
     load_standardized,
     measure,
 )
-from .matrices import aligned, padded, product
+from .kernels.streaming import GROUP, stream_products
+from .matrices import CALL_WORK, aligned, padded
 from .team import board, n_workers
 
 CALL_ELEMENTS = 1 << 26  # read in one kernel call; Ctrl-C is heard between calls
 _TILE_ELEMENTS = 1 << 18
-_TILE_COLUMNS = 2048
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {
     np.dtype(bool): DTYPES.index(np.dtype(np.uint8))
 }
@@ -204,11 +203,9 @@ class Design:
         load_standardized(board(), catalogue, 0, self.root_weights, self.moments_of(columns), out, 0)
         return out
 
-    def tiles(self, columns: Indices | None = None) -> Iterator[tuple[slice, Matrix]]:
+    def tiles(self, columns: Indices) -> Iterator[tuple[slice, Matrix]]:
         """Standardised dense columns, a few rows at a time. Each tile overwrites the last."""
-        catalogue, moments = self.catalogue, self.moments
-        if columns is not None:
-            catalogue, moments = catalogue.take(columns, axis=0), self.moments_of(columns)
+        catalogue, moments = self.catalogue.take(columns, axis=0), self.moments_of(columns)
         width = padded(len(catalogue))
         tile = aligned((min(self.n_rows, CHUNK * (1 + _TILE_ELEMENTS // (CHUNK * max(1, width)))), width))
         tile[:, len(catalogue) :] = 0
@@ -226,12 +223,25 @@ class Design:
             return (raw - weighted.sum(axis=1, keepdims=True) * (moments[SHIFT] + moments[MEAN])) * moments[
                 SCALE
             ]
-        out = np.empty((len(vectors), self.n_columns))
-        for left in range(0, self.n_columns, _TILE_COLUMNS):
-            part = out[:, left : left + _TILE_COLUMNS]
-            for rows, tile in self.tiles(np.arange(left, left + part.shape[1])):
-                product(vectors[:, rows], tile[:, : part.shape[1]], part, ADD if rows.start else ASSIGN)
-        return out
+        return self.stream(vectors)[:, : self.n_columns]
+
+    def stream(self, vectors: Matrix, chosen: Indices | None = None, is_square: bool = False) -> Matrix:
+        """The products of `vectors`, then of the `chosen` columns, with all dense columns. Rows are padded."""
+        chosen = np.empty(0, np.int64) if chosen is None else chosen
+        n_products, width = len(vectors) + len(chosen), padded(self.n_columns)
+        # The cut into segments fixes the order of summation, so it must not depend on the thread count.
+        n_segments = max(1, min(16 * GROUP // max(GROUP, width), self.n_rows // (8 * CHUNK)))
+        sums = np.zeros((n_segments * n_products, width))
+        tiles = aligned((n_workers() * CHUNK, padded(min(GROUP, self.n_columns))))
+        chosen_tiles = aligned((len(tiles), 0 if is_square else padded(len(chosen))))
+        height = CHUNK * n_segments * (1 + CALL_WORK // (CHUNK * n_segments * width * (n_products + 30)))
+        for top in range(0, self.n_rows, height):
+            stream_products(
+                board(), self.catalogue, self.moments, self.root_weights, top, min(top + height, self.n_rows),
+                n_segments, vectors, self.catalogue.take(chosen, axis=0), self.moments_of(chosen), is_square,
+                tiles, chosen_tiles, sums,
+            )  # fmt: skip
+        return sums if n_segments == 1 else sums.reshape(n_segments, n_products, width).sum(axis=0)
 
     def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
         """Rows of responses, treated like the columns, and their moments."""

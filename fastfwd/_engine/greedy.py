@@ -15,10 +15,11 @@ from .kernels.standardize import NOISE, SCALE
 from .matrices import aligned, padded
 from .path import ENDS, NO_COLUMNS, Goal, Path
 from .shortlist import Search
+from .sources import Resident, Source, Streamed
 from .store import store_of
 from .team import team
 from .tolerances import perfect_fit_floor
-from .walk import Columns, Resident, Streamed, Walk, new_state
+from .walk import Walk, new_state
 
 RULES = {"mp": greedy.MP, "omp": greedy.OMP, "partial_f": greedy.PARTIAL_F}
 # Past this growth of rounding error, the final coefficients get one step of refinement.
@@ -44,7 +45,7 @@ def make_goal(
     ----------
     rule : "mp", "omp" or "partial_f".
     max_steps : Free steps to take, at most.
-    forced : Columns entered first, in order. One in the span of those before it is skipped.
+    forced : Source entered first, in order. One in the span of those before it is skipped.
     min_share : By free step; the last entry repeats. The path ends after the first step that removes a smaller
         share of the RSS than this.
     floor : The path ends once the residual norm is this share of its start, or is rounding noise.
@@ -73,10 +74,10 @@ def greedy_path(
     with nullcontext() if is_small else team(n_threads):
         if tuning.prefers_shortlist(design, steps):
             return Search(design, store_of(design), y, goal, NO_COLUMNS).run()
-        return walk_path(design, columns_of(design), y, goal, steps)
+        return walk_path(design, source_of(design), y, goal, steps)
 
 
-def columns_of(design: Design) -> Columns:
+def source_of(design: Design) -> Source:
     if not tuning.is_resident(design):
         return Streamed(design)
     data = aligned((design.n_rows, padded(design.n_columns)))
@@ -87,7 +88,7 @@ def columns_of(design: Design) -> Columns:
 
 
 def walk_path(
-    design: Design, source: Columns, y: Vector, goal: Goal, steps: int, gram: Matrix | None = None
+    design: Design, source: Source, y: Vector, goal: Goal, steps: int, gram: Matrix | None = None
 ) -> Path:
     """Walk on inner products for as long as they are accurate, then hand over to explicit projections."""
     residual, y_moments = design.standardize(y[None])
@@ -100,8 +101,7 @@ def walk_path(
     elif isinstance(source, Resident):
         walk.start_lazily(*tuning.resident_batch(design.n_rows, design.n_columns, capacity))
     else:
-        batch = 18 + len(goal.forced)
-        walk.start_lazily(batch, min(design.n_columns, 2 * steps + 256) + batch)
+        walk.start_streaming(tuning.Passes(design, steps))
 
     n_free = goal.allowance(NO_COLUMNS)
     while True:

@@ -10,17 +10,18 @@ from fastfwd._runtime.threads import thread_count, thread_map
 
 from . import tuning
 from .design import Design
-from .greedy import REFINED_GROWTH, columns_of, make_goal, walk_path
+from .greedy import REFINED_GROWTH, make_goal, source_of, walk_path
 from .kernels import greedy
 from .kernels.many import Stack, walk_each
 from .kernels.standardize import NOISE, SCALE
-from .matrices import aligned, product
+from .matrices import aligned
 from .path import ENDS, NO_COLUMNS, Goal, Path
 from .shortlist import Search
+from .sources import Source
 from .store import store_of
 from .team import ALONE, team
 from .tolerances import perfect_fit_floor
-from .walk import Columns, Resident, gram_matrix, new_state
+from .walk import new_state
 
 _BATCH_RESPONSES = 48
 
@@ -84,13 +85,12 @@ def greedy_paths(
     store = gram = None
     with team(n_threads):
         if tuning.shares_gram(design, steps * n_responses):
-            source = columns_of(design)
-            width = design.moments.shape[1]
-            gram = gram_matrix(source, width, np.empty((0, design.n_rows)), np.empty((0, width)))
+            source = source_of(design)
+            gram = source.gram(np.empty((0, design.n_rows)), np.empty((0, design.moments.shape[1])))
         elif tuning.prefers_shortlist(design, steps):
             store = store_of(design)
         else:
-            source = columns_of(design)
+            source = source_of(design)
         moments = design.moments
 
     def path_of(response: int) -> Path:
@@ -117,19 +117,13 @@ def greedy_paths(
 
 
 def _walk_batch(
-    design: Design, source: Columns, gram: Matrix, Y: Matrix, goal: Goal
+    design: Design, source: Source, gram: Matrix, Y: Matrix, goal: Goal
 ) -> tuple[_Batch, Indices]:
     """Walk each response for at most one panel of steps, and say which are not finished."""
     count, width = Y.shape[1], len(gram)
     residuals, y_moments = design.standardize(np.ascontiguousarray(Y.T))
     correlations = aligned((count, width))
-    if isinstance(source, Resident):
-        product(residuals, source.data, correlations)
-    else:
-        correlations[:, : design.n_columns], correlations[:, design.n_columns :] = (
-            design.products(residuals),
-            0,
-        )
+    source.correlate(residuals, correlations)
     walks = new_state(goal, design.n_rows, design.n_columns, design.dimension, 0.0).repeat(count)
     walks["floor"], walks["shares_cache"] = np.maximum(goal.floor, perfect_fit_floor(y_moments[NOISE])), True
 

@@ -13,7 +13,7 @@ from .kernels.machine import CACHE_LINE
 from .kernels.product import ASSIGN, multiply
 from .team import board
 
-_CALL_WORK = 1 << 33  # multiply-adds in one kernel call; Ctrl-C is heard between calls
+CALL_WORK = 1 << 33  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 
 
 def padded(n_columns: int) -> int:
@@ -34,7 +34,7 @@ def product(a: Matrix, b: Matrix, out: Matrix | None = None, mode: int = ASSIGN)
         out = np.empty((len(a), b.shape[1]))
     if mode == ASSIGN and len(b) == 0:
         out[:] = 0
-    height = max(1, _CALL_WORK // max(1, b.size))
+    height = max(1, CALL_WORK // max(1, b.size))
     for top in range(0, len(a), height):
         multiply(board(), out[top : top + height], a[top : top + height], b, mode, False)
     return out

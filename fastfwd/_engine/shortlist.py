@@ -16,9 +16,10 @@ from .kernels.residuals import copy_columns
 from .kernels.screening import SHORTLISTED
 from .path import ENDS, NO_COLUMNS, Goal, Path
 from .screen import BLUNT, Screen
+from .sources import Resident
 from .store import Store
 from .tolerances import perfect_fit_floor, span_floor
-from .walk import Resident, Walk, new_state
+from .walk import Walk, new_state
 
 
 class Shortlist:

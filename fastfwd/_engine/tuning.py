@@ -1,5 +1,9 @@
 """Choices that affect speed and memory, and never the path."""
 
+import numpy as np
+
+from fastfwd._runtime.jit import Vector
+
 from .basis import BLOCK
 from .design import Design
 from .kernels import greedy
@@ -51,6 +55,36 @@ def shortlists_everything(design: Design, rank: int) -> bool:
     return design.n_rows * design.n_columns <= RESIDENT_ELEMENTS or design.n_columns <= max(48, 2 * rank)
 
 
+class Passes:
+    """Sizes the batches of Gram rows for streamed data, where a pass costs as much as about twenty rows."""
+
+    _OVERHEAD = 20
+
+    def __init__(self, design: Design, steps: int) -> None:
+        self.n_rows, self.n_columns = design.n_rows, design.n_columns
+        self.n_slots = min(design.n_columns, 2 * steps + 256)
+        self.costs: list[int] = []
+        self.n_steps = 0
+
+    def next_batch(
+        self, shares: Vector, n_steps: int, n_forcing: int, steps_left: int, min_share: Vector
+    ) -> int | None:
+        """How many rows to compute, or None for all. `shares` is the part of the RSS that each column would remove."""
+        gained, self.n_steps = n_steps - self.n_steps, n_steps
+        if min_share.size:
+            steps_left = min(steps_left, 2 + int(np.count_nonzero(shares >= min_share[0])), 16 + 2 * n_steps)
+        # Until the clear signals are in, the order of the other columns says little.
+        n_signals = int(np.count_nonzero(shares * self.n_rows > 25))
+        count = n_forcing + min(steps_left + steps_left // 16 + 2, max(12, 2 * gained, min(n_signals, 24)) if n_signals else 512)
+        expected = count + self._OVERHEAD
+        if len(self.costs) > 1:
+            expected = max(expected, steps_left * sum(self.costs[-2:]) // max(1, gained + self.gained_before))
+        self.gained_before = gained
+        self.costs.append(count + self._OVERHEAD)
+        whole = 0.55 * self.n_columns + self._OVERHEAD
+        return None if expected > whole or sum(self.costs) > 1.5 * whole else count
+
+
 class Pace:
     """Sizes each round of a shortlist search from the shape, and from how many steps recent rounds kept."""
 
@@ -64,12 +98,14 @@ class Pace:
         )
 
     def next_round(self, rank: int, steps_left: int, size: int) -> tuple[int, int]:
-        wanted = 0.03 * self.n_columns / (4 + 0.04 * rank)
-        wanted = max(48, min(wanted, 2048, 2 * RESIDENT_ELEMENTS / self.n_rows))
+        wanted = A * self.n_columns / (4 + 0.04 * rank)
+        wanted = max(MIN, min(wanted, 2048, 2 * RESIDENT_ELEMENTS / self.n_rows))
         if not 0.7 < size / wanted < 1.4:
             size = 32 * round(wanted / 32)
-        length = min(BLOCK, int(self.run_length * 1.1) | 1)
+        length = min(BLOCK, int(self.run_length * OVER) | 1)
         return size, steps_left if steps_left <= min(BLOCK, 1.3 * length) else length
 
     def is_worth_sharpening(self, rank: int, steps_left: int) -> bool:
         return steps_left > 4 * rank
+
+A, MIN, OVER = 0.03, 48, 1.1

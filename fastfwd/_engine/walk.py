@@ -1,73 +1,20 @@
 """The greedy walk on inner products, over columns held in memory or streamed from the user's array."""
 
-from collections.abc import Iterator
-from typing import Protocol
-
 import numpy as np
 
-from fastfwd._runtime.jit import Indices, Matrix, Vector
+from fastfwd._runtime.jit import Matrix, Vector
 
-from .design import Design
+from . import tuning
 from .kernels import greedy
 from .kernels.greedy import N_COLUMN_FIELDS, N_STEP_FIELDS, NOISE, PANEL, PENDING, SIZE, WALK, C, D
-from .kernels.product import ADD, ASSIGN, mirror, multiply
-from .kernels.residuals import absorb, back_substitute, copy_columns, subtract_columns
-from .matrices import aligned, product
+from .kernels.residuals import absorb, back_substitute
+from .matrices import aligned
 from .path import Goal
+from .sources import Source, Streamed
 from .team import board
 from .tolerances import inherited_noise, product_rounding, span_floor
 
-_NO_DATA = np.empty((0, 0))
 _CALL_STEPS = 2 * PANEL  # Ctrl-C is heard between calls
-_MAX_SUSPECTS = 8  # more nearly dependent columns than this at once are cheaper to project explicitly
-
-
-class Columns(Protocol):
-    """Where a walk finds its standardised columns."""
-
-    data: Matrix  # all of them, or no rows if they are streamed
-
-    def tiles(self) -> Iterator[tuple[slice, Matrix]]: ...
-
-    def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
-        """Take a combination of columns from `target`, and return its squared norm."""
-
-
-class Resident:
-    def __init__(self, data: Matrix) -> None:
-        self.data = data
-
-    def tiles(self) -> Iterator[tuple[slice, Matrix]]:
-        yield slice(0, len(self.data)), self.data
-
-    def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
-        return subtract_columns(self.data, chosen, coefficients, target)
-
-
-class Streamed:
-    data = _NO_DATA
-
-    def __init__(self, design: Design) -> None:
-        self.design = design
-
-    def tiles(self) -> Iterator[tuple[slice, Matrix]]:
-        return self.design.tiles()
-
-    def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
-        positions = np.arange(len(chosen))
-        tiles = self.design.tiles(chosen)
-        return sum(subtract_columns(tile, positions, coefficients, target[rows]) for rows, tile in tiles)
-
-
-def gram_matrix(source: Columns, width: int, vectors: Matrix, products: Matrix) -> Matrix:
-    """Z'Z, with `vectors @ Z` written to `products` in the same pass."""
-    gram = aligned((width, width))
-    for rows, tile in source.tiles():
-        mode = ADD if rows.start else ASSIGN
-        multiply(board(), gram, tile.T, tile, mode, True)
-        product(vectors[:, rows], tile, products, mode)
-    mirror(board(), gram)
-    return gram
 
 
 def new_state(goal: Goal, n_rows: int, n_columns: int, dimension: int, floor: float) -> np.ndarray:
@@ -81,7 +28,7 @@ class Walk:
 
     def __init__(
         self,
-        source: Columns,
+        source: Source,
         state: np.ndarray,
         moments: Matrix,
         residual: Matrix,
@@ -96,7 +43,6 @@ class Walk:
         self.columns, self.factor = rows[:N_COLUMN_FIELDS], rows[N_COLUMN_FIELDS:]
         self.steps, self.order = np.empty((N_STEP_FIELDS, capacity + 1)), np.empty(capacity, np.int64)
         self.n_steps = 0
-        self.rows_streamed = 0
         greedy.begin(state, self.columns, self.steps, moments, rss)
 
     def start_lazily(self, batch: int, n_slots: int) -> None:
@@ -107,11 +53,16 @@ class Walk:
         self.scratch = np.empty((max(batch, 24), max(PANEL, len(self.source.data))))
         self._correlate()
 
+    def start_streaming(self, passes: tuning.Passes) -> None:
+        """Compute Gram rows as they are needed, in batches that `passes` sizes."""
+        self.passes = passes
+        self.start_lazily(1, passes.n_slots)
+
     def start_with_gram(self, shared: Matrix | None = None) -> None:
         """Work from the whole Gram matrix. A walk may also switch to this midway."""
         correlations = np.empty((1, self.width)) if self.n_steps else self.columns[C : C + 1]
         if shared is None:
-            self.cache = gram_matrix(self.source, self.width, self.residual, correlations)
+            self.cache = self.source.gram(self.residual, correlations)
         else:
             # A long walk gains more from updating rows in blocks than a copy costs.
             self.state["shares_cache"] = (
@@ -137,7 +88,7 @@ class Walk:
             )  # fmt: skip
             self.n_steps = int(self.state["n_steps"])
             if reason == greedy.NEEDS_ROWS:
-                self._stream_rows(n_free)
+                self._stream_rows()
             elif reason == greedy.STALE_RESIDUAL:
                 self.refresh_residual()
             elif reason == greedy.DOUBTFUL_COLUMN:
@@ -163,31 +114,22 @@ class Walk:
             self.factor[: self.n_steps] = factor
 
     def _correlate(self) -> None:
-        for rows, tile in self.source.tiles():
-            multiply(
-                board(),
-                self.columns[C : C + 1],
-                self.residual[:, rows],
-                tile,
-                ADD if rows.start else ASSIGN,
-                False,
-            )
+        self.source.correlate(self.residual, self.columns[C : C + 1])
 
-    def _stream_rows(self, n_free: int) -> None:
-        """Compute the reserved rows in one pass, and size the next batch."""
-        first, last = int(self.state["n_current"]), int(self.state["n_cached"])
-        wanted, positions = self.owners[first:last], np.arange(last - first)
-        # A pass costs as much as about twenty rows, and the symmetric whole as much as half of them.
-        self.rows_streamed += len(wanted) + 20
-        if self.rows_streamed > 0.55 * self.width + 20:
+    def _stream_rows(self) -> None:
+        """Compute the next batch of Gram rows in one pass, or all of them if that promises to be cheaper."""
+        assert isinstance(self.source, Streamed)
+        state, n_forcing = self.state, len(self.goal.forced) - int(self.state["next_forced"])
+        shares = self.columns[greedy.BOUND] / max(self.steps[greedy.RSS, self.n_steps], 1e-300)
+        steps_left = self.goal.max_steps - (self.n_steps - int(state["n_forced"]))
+        count = self.passes.next_batch(shares, self.n_steps, n_forcing, steps_left, self.goal.min_share)
+        if count is None:
             self.start_with_gram()
             return
-        for rows, tile in self.source.tiles():
-            chosen = np.empty((len(tile), len(wanted)))
-            copy_columns(chosen, positions, tile, wanted)
-            product(chosen.T, tile, self.cache[first:last], ADD if rows.start else ASSIGN)
-        left = n_free + len(self.goal.forced) - self.n_steps
-        self.state["batch"] = min(max(18, min(4 * len(wanted), left - len(wanted) // 2)), len(self.owners))
+        count = min(count, len(self.owners))
+        greedy.reserve_rows(self.walk, self.columns, state["suspect"], count, self.slots, self.owners)
+        reserved = slice(state["n_current"], state["n_cached"])
+        self.source.rows(self.owners[reserved], self.cache[reserved])
 
     def _coefficients(self, coordinates: Vector) -> Vector:
         coefficients = coordinates.copy()

@@ -57,7 +57,7 @@ WALK = np.dtype(
         ("n_cached", "i8"),
         ("n_current", "i8"),  # cached rows that have had the first `n_applied` steps taken out
         ("n_applied", "i8"),
-        ("suspect", "i8"),  # the column behind DOUBTFUL_COLUMN
+        ("suspect", "i8"),  # the column behind NEEDS_ROWS or DOUBTFUL_COLUMN
         ("magnitude", "f8"),  # the size of the terms that the RSS is a difference of
         ("spread", "f8"),  # the largest squared norm of the coefficients of a winner on the model
         ("growth", "f8"),  # the largest squared PROBE
@@ -166,8 +166,8 @@ def _apply_steps(
             )
 
 
-@subroutine
-def _reserve_rows(
+@kernel
+def reserve_rows(
     walk: Walk, columns: Matrix, winner: int, count: int, slots: Indices, owners: Indices
 ) -> None:
     """Give cache slots to the winner and the `count - 1` best columns that have none."""
@@ -283,7 +283,7 @@ def advance(
     """Enter the forced columns, then the best ones until `n_free` of those are in. Returns why it stopped.
 
     `factor` holds R, with a column for every candidate. Column j's Gram row is `cache[slots[j]]`, and `owners`
-    is the inverse of `slots`. If `data` has no rows, the caller computes the rows asked for by NEEDS_ROWS.
+    is the inverse of `slots`. If `data` has no rows, the caller reserves and fills rows on NEEDS_ROWS.
     """
     state = walk[0]
     while True:
@@ -309,9 +309,10 @@ def advance(
         if slots[winner] < 0:
             for position in range(state.next_forced, forced.size):
                 columns[BOUND, forced[position]] = math.inf
-            _reserve_rows(walk, columns, winner, state.batch, slots, owners)
             if data.shape[0] == 0:
+                state.suspect = winner
                 return NEEDS_ROWS
+            reserve_rows(walk, columns, winner, state.batch, slots, owners)
             count = state.n_cached - state.n_current
             for i in range(data.shape[0]):
                 for row in range(count):

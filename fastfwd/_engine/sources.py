@@ -1,0 +1,71 @@
+"""Where a walk finds its standardised columns: in a copy, or streamed from the user's array."""
+
+import numpy as np
+
+from fastfwd._runtime.jit import Indices, Matrix, Vector
+
+from .design import Design
+from .kernels.product import ADD, ASSIGN, mirror, multiply
+from .kernels.residuals import subtract_columns
+from .kernels.streaming import GROUP
+from .matrices import CALL_WORK, aligned, product
+from .team import board
+
+
+class Resident:
+    def __init__(self, data: Matrix) -> None:
+        self.data = data
+
+    def correlate(self, vectors: Matrix, out: Matrix) -> None:
+        multiply(board(), out, vectors, self.data, ASSIGN, False)
+
+    def gram(self, vectors: Matrix, out: Matrix) -> Matrix:
+        """The whole Gram matrix. Also does `correlate`."""
+        gram = aligned((out.shape[1], out.shape[1]))
+        multiply(board(), gram, self.data.T, self.data, ASSIGN, True)
+        mirror(board(), gram)
+        self.correlate(vectors, out)
+        return gram
+
+    def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
+        """Take a combination of columns from `target`, and return its squared norm."""
+        return subtract_columns(self.data, chosen, coefficients, target)
+
+
+class Streamed:
+    """The methods of `Resident`, each one pass over the data."""
+
+    data = np.empty((0, 0))
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+
+    def correlate(self, vectors: Matrix, out: Matrix) -> None:
+        out[:] = self.design.stream(vectors)
+
+    def rows(self, chosen: Indices, out: Matrix) -> None:
+        """Some rows of the Gram matrix."""
+        out[:] = self.design.stream(np.empty((0, self.design.n_rows)), chosen)
+
+    def gram(self, vectors: Matrix, out: Matrix) -> Matrix:
+        p, width = self.design.n_columns, out.shape[1]
+        gram = aligned((width, width))
+        if p <= GROUP:
+            sums = self.design.stream(vectors, np.arange(p), is_square=True)
+            out[:], gram[:p], gram[p:] = sums[: len(vectors)], sums[len(vectors) :], 0
+        else:  # too large for a copy per thread, so all threads work on each tile
+            for rows, tile in self.design.tiles(np.arange(p)):
+                mode, height = ADD if rows.start else ASSIGN, max(192, CALL_WORK // tile.size)
+                for top in range(0, width, height):
+                    part = tile[:, top : top + height].T
+                    multiply(board(), gram[top : top + height, top:], part, tile[:, top:], mode, True)
+                product(vectors[:, rows], tile, out, mode)
+        mirror(board(), gram)
+        return gram
+
+    def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
+        positions, tiles = np.arange(len(chosen)), self.design.tiles(chosen)
+        return sum(subtract_columns(tile, positions, coefficients, target[rows]) for rows, tile in tiles)
+
+
+Source = Resident | Streamed
