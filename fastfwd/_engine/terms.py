@@ -1,4 +1,4 @@
-"""The greedy path over terms of several columns, which enter whole.
+"""The choice among terms of several columns, which enter whole.
 
 Each term keeps the Gram matrix G of its parts outside the model, downdated by one pass over the data a step.
 With c its inner products with the residual, c' inv(G) c bounds its drop in RSS. The bounds only screen: terms
@@ -6,7 +6,7 @@ are projected explicitly, best bound first, until no bound is left that could wi
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +17,10 @@ from .basis import BLOCK, Basis
 from .design import Design
 from .kernels.standardize import NOISE, SCALE
 from .matrices import product
-from .path import End, Path
-from .team import team
 from .tolerances import product_rounding
 
-# Both take the drop in RSS, the RSS left, the columns added, and the model's columns afterwards.
-# The second also takes the number of steps before this one.
+# From the drop in RSS, the RSS left, the columns added, and the model's columns afterwards.
 Merit = Callable[[Vector, Vector, Indices, Indices], Vector]
-Accepts = Callable[[float, float, int, int, int], bool]
 
 _TIE = 1e-11
 _LEAST_EIGENVALUE = 1e-7  # below this a Gram matrix cannot tell a term's rank
@@ -181,41 +177,3 @@ class TermSearch:
         return self.merit(
             drop * margins, left / margins, np.full(2, len(trial.columns)), np.full(2, trial.basis.rank)
         )
-
-
-def term_path(
-    design: Design,
-    y: Vector,
-    term_of: Indices,
-    forced: Sequence[int] | Indices,
-    merit: Merit,
-    accepts: Accepts,
-    max_steps: int,
-    max_rank: int,
-    n_threads: int | None = None,
-) -> tuple[Path, Indices, bool]:
-    """Enter `forced`, then at each step the term of highest `merit`. Ties go to the lowest column.
-
-    `term_of` gives each column the lowest column of its term, or -1. A term that would take the model past
-    `max_rank` columns is not eligible. The path ends with "share" after a step that `accepts` refuses.
-
-    Returns the path, the model's number of columns at the start and after each step, and whether any term was
-    passed over for lack of room.
-    """
-    with team(n_threads):
-        basis = Basis(design, y)
-        ends = [basis.extend(np.asarray(forced, np.int64))]
-        search = TermSearch(basis, term_of, merit, max_rank)
-        end: End | None = None
-        while end is None:
-            if search.basis.is_fitted:
-                end = "fitted"
-            elif len(ends) > max_steps:
-                end = "steps"
-            elif ends[-1] >= max_rank or (trial := search.step()) is None:
-                end = "exhausted"
-            else:
-                ends.append(trial.basis.rank)
-                if not accepts(trial.drop, trial.left, len(trial.columns), ends[-1], len(ends) - 2):
-                    end = "share"
-        return search.basis.path(ends[0], end), np.array(ends), search.lacked_room

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfwd._engine.design import NonFiniteColumn
@@ -13,13 +12,12 @@ from fastfwd._engine.many import greedy_paths
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.data import as_responses
-from fastfwd._runtime.threads import thread_map
 from fastfwd.selection.forward import Columns, Criterion, Grouping
 from fastfwd.selection.problem import NOTHING, Problem
 from fastfwd.selection.report import describe
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import Rule, check_rule, loose_shares
-from fastfwd.selection.search import from_path, max_steps, rule_for, search
+from fastfwd.selection.search import from_path, max_steps, rule_for, search_terms
 from fastfwd.selection.tails import Floats
 
 
@@ -93,8 +91,7 @@ def forward_select_many(
 
 def _search_each(problem: Problem, Y: Floats, rule: Rule, n_threads: int | None) -> Selections:
     if problem.term_of is not None:
-        results = thread_map(lambda y: search(problem, np.ascontiguousarray(y), rule, None), Y.T, n_threads)
-        return Selections(results, None, rule)
+        return Selections(search_terms(problem, Y, rule, n_threads), None, rule)
     paths = greedy_paths(
         problem.design,
         Y,

@@ -21,7 +21,7 @@ def max_steps(rule: Rule) -> int:
 
 def search(problem: Problem, y: Floats, rule: Rule, n_threads: int | None) -> Selection:
     if problem.term_of is not None:
-        return _search_terms(problem, problem.term_of, y, rule, n_threads)
+        return search_terms(problem, y[:, None], rule, n_threads)[0]
     shares = None if rule.kind == "size" else loose_shares(rule)
     path = greedy_path(
         problem.design,
@@ -40,10 +40,9 @@ def from_path(layout: Layout, rule: Rule, path: Path) -> Selection:
     return Selection(count, reason, Steps(path, None, rule), layout)
 
 
-def _search_terms(
-    problem: Problem, term_of: Indices, y: Floats, rule: Rule, n_threads: int | None
-) -> Selection:
-    from fastfwd._engine.terms import term_path
+def search_terms(problem: Problem, Y: Floats, rule: Rule, n_threads: int | None) -> list[Selection]:
+    """For each column of Y, when some candidates are wider than one column."""
+    from fastfwd._engine.term_paths import TermGoal, term_paths
 
     def merit(drop: Floats, left: Floats, df: Indices, rank: Indices) -> Floats:
         df_resid = rule.dimension - rank
@@ -52,12 +51,15 @@ def _search_terms(
     def accepts(drop: float, left: float, df: int, rank: int, step: int) -> bool:
         return rule.kind == "size" or bool(rule.passes(drop, left, df, rule.dimension - rank, step))
 
-    max_rank = int(rule.dimension) - 1
-    path, ends, lacked_room = term_path(
-        problem.design, y, term_of, problem.forced, merit, accepts, max_steps(rule), max_rank, n_threads
-    )
-    steps, count = Steps(path, ends, rule), len(ends) - 1
-    if path.end == "share":
-        return Selection(count - 1, "entry_rule", steps, problem.layout)
-    reason = stop_reason(rule, count, path.end == "fitted", is_full=lacked_room or ends[-1] >= max_rank)
-    return Selection(count, reason, steps, problem.layout)
+    def result(path: Path, ends: Indices, lacked_room: bool) -> Selection:
+        steps, count = Steps(path, ends, rule), len(ends) - 1
+        if path.end == "share":
+            return Selection(count - 1, "entry_rule", steps, problem.layout)
+        is_full = lacked_room or ends[-1] >= goal.max_rank
+        return Selection(
+            count, stop_reason(rule, count, path.end == "fitted", is_full), steps, problem.layout
+        )
+
+    assert problem.term_of is not None
+    goal = TermGoal(problem.term_of, problem.forced, merit, accepts, max_steps(rule), int(rule.dimension) - 1)
+    return [result(*found) for found in term_paths(problem.design, Y, goal, n_threads)]

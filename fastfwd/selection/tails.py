@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[Any]  # float64; NumPy's stubs lose the width in mixed arithmetic
 
 _NEAR_UNDERFLOW = 1e-250
+_N_FRACTION_TERMS = 10
 
 
 def f_ratio(drop: ArrayLike, left: ArrayLike, df: ArrayLike, df_resid: ArrayLike) -> Any:
@@ -52,9 +53,10 @@ def _log_far_tail(a: Floats, b: Floats, ratio: Floats) -> Floats:
     """
     from scipy.special import betaln
 
-    x, fraction = 1 / (1 + ratio), np.ones_like(ratio)
-    for m in range(20, -1, -1):
-        even = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
-        odd = -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
+    x, m = 1 / (1 + ratio), np.arange(_N_FRACTION_TERMS)[::-1, None]
+    odds = -(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))
+    evens = (m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))
+    fraction = np.ones_like(ratio)
+    for odd, even in zip(odds, evens, strict=True):
         fraction = 1 + odd / (1 + even / fraction)
     return -a * np.log1p(ratio) - b * np.log1p(1 / ratio) - np.log(a * fraction) - betaln(a, b)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastfwd as ff
+from fastfwd._engine import term_paths
 from tests.selection import naive_terms
 
 RULES = [
@@ -20,6 +21,17 @@ RULES = [
     {"criterion": "aic"},
     {"criterion": "bic"},
 ]
+
+
+@pytest.fixture(params=["passes", "compressed"])
+def route(request, monkeypatch):
+    """Large tall tables are compressed before the search. This sends small ones that way too."""
+    if request.param == "compressed":
+        monkeypatch.setattr(
+            term_paths,
+            "prefers_compression",
+            lambda design, _: design.sparse is None and design.dimension > design.n_columns + 1,
+        )
 
 
 def assert_matches(fit, expected):
@@ -68,7 +80,7 @@ def random_table(rng, n):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_tables_with_factors(seed):
+def test_tables_with_factors(seed, route):
     rng = np.random.default_rng(seed)
     n = int(rng.choice([14, 40, 150]))
     X, terms, y = random_table(rng, n)
@@ -81,7 +93,7 @@ def test_tables_with_factors(seed):
 
 
 @pytest.mark.parametrize("seed", range(100))
-def test_arrays_with_and_without_groups(seed):
+def test_arrays_with_and_without_groups(seed, route):
     rng = np.random.default_rng(1000 + seed)
     n, p = int(rng.choice([12, 60])), int(rng.choice([8, 30]))
     X = rng.normal(size=(n, p)) + rng.choice([0, 10]) * rng.normal(size=(n, 1))
@@ -120,7 +132,7 @@ def test_candidate_scores(seed):
 
 
 @pytest.mark.parametrize("closeness", [1e-2, 1e-4, 1e-6])
-def test_groups_of_nearly_equal_columns(closeness):
+def test_groups_of_nearly_equal_columns(closeness, route):
     rng = np.random.default_rng(0)
     base, detail = rng.normal(size=(2, 80, 6))
     X = np.hstack([base, base + closeness * detail])

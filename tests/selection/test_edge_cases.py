@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastfwd as ff
+from fastfwd._engine import term_paths
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -18,10 +19,12 @@ def data():
     return X, X[:, 3] - 0.5 * X[:, 6] + 10 * rng.normal(size=60)
 
 
-@pytest.fixture(params=["columns", "terms"])
-def route(request):
-    """Options that leave the answer alone, but send the search down each of its two routes."""
-    return {"groups": [[4, 5]]} if request.param == "terms" else {}
+@pytest.fixture(params=["columns", "terms", "compressed terms"])
+def route(request, monkeypatch):
+    """Options that leave the answer alone, but send the search down each of its routes."""
+    if request.param == "compressed terms":
+        monkeypatch.setattr(term_paths, "_COMPRESSED_ELEMENTS", 0)
+    return {} if request.param == "columns" else {"groups": [[4, 5]]}
 
 
 @pytest.mark.parametrize("rule", [{"f_enter": 0}, {"p_enter": 1}, {"criterion": "aic"}, {"size": 1000}])

@@ -1,0 +1,82 @@
+"""A tall problem restated on p + 1 rows, with the same lengths and angles and so the same path.
+
+The small matrix is R in a QR factorisation of [Z, y]. Columns that stand well clear of one another get their
+part of R from the Gram matrix. The rest, where that would lose digits, are projected explicitly.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpstrf
+
+from fastfwd._runtime.jit import Matrix, Vector
+
+from .basis import Basis
+from .design import Design
+from .kernels.product import ADD
+from .kernels.standardize import NOISE
+from .matrices import product
+from .walk import Streamed, gram_matrix
+
+_LEAST_PIVOT = 1e-4  # a squared length; it costs four of the Gram matrix's digits
+
+
+def gram_of(design: Design, vectors: Matrix) -> tuple[Matrix, Matrix]:
+    """Z'Z and `vectors @ Z`."""
+    p, width = design.n_columns, design.moments.shape[1]
+    products = np.empty((len(vectors), width))
+    return gram_matrix(Streamed(design), width, vectors, products)[:p, :p], products[:, :p]
+
+
+def compressed_basis(design: Design, y: Vector, gram: Matrix | None) -> tuple[Basis, Vector]:
+    """The empty model of the small problem, and the moments of `y`. `gram` is Z'Z, if it is known."""
+    p = design.n_columns
+    response, y_moments = design.standardize(y[None])
+    gram, products = gram_of(design, response) if gram is None else (gram, design.products(response))
+    whole = np.block([[gram, products.T], [products, np.square(response).sum()]])
+    triangle = _triangle(design, response[0], whole)
+    small = Design([triangle[:, :p]], intercept=False)
+    basis = Basis(small, np.ascontiguousarray(triangle[:, p]))
+    # What counts as dependent, or as an exact fit, still rests on the rounding of the user's numbers.
+    small.moments[NOISE, :p] = np.maximum(small.moments[NOISE, :p], design.moments[NOISE, :p])
+    basis.y_moments[NOISE] = y_moments[NOISE, 0]
+    return basis, y_moments[:, 0]
+
+
+def _triangle(design: Design, response: Vector, gram: Matrix) -> Matrix:
+    factor, pivots, rank, _ = dpstrf(gram, tol=_LEAST_PIVOT)
+    clear, rest = pivots[:rank] - 1, pivots[rank:] - 1
+    rest = rest[gram[rest, rest] > 0]
+    triangle, upper = np.zeros(gram.shape), np.triu(factor[:rank, :rank])
+    triangle[:rank, clear] = upper
+    if len(rest):
+        # Each column of `mix` combines [Z, y] into one of the rest, less its fit on the clear columns.
+        mix = np.zeros((len(gram), len(rest)))
+        mix[rest, np.arange(len(rest))] = 1
+        mix[clear] = -cho_solve((upper, False), gram[np.ix_(clear, rest)])
+        mix[clear] -= cho_solve((upper, False), _products_with_mix(design, response, mix)[clear])
+        triangle[:rank, rest] = -product(upper, mix[clear])
+        triangle[rank : rank + len(rest), rest] = _triangle_of_mix(design, response, mix)
+    return triangle
+
+
+def _mixed(tile: Matrix, response: Vector, mix: Matrix) -> Matrix:
+    return product(tile[:, : len(mix) - 1], mix[:-1], np.outer(response, mix[-1]), ADD)
+
+
+def _products_with_mix(design: Design, response: Vector, mix: Matrix) -> Matrix:
+    """A'(A mix) for A = [Z, y]: what the first fit left along each column."""
+    products = np.zeros(mix.shape)
+    for rows, tile in design.tiles():
+        mixed = _mixed(tile, response[rows], mix)
+        product(tile[:, : len(mix) - 1].T, mixed, products[:-1], ADD)
+        product(response[None, rows], mixed, products[-1:], ADD)
+    return products
+
+
+def _triangle_of_mix(design: Design, response: Vector, mix: Matrix) -> Matrix:
+    triangle: Any = np.zeros((mix.shape[1], mix.shape[1]))
+    for rows, tile in design.tiles():
+        triangle = np.linalg.qr(np.vstack([triangle, _mixed(tile, response[rows], mix)]), mode="r")
+    return triangle
