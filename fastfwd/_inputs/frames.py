@@ -110,6 +110,26 @@ class PandasFrame(Frame):
         return [real_array(array, self.argument) for array in arrays]
 
 
+class PolarsFrame(Frame):
+    """Asks polars directly, for the same reason."""
+
+    @cached_property
+    def _types(self) -> set[str]:
+        return {kind.__name__ for kind in set(map(type, self.native.dtypes))}
+
+    def _classify(self) -> tuple[list[int], list[int]]:
+        if self._types <= {"Float32", "Float64", "Int8", "UInt8"}:
+            return [], []
+        return super()._classify()
+
+    def _plain_blocks(self, start: int, stop: int) -> list[NDArray[Any]]:
+        run = self.native if stop - start == self.shape[1] else self.native[:, start:stop]
+        # With a signed column, UInt64 would widen to 128 bits, which NumPy lacks.
+        if len(run) >= _LONG_COLUMN or "UInt64" in self._types:
+            return [real_array(column.to_numpy(), self.argument) for column in run.get_columns()]
+        return [real_array(run.to_numpy(), self.argument)]
+
+
 def _is_one_array(frame: Any) -> bool:
     """Whether pandas keeps these columns in a single array, which `to_numpy` then returns as a view."""
     return np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy())
@@ -119,6 +139,8 @@ def open_frame(values: Any, argument: str) -> Frame | None:
     """None if `values` is not a data frame."""
     if dependencies.is_pandas_dataframe(values):
         return PandasFrame(values, argument)
+    if dependencies.is_polars_dataframe(values):
+        return PolarsFrame(values, argument)
     if dependencies.is_pyarrow_table(values):
         return Frame(values, argument)
     wrapped = nw.from_native(values, pass_through=True)

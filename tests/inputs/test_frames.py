@@ -176,6 +176,13 @@ def test_other_distinct_integers_are_numbers(make, label):
     assert as_numeric(make({label: np.arange(N)})).shape == (N, 1)
 
 
+@pytest.mark.parametrize("n", [3, 5000])
+@pytest.mark.parametrize("types", [("i4", "f4"), ("u8", "i8"), ("u4", "i1"), ("?", "i8"), ("i8", "f4")])
+def test_columns_of_different_types_keep_their_values(make, n, types):
+    columns = {kind: np.full(n, 2**24 + 1).astype(kind) for kind in types}
+    np.testing.assert_array_equal(as_table(make(columns)).dense().T, np.array(list(columns.values()), float))
+
+
 def test_a_factor_past_the_level_limit_is_refused():
     with pytest.raises(ValueError, match="1001 levels, and the limit is 1000"):
         as_table(pd.DataFrame({"g": pd.Categorical(np.arange(5005) % 1001)}))
