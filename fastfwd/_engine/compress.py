@@ -17,7 +17,7 @@ from .design import Design
 from .kernels.product import ADD
 from .kernels.standardize import NOISE
 from .matrices import product
-from .walk import Streamed, gram_matrix
+from .sources import Streamed
 
 _LEAST_PIVOT = 1e-4  # a squared length; it costs four of the Gram matrix's digits
 
@@ -26,7 +26,7 @@ def gram_of(design: Design, vectors: Matrix) -> tuple[Matrix, Matrix]:
     """Z'Z and `vectors @ Z`."""
     p, width = design.n_columns, design.moments.shape[1]
     products = np.empty((len(vectors), width))
-    return gram_matrix(Streamed(design), width, vectors, products)[:p, :p], products[:, :p]
+    return Streamed(design).gram(vectors, products)[:p, :p], products[:, :p]
 
 
 def compressed_basis(design: Design, y: Vector, gram: Matrix | None) -> tuple[Basis, Vector]:
@@ -68,7 +68,7 @@ def _mixed(tile: Matrix, response: Vector, mix: Matrix) -> Matrix:
 def _products_with_mix(design: Design, response: Vector, mix: Matrix) -> Matrix:
     """A'(A mix) for A = [Z, y]: what the first fit left along each column."""
     products = np.zeros(mix.shape)
-    for rows, tile in design.tiles():
+    for rows, tile in design.tiles(np.arange(design.n_columns)):
         mixed = _mixed(tile, response[rows], mix)
         product(tile[:, : len(mix) - 1].T, mixed, products[:-1], ADD)
         product(response[None, rows], mixed, products[-1:], ADD)
@@ -77,6 +77,6 @@ def _products_with_mix(design: Design, response: Vector, mix: Matrix) -> Matrix:
 
 def _triangle_of_mix(design: Design, response: Vector, mix: Matrix) -> Matrix:
     triangle: Any = np.zeros((mix.shape[1], mix.shape[1]))
-    for rows, tile in design.tiles():
+    for rows, tile in design.tiles(np.arange(design.n_columns)):
         triangle = np.linalg.qr(np.vstack([triangle, _mixed(tile, response[rows], mix)]), mode="r")
     return triangle

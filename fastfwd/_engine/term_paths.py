@@ -16,6 +16,7 @@ from .terms import Merit, TermSearch
 
 _COMPRESSED_ELEMENTS = 1 << 19  # smaller data stays in cache, where passes are cheap
 _COLUMNS_PER_PASS = 150  # the Gram matrix costs one step's pass for every so many columns
+_COLUMNS_PER_PROJECTION = 16  # and entering a wide term costs one for every so many of its own
 _MAX_GRAM_COLUMNS = 3000
 
 
@@ -43,7 +44,9 @@ class TermPath(NamedTuple):
 
 def term_paths(design: Design, Y: Matrix, goal: TermGoal, n_threads: int | None) -> list[TermPath]:
     """The path of each column of `Y`."""
-    compresses, gram = prefers_compression(design, goal.max_steps * Y.shape[1]), None
+    widest = int(np.bincount(goal.term_of[goal.term_of >= 0]).max()) + len(goal.forced)
+    n_passes = Y.shape[1] * (goal.max_steps + widest // _COLUMNS_PER_PROJECTION)
+    compresses, gram = prefers_compression(design, n_passes), None
     if compresses:
         from .compress import compressed_basis, gram_of
     if Y.shape[1] > 1:
@@ -65,12 +68,12 @@ def term_paths(design: Design, Y: Matrix, goal: TermGoal, n_threads: int | None)
     return thread_map(path_of, Y.T, n_threads)
 
 
-def prefers_compression(design: Design, n_steps: int) -> bool:
+def prefers_compression(design: Design, n_passes: int) -> bool:
     p = design.n_columns
     is_tall = (
         design.sparse is None and design.dimension >= 3 * p and design.n_rows * p >= _COMPRESSED_ELEMENTS
     )
-    return is_tall and p <= min(_COLUMNS_PER_PASS * n_steps, _MAX_GRAM_COLUMNS)
+    return is_tall and p <= min(_COLUMNS_PER_PASS * n_passes, _MAX_GRAM_COLUMNS)
 
 
 def _walk(basis: Basis, goal: TermGoal) -> TermPath:

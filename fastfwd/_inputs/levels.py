@@ -2,12 +2,15 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import bad_rows_error
+
+Levels = tuple[Hashable, ...]
 
 MAX_LEVELS = 1000
 # Up to this many levels, "36 months" and "60 months" are a factor, and a small table may repeat few values.
@@ -32,6 +35,9 @@ _CALENDAR = (
 _DATE = re.compile(rf"(?:{_CALENDAR})(?:[T, ]+{_CLOCK})?|{_CLOCK}", re.IGNORECASE)
 # What software writes for a missing value. "NA", "None" and "n/a" may be real answers, so they stay levels.
 _MISSING = {"", "nan", "NaN", "<NA>", "#N/A", "NULL"}
+_INVISIBLE = dict.fromkeys(
+    map(ord, "\0\N{SOFT HYPHEN}\N{ZERO WIDTH SPACE}\N{WORD JOINER}\N{BYTE ORDER MARK}")
+)
 _PLACEHOLDERS = {*(text.lower() for text in _MISSING), "na", "n/a", "none", "?", "-", ".", "missing"}
 _IDENTIFIER_LABEL = re.compile(r"(?i:|unnamed: \d+|index|row[_ ]?names?|(?:.*[\W_])?id)|.*[a-z]I[dD]")
 DATE_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -48,7 +54,6 @@ def check_text(codes: NDArray[np.integer], levels: Sequence[Hashable], place: st
     n_numbers = sum(any(pattern.fullmatch(text) for pattern in patterns) for text in texts)
     if texts and 2 * n_numbers >= len(texts):
         raise _numbers_error(codes, levels, place)
-    _check_spelling(codes, levels, place)
 
 
 def _numbers_error(codes: NDArray[np.integer], levels: Sequence[Hashable], place: str) -> ValueError:
@@ -68,18 +73,31 @@ def _reads_as_number(level: Hashable) -> bool:
         return False
 
 
-def _check_spelling(codes: NDArray[np.integer], levels: Sequence[Hashable], place: str) -> None:
-    stripped = [str(level).strip() for level in levels]
-    if any(missing := [text in _MISSING for text in stripped]):
+def tidy(level: Hashable) -> Hashable:
+    """Text without what a reader cannot see: extra spacing, invisible marks and how accents are encoded."""
+    if not isinstance(level, str):
+        return level
+    return " ".join(unicodedata.normalize("NFC", level).translate(_INVISIBLE).split())
+
+
+def tidy_levels(codes: NDArray[np.integer], levels: Levels, place: str) -> tuple[NDArray[np.integer], Levels]:
+    """Merge levels that look the same, and refuse those that may or may not mean the same."""
+    tidied = tuple(map(tidy, levels))
+    if any(missing := [level in _MISSING for level in tidied]):
         mark = f" (written {levels[missing.index(True)]!r})"
         raise bad_rows_error(np.array(missing)[codes], place, "missing value", mark)
     first: dict[str, Hashable] = {}
-    for text, level in zip(stripped, levels, strict=True):
-        if first.setdefault(text, level) != level:
+    for level in tidied:
+        # Short codes, such as the genotypes "AA" and "Aa", do differ by case.
+        if len(text := str(level)) > 2 and first.setdefault(text.casefold(), level) != level:
             raise ValueError(
-                f"{place} has the levels {first[text]!r} and {level!r}, which differ only in spacing or "
-                "type; merge them, or convert the column to a categorical type if they are distinct"
+                f"{place} has both {first[text.casefold()]!r} and {level!r}; spell them alike, or convert "
+                "the column to a categorical type if they are different levels"
             )
+    if tidied == levels:
+        return codes, levels
+    code_of = {level: code for code, level in enumerate(sorted(set(tidied), key=str))}
+    return np.array([code_of[level] for level in tidied])[codes], tuple(code_of)
 
 
 def check_level_count(n_levels: int, n_rows: int, place: str) -> None:

@@ -52,6 +52,7 @@ def _match_labels(
 
 
 def _read(frame: "Frame", position: int, levels: tuple[Hashable, ...] | None) -> NDArray[Any]:
+    from fastfwd._inputs.levels import tidy
     from fastfwd._inputs.series import encode, read_numbers
 
     series, place = frame.series(position), frame.place(position)
@@ -59,6 +60,7 @@ def _read(frame: "Frame", position: int, levels: tuple[Hashable, ...] | None) ->
         return read_numbers(series, place)
     codes, found = encode(series, place)
     code_of = {level: code for code, level in enumerate(levels)}
+    found = tuple(level if level in code_of else tidy(level) for level in found)
     for level in found:
         if level not in code_of:
             known = ", ".join(map(repr, levels[:6])) + (", ..." if len(levels) > 6 else "")

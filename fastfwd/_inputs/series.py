@@ -1,6 +1,5 @@
 """One column of a data frame, as numbers or as codes into its levels."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -8,9 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import NUMBER_TYPES, bad_rows_error, real_array
-from fastfwd._inputs.levels import DATE_TYPES, check_level_count, check_text, date_error
-
-Levels = tuple[Hashable, ...]
+from fastfwd._inputs.levels import (
+    DATE_TYPES,
+    MAX_LEVELS,
+    Levels,
+    check_level_count,
+    check_text,
+    date_error,
+    tidy_levels,
+)
 
 
 def read_series(series: nw.Series[Any], place: str) -> tuple[NDArray[Any], Levels | None]:
@@ -56,7 +61,8 @@ def _read_values(codes: NDArray[Any], levels: Levels, place: str) -> tuple[NDArr
         if not issubclass(kind, (str, bytes, *NUMBER_TYPES)):
             raise TypeError(f"{place} must hold real numbers or text, but holds {kind.__name__} values")
     check_text(codes, levels, place)
-    return codes, levels
+    # Far past the limit, the column is about to be refused.
+    return tidy_levels(codes, levels, place) if len(levels) < 10 * MAX_LEVELS else (codes, levels)
 
 
 def encode(series: nw.Series[Any], place: str) -> tuple[NDArray[np.intp], Levels]:

@@ -137,7 +137,7 @@ def test_ordinary_labels_are_levels(make, levels):
         (cycle([1, 2, None]), "20 missing values"),
         (cycle([1.0, 2.0, np.inf]), "20 infinite values"),
         (cycle([None]), "60 missing values"),
-        (cycle(["Yes", "No", "Yes "]), "differ only in spacing"),
+        (cycle(["Yes", "No", "yes"]), "both 'Yes' and 'yes'"),
         (cycle([[1], [2]]), "lists|list"),
     ],
 )
@@ -181,6 +181,13 @@ def test_other_distinct_integers_are_numbers(make, label):
 def test_columns_of_different_types_keep_their_values(make, n, types):
     columns = {kind: np.full(n, 2**24 + 1).astype(kind) for kind in types}
     np.testing.assert_array_equal(as_table(make(columns)).dense().T, np.array(list(columns.values()), float))
+
+
+def test_text_that_looks_the_same_is_one_level(make):
+    spellings = [" Süd Ost", "Su\u0308d\u00a0Ost ", "Süd\tOst\u200b", "Nord"]
+    table = as_table(make({"g": cycle(spellings)}))
+    assert table.levels == {0: ("Nord", "Süd Ost")}
+    np.testing.assert_array_equal(table.column(0)[:4], [1, 1, 1, 0])
 
 
 def test_a_factor_past_the_level_limit_is_refused():

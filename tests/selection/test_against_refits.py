@@ -155,3 +155,39 @@ def test_a_tall_table_with_wide_factors():
         fit = ff.forward_select(X, y, size=4, n_threads=n_threads)
         assert_matches(fit, expected)
         assert_allclose(fit.predict(X), expected.fitted, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_equal_terms_enter_in_order_of_position(seed, route):
+    """In a balanced design with equal effects, every step is a tie."""
+    rng = np.random.default_rng(seed)
+    codes = np.tile(np.indices((3, 3, 3, 3)).reshape(4, -1).T, (2, 1))
+    y = sum(rng.permutation([0.1, 0.2, 0.7])[column] for column in codes.T) + np.repeat([-0.3, 0.3], 81)
+    rows = rng.permutation(162)
+    X = pd.DataFrame(codes[rows]).astype("category")
+    assert ff.forward_select(X, y[rows], size=4).names == [0, 1, 2, 3]
+
+
+def test_a_win_by_a_hair_is_not_a_tie(route):
+    codes = np.tile(np.indices((3, 3)).reshape(2, -1).T, (4, 1))
+    y = codes @ [1, 1 + 1e-9] + np.repeat([-1, 1], 18)
+    assert ff.forward_select(pd.DataFrame(codes).astype("category"), y, size=2).names == [1, 0]
+
+
+def test_raw_powers_keep_their_rank_and_a_shifted_sum_adds_none(route):
+    rng = np.random.default_rng(0)
+    x, a, b, noise = rng.uniform(-9, -3, size=(4, 300))
+    X = np.column_stack([x[:, None] ** np.arange(1, 11), a, b, a + b + 1e9])
+    y = np.sin(x) + a + 0.01 * noise
+    fit = ff.forward_select(X, y, groups={"powers": range(10), "sums": [10, 11, 12]}, size=2)
+    assert dict(zip(fit.names, fit.df, strict=True)) == {"powers": 10, "sums": 2}
+    stable = np.polynomial.legendre.legvander((x + 6) / 3, 10)
+    assert fit.rss[-1] == pytest.approx(naive_terms.refit([stable, a, b], y, np.ones(300), True)[0], rel=1e-6)
+
+
+def test_many_responses_share_the_search_over_terms(route):
+    rng = np.random.default_rng(0)
+    X, terms, y = random_table(rng, 150)
+    Y = y[:, None] + rng.normal(size=(150, 4))
+    for fit, response in zip(ff.forward_select_many(X, Y, p_enter=0.3, n_threads=2), Y.T, strict=True):
+        assert_matches(fit, naive_terms.forward(terms, response, p_enter=0.3))

@@ -195,6 +195,12 @@ def test_predict_refuses_what_the_fit_did_not_see(table, change, message):
         ff.forward_select(*table).predict(change(table[0]))
 
 
+def test_predict_reads_untidy_text_as_the_fit_did(table):
+    X, y = table
+    padded = X.assign(site=" " + X["site"])
+    assert_array_equal(ff.forward_select(padded, y).predict(padded), ff.forward_select(X, y).predict(X))
+
+
 def test_a_level_seen_only_with_zero_weight_is_not_in_the_fit(table):
     X, y = table
     kept = X["site"] != "east"
