@@ -10,9 +10,9 @@ from .design import Design
 from .kernels.product import SUBTRACT
 from .kernels.residuals import back_substitute, column_norms, orthonormalize
 from .kernels.standardize import NOISE, SCALE
+from .kernels.tolerances import inherited_noise, perfect_fit_floor, span_floor
 from .matrices import aligned, product
 from .path import End, Path
-from .tolerances import inherited_noise, perfect_fit_floor, span_floor
 
 BLOCK = 47  # columns orthogonalised at once, at most
 _SWEEP_ELEMENTS = 1 << 20
@@ -23,6 +23,7 @@ class Block(NamedTuple):
 
     columns: Indices
     directions: Matrix
+    in_rows: Matrix  # the directions, then the last residual, with one entry for each row of the data
     projections: Vector
     residuals: Matrix  # before the first step, then after each
     rss: Vector  # after each step
@@ -83,13 +84,7 @@ class Basis:
         k, count = self.rank, len(columns)
         self._reserve(k + count)
         vectors = np.concatenate([outside.T, self.residual[None]], out=np.empty((count + 1, len(outside))))
-        if k:
-            # A second projection makes the new directions, and the residual, orthogonal to rounding.
-            corrections = product(self.directions, np.ascontiguousarray(vectors.T))
-            product(corrections.T, self.directions, vectors, SUBTRACT)
-            self._triangle[:k, k : k + count] = coordinates + corrections[:, :count]
-            self.projections += corrections[:, count]
-            self.residual = vectors[count].copy()
+        self._reproject(vectors, coordinates)
         residuals, triangle = np.empty_like(vectors), np.zeros((count, count))
         residuals[0] = self.residual
         projections, rss = np.empty(count), np.empty(count)
@@ -99,15 +94,41 @@ class Basis:
             self._triangle[k : k + count, k : k + count] = triangle
             if (independent := self._count_independent(columns[:done], pivots)) < done:
                 done, dependent = independent, int(columns[independent])
+        vectors[done] = residuals[done]
+        in_rows = self.in_rows(vectors[: done + 1])
         return Block(
-            columns[:done], vectors[:done], projections[:done], residuals, rss[:done], pivots, dependent
+            columns[:done],
+            vectors[:done],
+            in_rows,
+            projections[:done],
+            residuals,
+            rss[:done],
+            pivots,
+            dependent,
         )
+
+    def in_rows(self, vectors: Matrix) -> Matrix:
+        """Vectors outside the model, with one entry for each row of the data."""
+        return vectors
+
+    def _reproject(self, vectors: Matrix, coordinates: Matrix) -> None:
+        """A second projection makes the new directions, and the residual after them, orthogonal to rounding."""
+        if k := self.rank:
+            corrections = product(self.directions, np.ascontiguousarray(vectors.T))
+            product(corrections.T, self.directions, vectors, SUBTRACT)
+            self._triangle[:k, k : k + len(vectors) - 1] = coordinates + corrections[:, :-1]
+            self.projections = self.projections + corrections[:, -1]
+            self.residual = vectors[-1].copy()
+
+    def _complete_triangle(self, proposed: Indices) -> None:
+        """Called before R is read."""
 
     def _count_independent(self, columns: Indices, pivots: Vector) -> int:
         noise, k = self.design.moments[NOISE], self.rank
         room = min(len(columns), self.design.dimension - k)
         self._peak_noise = max(self._peak_noise, noise[columns].max())
         for t in np.flatnonzero(~(pivots[:room] > 1e4 * span_floor(self._peak_noise))):
+            self._complete_triangle(columns)
             coefficients = self._triangle[: k + t, k + t].copy()
             back_substitute(self._triangle, np.arange(k + t), coefficients)
             inherited = inherited_noise(coefficients, noise[np.concatenate([self.order, columns[:t]])])
@@ -119,22 +140,29 @@ class Basis:
         """Take the first `count` steps of the block last proposed."""
         columns, projections = block.columns[:count], block.projections[:count]
         if self.orthogonal:
-            self._directions[self.rank : self.rank + count] = block.directions[:count]
+            self._directions[self.rank : self.rank + count] = block.in_rows[:count]
         self.order = np.concatenate([self.order, columns])
         self.projections = np.concatenate([self.projections, projections])
         self.rss += block.rss[:count].tolist()
         self.residual = block.residuals[count]
         self.drift += inherited_noise(projections / block.pivots[:count], self.design.moments[NOISE, columns])
 
+    def follow(self, block: Block, count: int, outside: Matrix, coordinates: Matrix) -> tuple[Matrix, Matrix]:
+        """Bring a result of `outside` past the steps just committed."""
+        return outside, np.concatenate([coordinates, project_out(block.directions[:count], outside)])
+
     def _reserve(self, size: int) -> None:
-        if self.orthogonal and size > len(self._directions):
-            k, capacity = (
-                self.rank,
-                max(size, min(2 * size, self.design.dimension + BLOCK, self.design.n_columns)),
-            )
-            directions, triangle = aligned((capacity, self.design.n_rows)), np.zeros((capacity, capacity))
-            directions[:k], triangle[:k, :k] = self.directions, self._triangle[:k, :k]
-            self._directions, self._triangle = directions, triangle
+        k, design = self.rank, self.design
+        if self.orthogonal and size > len(self._triangle):
+            capacity = max(size, min(2 * size, design.dimension + BLOCK, design.n_columns))
+            triangle, self._triangle = self._triangle[:k, :k], np.zeros((capacity, capacity))
+            self._triangle[:k, :k] = triangle
+            if len(self._directions) < design.n_rows:
+                directions, self._directions = (
+                    self.directions,
+                    aligned((min(capacity, design.n_rows), design.n_rows)),
+                )
+                self._directions[:k] = directions
 
     def extend(self, columns: Indices) -> int:
         """Enter columns in order, skipping those in the span of the model. Returns how many entered."""
@@ -175,7 +203,10 @@ class Basis:
 
     def path(self, n_forced: int = 0, end: End = "steps", factor: bool = True) -> Path:
         k, design = self.rank, self.design
-        triangle = self._triangle[:k, :k].copy() if factor and self.orthogonal else None
+        triangle = None
+        if factor and self.orthogonal:
+            self._complete_triangle(self.order[:0])
+            triangle = self._triangle[:k, :k].copy()
         moments = design.moments.take(self.order, axis=1)
         rss = np.array(self.rss)
         return Path(

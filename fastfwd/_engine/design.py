@@ -178,23 +178,26 @@ class Design:
             zero_masses = np.where(n_absent > 0, np.square(self.root_weights).sum() - stored_masses, 0.0)
         measure_sparse(starts, self.sparse.data, root_weights, zero_masses, self.mass, moments)
 
-    def load_all(self, out: Matrix) -> None:
-        """Standardise every column into `out`, reading each once."""
+    def load_all(self) -> Matrix:
+        """`load` for every column, reading each once."""
         if self.sparse is not None:
-            self.load(np.arange(self.n_columns), out)
-        else:
-            self._measure(self.blank_moments(), out, keep=True)
+            return self.load(np.arange(self.n_columns))
+        rows = aligned((N_MOMENTS + self.n_rows, width := padded(self.n_columns)))
+        if width >= self.n_columns + LANES:
+            rows[:, -LANES:] = 0
+        self._measure(rows[:N_MOMENTS], data := rows[N_MOMENTS:], keep=True)
+        return data
 
     def moments_of(self, columns: Indices) -> Matrix:
         moments = np.zeros((N_MOMENTS, padded(len(columns))))
         moments[:, : len(columns)] = self.moments.take(columns, axis=1)
         return moments
 
-    def load(self, columns: Indices, out: Matrix | None = None) -> Matrix:
+    def load(self, columns: Indices) -> Matrix:
         """Standardised columns, in a matrix whose rows are padded with zeros."""
-        if out is None:
-            out = aligned((self.n_rows, padded(len(columns))))
-        out[:, len(columns) :] = 0
+        out = aligned((self.n_rows, padded(len(columns))))
+        if out.shape[1] >= len(columns) + LANES:
+            out[:, -LANES:] = 0
         if self.sparse is None:
             catalogue = self.catalogue.take(columns, axis=0)
         else:

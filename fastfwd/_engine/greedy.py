@@ -1,7 +1,6 @@
 """The engine's entry point: the greedy path of one response, by whichever route suits the data."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,21 +9,19 @@ from fastfwd._runtime.jit import Indices, Matrix, Vector
 
 from . import tuning
 from .design import Design
-from .kernels import greedy
+from .kernels import state
 from .kernels.standardize import NOISE, SCALE
-from .matrices import aligned, padded
+from .kernels.tolerances import perfect_fit_floor
+from .kernels.whole import REASON, UNFINISHED
 from .path import ENDS, NO_COLUMNS, Goal, Path
 from .shortlist import Search
 from .sources import Resident, Source, Streamed
 from .store import store_of
 from .team import team
-from .tolerances import perfect_fit_floor
-from .walk import Walk, new_state
+from .walk import Walk
+from .whole import read_record, walk_whole
 
-RULES = {"mp": greedy.MP, "omp": greedy.OMP, "partial_f": greedy.PARTIAL_F}
-# Past this growth of rounding error, the final coefficients get one step of refinement.
-REFINED_GROWTH = 1e3
-
+RULES = {"mp": state.MP, "omp": state.OMP, "partial_f": state.PARTIAL_F}
 _NO_SHARES = np.empty(0)
 
 
@@ -45,7 +42,7 @@ def make_goal(
     ----------
     rule : "mp", "omp" or "partial_f".
     max_steps : Free steps to take, at most.
-    forced : Source entered first, in order. One in the span of those before it is skipped.
+    forced : Columns entered first, in order. One in the span of those before it is skipped.
     min_share : By free step; the last entry repeats. The path ends after the first step that removes a smaller
         share of the RSS than this.
     floor : The path ends once the residual norm is this share of its start, or is rounding noise.
@@ -70,21 +67,27 @@ def greedy_path(
     """The path of `y` under a greedy rule. `options` are those of `make_goal`."""
     goal = make_goal(design, rule, max_steps, **options)
     steps = tuning.expected_steps(design, goal)
-    is_small = design.n_rows * design.n_columns * (steps + 8) < tuning.SOLO_WORK
-    with nullcontext() if is_small else team(n_threads):
+    if design.n_rows * design.n_columns * (steps + 8) < tuning.SOLO_WORK:
+        return _small_path(design, y, goal, steps)
+    with team(n_threads):
         if tuning.prefers_shortlist(design, steps):
             return Search(design, store_of(design), y, goal, NO_COLUMNS).run()
         return walk_path(design, source_of(design), y, goal, steps)
 
 
+def _small_path(design: Design, y: Vector, goal: Goal, steps: int) -> Path:
+    source = Resident(design.load_all())
+    if goal.more_steps is None:
+        capacity = 1 + (min(design.n_columns, 4 * steps) if goal.min_share.size else steps)
+        batch = tuning.small_batch(design, steps)
+        (outcome,), records = walk_whole(design, source, y[None], goal, capacity, batch)
+        if outcome[REASON] != UNFINISHED:
+            return read_record(outcome, records, design.weight_unit)
+    return walk_path(design, source, y, goal, steps)
+
+
 def source_of(design: Design) -> Source:
-    if not tuning.is_resident(design):
-        return Streamed(design)
-    data = aligned((design.n_rows, padded(design.n_columns)))
-    if data.shape[1] >= design.n_columns + 8:
-        data[:, -8:] = 0
-    design.load_all(data)
-    return Resident(data)
+    return Resident(design.load_all()) if tuning.is_resident(design) else Streamed(design)
 
 
 def walk_path(
@@ -92,10 +95,10 @@ def walk_path(
 ) -> Path:
     """Walk on inner products for as long as they are accurate, then hand over to explicit projections."""
     residual, y_moments = design.standardize(y[None])
-    floor = max(goal.floor, perfect_fit_floor(y_moments[NOISE, 0]))
-    state = new_state(goal, design.n_rows, design.n_columns, design.dimension, floor)
-    capacity = min(design.n_columns, max(steps, greedy.PANEL * goal.is_open_ended)) + 1
-    walk = Walk(source, state, design.moments, residual, float(y_moments[SCALE, 0] > 0), goal, capacity)
+    goal = goal._replace(floor=max(goal.floor, perfect_fit_floor(y_moments[NOISE, 0])))
+    capacity = min(design.n_columns, max(steps, state.PANEL * goal.is_open_ended)) + 1
+    rss = float(y_moments[SCALE, 0] > 0)
+    walk = Walk(source, design.moments, design.n_columns, design.dimension, residual, rss, goal, capacity)
     if gram is not None or tuning.prefers_whole_gram(design.n_columns, steps):
         walk.start_with_gram(gram)
     elif isinstance(source, Resident):
@@ -107,19 +110,19 @@ def walk_path(
     while True:
         reason = walk.run(n_free)
         order, n_forced = walk.order[: walk.n_steps], int(walk.state["n_forced"])
-        if reason != greedy.PAUSED or not (more := goal.allowance(order[n_forced:])):
+        if reason != state.PAUSED or not (more := goal.allowance(order[n_forced:])):
             break
         n_free += more
 
-    if reason == greedy.DOUBTFUL_COLUMN:
+    if reason == state.DOUBTFUL_COLUMN:
         del walk
         store = None if tuning.shortlists_everything(design, len(order)) else store_of(design)
         return Search(design, store, y, goal, order[n_forced:]).run()
-    if goal.factor and walk.state["growth"] > REFINED_GROWTH:
+    if goal.factor and walk.state["growth"] > state.REFINED_GROWTH:
         walk.refresh_residual()
     k = len(order)
     factor = walk.factor[:k].take(order, axis=1) if goal.factor else None
-    rss, projections = walk.steps[greedy.RSS, : k + 1], walk.steps[greedy.PROJECTION, :k]
+    rss, projections = walk.steps[state.RSS, : k + 1], walk.steps[state.PROJECTION, :k]
     moments = design.moments.take(order, axis=1)
     return Path(
         order, n_forced, rss, projections, ENDS[reason], factor, moments, y_moments[:, 0], design.weight_unit

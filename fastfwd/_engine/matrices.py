@@ -1,5 +1,6 @@
 """Matrices laid out for the kernels, and products of them."""
 
+from ctypes import addressof, c_char
 from math import prod
 from typing import Any
 
@@ -25,7 +26,7 @@ def padded(n_columns: int) -> int:
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """An uninitialised array that starts on a cache line."""
     memory = np.empty(prod(shape) + CACHE_LINE, dtype)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory)) % CACHE_LINE)
 
 
 def product(a: Matrix, b: Matrix, out: Matrix | None = None, mode: int = ASSIGN) -> Matrix:

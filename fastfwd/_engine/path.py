@@ -7,17 +7,12 @@ import numpy as np
 
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
-from .kernels import greedy
 from .kernels.residuals import back_substitute
 from .kernels.standardize import GAIN, MEAN, SCALE, SHIFT
+from .kernels.state import EXHAUSTED, FITTED, PAUSED, SHARE
 
 End = Literal["steps", "fitted", "exhausted", "share"]
-ENDS: dict[int, End] = {
-    greedy.PAUSED: "steps",
-    greedy.FITTED: "fitted",
-    greedy.EXHAUSTED: "exhausted",
-    greedy.SHARE: "share",
-}
+ENDS: dict[int, End] = {PAUSED: "steps", FITTED: "fitted", EXHAUSTED: "exhausted", SHARE: "share"}
 NO_COLUMNS = np.empty(0, np.int64)
 
 
@@ -55,14 +50,14 @@ class Path(NamedTuple):
     rss: Vector
     projections: Vector
     end: End
-    factor: Matrix | None  # R on and above the diagonal
+    factor: Matrix | None  # R on and above the diagonal; rows may be longer than k
     moments: Matrix  # of the entered columns
     y_moments: Vector
     weight_unit: float
 
     @property
     def triangle(self) -> Matrix | None:
-        return None if self.factor is None else np.triu(self.factor)
+        return None if self.factor is None else np.triu(self.factor[:, : len(self.order)])
 
     @property
     def centres(self) -> Vector:

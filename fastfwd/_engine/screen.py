@@ -17,7 +17,7 @@ from .kernels.screening import (
     VECTOR_UNIT,
     replay,
 )
-from .store import PackedStore, Store
+from .store import Store
 from .team import board, n_workers
 
 BLUNT = (
@@ -35,14 +35,12 @@ class Screen:
         self.bounds[store.scales[UNIT] == 0] = -1.0
         self._products = np.empty((0, 0), np.float32)
 
-    def check(
-        self, directions: Matrix, projections: Vector, bars: Vector, residual: Vector, rss: float
-    ) -> int:
+    def check(self, vectors: Matrix, projections: Vector, bars: Vector, rss: float) -> int:
         """How many steps no column off the shortlist could have won. The bounds move past those steps.
 
-        `residual` is what all the steps leave, and `bars` the squared score that each was won with.
+        `vectors` are the steps' directions, then the residual they leave. `bars` are their squared scores.
         """
-        n_steps, norm = len(directions), np.sqrt(rss)
+        n_steps, norm = len(projections), np.sqrt(rss)
         if len(self._products) < n_steps + 2:
             del self._products
             self._products = np.zeros(
@@ -54,7 +52,7 @@ class Screen:
         block[LEVER] = (
             lever + 1e-8 * lever[0]
         )  # the residual is orthogonal to the directions only to rounding
-        vectors = np.concatenate([directions, residual[None] / (norm or 1.0)])
+        vectors = np.concatenate([vectors[:-1], vectors[-1:] / (norm or 1.0)])
         error = self.store.multiply(vectors, self._products, block[VECTOR_UNIT])
         verdicts = np.empty(n_workers(), np.int64)
         return replay(
@@ -87,14 +85,13 @@ class Screen:
             is_blunt
         )
 
-    def tighten(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector, blunt: float) -> None:
-        """Take the exact norms of columns' parts outside the model, and store anew those below the share `blunt`."""
+    def tighten(self, columns: Indices, norms: Vector) -> None:
+        """Take the exact norms of columns' parts outside the model."""
         if self.divides:
             self.limits[LEAST, columns] = norms**2 * (1 - 1e-9)
-        if isinstance(self.store, PackedStore) and self.store.can_sharpen:
-            is_blunt = (norms > 0) & (norms**2 < blunt * self.store.scales[LENGTH, columns] ** 2)
-            if is_blunt.any():
-                chosen = (
-                    outside[:, : len(columns)] if is_blunt.all() else outside[:, np.flatnonzero(is_blunt)]
-                )
-                self.store.sharpen(columns[is_blunt], chosen, norms[is_blunt], noise[is_blunt])
+
+    def blunt_among(self, columns: Indices, norms: Vector, share: float) -> Indices:
+        """The positions of the columns that could be stored anew, and have less than `share` of that left."""
+        if not self.store.can_sharpen:
+            return columns[:0]
+        return np.flatnonzero((norms > 0) & (norms**2 < share * self.store.scales[LENGTH, columns] ** 2))

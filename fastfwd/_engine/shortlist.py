@@ -6,20 +6,22 @@ and keeps the steps that the screen proves no other column could have won.
 
 import numpy as np
 
-from fastfwd._runtime.jit import Indices, Matrix, Vector
+from fastfwd._runtime.jit import Indices, Vector
 
 from . import tuning
-from .basis import BLOCK, Basis, norms_of, project_out
+from .basis import BLOCK, Basis, Block, norms_of
+from .complement import Complement
 from .design import Design
-from .kernels import greedy, standardize
+from .kernels import standardize, state
+from .kernels.choosing import rate
 from .kernels.residuals import copy_columns
 from .kernels.screening import SHORTLISTED
+from .kernels.tolerances import perfect_fit_floor, span_floor
 from .path import ENDS, NO_COLUMNS, Goal, Path
 from .screen import BLUNT, Screen
 from .sources import Resident
-from .store import Store
-from .tolerances import perfect_fit_floor, span_floor
-from .walk import Walk, new_state
+from .store import PackedStore, Store
+from .walk import Walk
 
 
 class Shortlist:
@@ -44,8 +46,8 @@ class Shortlist:
             copy_columns(self.coordinates, vacant, coordinates, np.arange(len(vacant)))
         return self
 
-    def follow(self, directions: Matrix) -> None:
-        self.coordinates = np.concatenate([self.coordinates, project_out(directions, self.outside)])
+    def follow(self, block: Block, count: int) -> None:
+        self.outside, self.coordinates = self.basis.follow(block, count, self.outside, self.coordinates)
 
     def norms(self) -> Vector:
         """The norms outside the model, and 0 for a column in its span."""
@@ -62,20 +64,22 @@ class Search:
     """
 
     def __init__(self, design: Design, store: Store | None, y: Vector, goal: Goal, prefix: Indices) -> None:
-        self.design, self.goal = design, goal._replace(forced=NO_COLUMNS)
-        self.basis = basis = Basis(design, y, orthogonal=goal.rule != greedy.MP)
+        self.basis = basis = Basis(design, y, orthogonal=goal.rule != state.MP)
         self.n_forced = basis.extend(goal.forced)
         basis.extend(prefix)
-        self.floor = max(goal.floor, perfect_fit_floor(basis.y_moments[standardize.NOISE]))
+        floor = max(goal.floor, perfect_fit_floor(basis.y_moments[standardize.NOISE]))
+        self.design, self.goal = design, goal._replace(forced=NO_COLUMNS, floor=floor)
         self.is_eligible = design.moments[standardize.SCALE, : design.n_columns] > 0
-        self.screen = None if store is None else Screen(store, divides=goal.rule == greedy.PARTIAL_F)
+        self.screen = None if store is None else Screen(store, divides=goal.rule == state.PARTIAL_F)
         self._rule_out(basis.order)
         self.pace = tuning.Pace(design, goal)
         if self.screen is not None:
             for first in range(0, basis.rank + 1, BLOCK):
                 directions = basis.directions[first : first + BLOCK]
                 nothing = np.zeros(len(directions))
-                self.screen.check(directions, nothing, nothing - np.nan, basis.residual, basis.rss[-1])
+                self.screen.check(
+                    np.vstack([directions, basis.residual]), nothing, nothing - np.nan, basis.rss[-1]
+                )
 
     def _rule_out(self, columns: Indices | int) -> None:
         self.is_eligible[columns] = False
@@ -83,17 +87,24 @@ class Search:
             self.screen.rule_out(columns)
 
     def run(self) -> Path:
-        basis, shortlist, reason = self.basis, None, greedy.PAUSED
-        while reason == greedy.PAUSED:
+        basis, shortlist, reason = self.basis, None, state.PAUSED
+        while reason == state.PAUSED:
             free_order = basis.order[self.n_forced :]
-            if basis.is_fitted or basis.rss[-1] <= self.floor**2:
-                reason = greedy.FITTED
+            if basis.is_fitted or basis.rss[-1] <= self.goal.floor**2:
+                reason = state.FITTED
             elif self.goal.allowance(free_order) == 0:
                 break
             elif basis.rank == self.design.dimension or not self.is_eligible.any():
-                reason = greedy.EXHAUSTED
+                reason = state.EXHAUSTED
             else:
-                shortlist, reason = self._round(shortlist, self.goal.max_steps - len(free_order))
+                steps_left = self.goal.max_steps - len(free_order)
+                if (
+                    self.screen
+                    and type(basis) is Basis
+                    and tuning.prefers_complement(self.design, basis.rank, steps_left)
+                ):
+                    self.basis, shortlist = (basis := Complement(basis)), None
+                shortlist, reason = self._round(shortlist, steps_left)
         return basis.path(self.n_forced, ENDS[reason], self.goal.factor)
 
     def _round(self, shortlist: Shortlist | None, steps_left: int) -> tuple[Shortlist, int]:
@@ -107,7 +118,7 @@ class Search:
                 self._rescore(np.flatnonzero(self.is_eligible))
             shortlist, walk, reason = self._propose_with_a_sure_start(screen, shortlist, steps_left)
         if walk.n_steps == 0:
-            return shortlist, greedy.PAUSED if reason == greedy.EXHAUSTED else reason
+            return shortlist, state.PAUSED if reason == state.EXHAUSTED else reason
 
         picks = walk.order[: walk.n_steps]
         block = basis.propose(
@@ -115,21 +126,21 @@ class Search:
         )
         count = len(block.columns)
         if screen is not None:
-            bars = walk.steps[greedy.BAR, :count].copy()
+            bars = walk.steps[state.BAR, :count].copy()
             bars[:1] = np.nan  # the first step is already proven
             rss = block.rss[-1] if count else basis.rss[-1]
-            count = screen.check(block.directions, block.projections, bars, block.residuals[count], rss)
+            count = screen.check(block.in_rows, block.projections, bars, rss)
             self.pace.record(len(block.columns), count)
         basis.commit(block, count)
         self._rule_out(block.columns[:count])
         if block.dependent is not None and count == len(block.columns):
             self._rule_out(block.dependent)
-        if basis.orthogonal:
-            shortlist.follow(block.directions[:count])
+        if basis.orthogonal and count:
+            shortlist.follow(block, count)
         return shortlist, reason if count == len(picks) and reason in (
-            greedy.SHARE,
-            greedy.FITTED,
-        ) else greedy.PAUSED
+            state.SHARE,
+            state.FITTED,
+        ) else state.PAUSED
 
     def _propose_with_a_sure_start(
         self, screen: Screen, shortlist: Shortlist | None, steps_left: int
@@ -143,7 +154,7 @@ class Search:
             shortlist = Shortlist(self.basis, members) if shortlist is None else shortlist.change_to(members)
             screen.shortlist(members)
             walk, reason = self._propose(shortlist, length)
-            bar = walk.steps[greedy.BAR, 0] if walk.n_steps else 0.0
+            bar = walk.steps[state.BAR, 0] if walk.n_steps else 0.0
             if is_rescored or screen.bounds.max() < bar:
                 break
             self._rescore(np.flatnonzero((screen.bounds >= bar) | (screen.bounds == SHORTLISTED)))
@@ -152,30 +163,30 @@ class Search:
         assert shortlist is not None
         return shortlist, walk, reason
 
-    def _start(self, shortlist: Shortlist, length: int, blunt: float) -> Walk:
+    def _start(self, shortlist: Shortlist, length: int, blunt_share: float) -> Walk:
         basis, design, members = self.basis, self.design, shortlist.columns
         norms = shortlist.norms() * self.is_eligible[members]
         self._rule_out(members[norms == 0])
         moments = design.moments_of(members)
         if self.screen is not None:
-            self.screen.tighten(
-                members, shortlist.outside, norms, moments[standardize.NOISE, : len(members)], blunt
-            )
+            self.screen.tighten(members, norms)
+            if len(blunt := self.screen.blunt_among(members, norms, blunt_share)):
+                assert isinstance(self.screen.store, PackedStore)
+                outside = (
+                    shortlist.outside[:, : len(members)]
+                    if len(blunt) == len(members)
+                    else shortlist.outside[:, blunt]
+                )
+                noise = moments[standardize.NOISE, blunt]
+                self.screen.store.sharpen(members[blunt], basis.in_rows(outside.T).T, norms[blunt], noise)
 
-        state = new_state(self.goal, design.n_rows, len(members), design.dimension - basis.rank, self.floor)
-        state["share_offset"], state["drift"] = len(basis.order) - self.n_forced, basis.drift
-        state["peak_noise"] = -np.inf
-        walk = Walk(
-            Resident(shortlist.outside),
-            state,
-            moments,
-            basis.residual[None],
-            basis.rss[-1],
-            self.goal,
-            length,
-        )
-        walk.columns[greedy.SIZE, : len(members)], walk.columns[greedy.D, : len(members)] = norms, norms**2
-        walk.columns[greedy.LABEL, : len(members)] += members * walk.width
+        source, count, dimension = Resident(shortlist.outside), len(members), design.dimension - basis.rank
+        walk = Walk(source, moments, count, dimension, basis.residual[None], basis.rss[-1], self.goal, length)
+        walk.state["share_offset"], walk.state["drift"] = len(basis.order) - self.n_forced, basis.drift
+        walk.state["model_noise"] = -np.inf
+        walk.columns[state.SIZE, :count] = norms
+        walk.columns[state.D, :count] = np.where(norms > 0, norms**2, np.inf)
+        walk.columns[state.LABEL, :count] += members * walk.width
         walk.start_lazily(*tuning.resident_batch(design.n_rows, len(members), length))
         return walk
 
@@ -189,8 +200,8 @@ class Search:
         bounds, bar = self.screen.bounds, 0.0
         for part in self.basis.sweep(columns):
             walk = self._start(Shortlist(self.basis, part), 0, 2 * BLUNT)
-            greedy.rate(walk.walk, walk.columns, walk.steps)
-            bounds[part] = walk.columns[greedy.BOUND, : len(part)]
-            bar = max(bar, walk.steps[greedy.BAR, 0])
+            rate(walk.walk, walk.columns, walk.steps)
+            bounds[part] = walk.columns[state.BOUND, : len(part)]
+            bar = max(bar, walk.steps[state.BAR, 0])
         # Levelling the columns tied for best lets the lowest index through, however many there are.
         np.minimum(bounds, bar, out=bounds)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 import numpy as np
@@ -39,8 +39,9 @@ def team(n_threads: int | None) -> Iterator[None]:
     shared = _new_board(thread_count(n_threads))
     token = _current.set(shared)
     try:
-        for worker in range(1, shared[WORKERS]):
-            pool().submit(_help, shared, worker)
+        with suppress(RuntimeError):  # no thread can start once the interpreter is shutting down
+            for worker in range(1, shared[WORKERS]):
+                pool().submit(_help, shared, worker)
         yield
     finally:
         shared[CLOSED] = 1

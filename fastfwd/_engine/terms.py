@@ -16,8 +16,8 @@ from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector
 from .basis import BLOCK, Basis
 from .design import Design
 from .kernels.standardize import NOISE, SCALE
+from .kernels.tolerances import product_rounding
 from .matrices import product
-from .tolerances import product_rounding
 
 # From the drop in RSS, the RSS left, the columns added, and the model's columns afterwards.
 Merit = Callable[[Vector, Vector, Indices, Indices], Vector]

@@ -6,7 +6,7 @@ from fastfwd._runtime.jit import Vector
 
 from .basis import BLOCK
 from .design import Design
-from .kernels import greedy
+from .kernels.state import MP
 from .path import NO_COLUMNS, Goal
 
 SOLO_WORK = 1 << 21  # elements times steps; below this, waking a thread costs more than it saves
@@ -16,7 +16,7 @@ RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspac
 def expected_steps(design: Design, goal: Goal) -> int:
     likely = 16 if goal.min_share.size else 3 * goal.allowance(NO_COLUMNS) // 2
     steps = len(goal.forced) + min(goal.max_steps, likely)
-    return min(steps, design.n_columns if goal.rule == greedy.MP else design.dimension)
+    return min(steps, design.n_columns if goal.rule == MP else design.dimension)
 
 
 def is_resident(design: Design) -> bool:
@@ -51,6 +51,17 @@ def resident_batch(n_rows: int, n_columns: int, steps: int) -> tuple[int, int]:
     return min(batch, max(1, steps)), min(steps, 96) + 2 * batch
 
 
+def small_batch(design: Design, steps: int) -> int:
+    """`resident_batch` for a whole walk. Rows are never wasted if all columns are going to enter."""
+    if 2 * steps > design.n_columns:
+        return 6
+    return 2 if design.n_rows * design.n_columns < 1 << 16 else 4
+
+
+def prefers_complement(design: Design, rank: int, steps_left: int) -> bool:
+    return 3 * rank > design.n_rows > 100 and 6 * steps_left > design.n_rows
+
+
 def shortlists_everything(design: Design, rank: int) -> bool:
     return design.n_rows * design.n_columns <= RESIDENT_ELEMENTS or design.n_columns <= max(48, 2 * rank)
 
@@ -75,7 +86,9 @@ class Passes:
             steps_left = min(steps_left, 2 + int(np.count_nonzero(shares >= min_share[0])), 16 + 2 * n_steps)
         # Until the clear signals are in, the order of the other columns says little.
         n_signals = int(np.count_nonzero(shares * self.n_rows > 25))
-        count = n_forcing + min(steps_left + steps_left // 16 + 2, max(12, 2 * gained, min(n_signals, 24)) if n_signals else 512)
+        count = n_forcing + min(
+            steps_left + steps_left // 16 + 2, max(12, 2 * gained, min(n_signals, 24)) if n_signals else 512
+        )
         expected = count + self._OVERHEAD
         if len(self.costs) > 1:
             expected = max(expected, steps_left * sum(self.costs[-2:]) // max(1, gained + self.gained_before))
@@ -98,7 +111,7 @@ class Pace:
         )
 
     def next_round(self, rank: int, steps_left: int, size: int) -> tuple[int, int]:
-        wanted = A * self.n_columns / (4 + 0.04 * rank)
+        wanted = A * self.n_columns / (4 + min(0.04 * rank, 0.02 * (self.n_rows - rank)))
         wanted = max(MIN, min(wanted, 2048, 2 * RESIDENT_ELEMENTS / self.n_rows))
         if not 0.7 < size / wanted < 1.4:
             size = 32 * round(wanted / 32)
@@ -107,5 +120,6 @@ class Pace:
 
     def is_worth_sharpening(self, rank: int, steps_left: int) -> bool:
         return steps_left > 4 * rank
+
 
 A, MIN, OVER = 0.03, 48, 1.1

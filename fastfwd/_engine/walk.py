@@ -5,45 +5,63 @@ import numpy as np
 from fastfwd._runtime.jit import Matrix, Vector
 
 from . import tuning
-from .kernels import greedy
-from .kernels.greedy import N_COLUMN_FIELDS, N_STEP_FIELDS, NOISE, PANEL, PENDING, SIZE, WALK, C, D
+from .kernels.caching import reserve_rows
+from .kernels.greedy import advance
 from .kernels.residuals import absorb, back_substitute
+from .kernels.state import (
+    BOUND,
+    DOUBTFUL_COLUMN,
+    MP,
+    N_COLUMN_FIELDS,
+    N_STEP_FIELDS,
+    NEEDS_RESIDUAL,
+    NEEDS_ROWS,
+    NOISE,
+    PANEL,
+    PAUSED,
+    PENDING,
+    RSS,
+    SIZE,
+    STATE,
+    C,
+    D,
+    begin,
+)
+from .kernels.tolerances import inherited_noise, span_floor
 from .matrices import aligned
 from .path import Goal
 from .sources import Source, Streamed
 from .team import board
-from .tolerances import inherited_noise, product_rounding, span_floor
 
 _CALL_STEPS = 2 * PANEL  # Ctrl-C is heard between calls
 
 
-def new_state(goal: Goal, n_rows: int, n_columns: int, dimension: int, floor: float) -> np.ndarray:
-    """The record that `greedy.advance` keeps its counters in."""
-    settings = goal.rule, n_columns, dimension, 1, 0, product_rounding(n_rows), floor
-    return np.array([settings + (0,) * (len(WALK) - len(settings))], WALK)
-
-
 class Walk:
-    """One walk from `residual`. Call one of the `start` methods, then `run`."""
+    """One walk from `residual`, which has one row. Call one of the `start` methods, then `run`."""
 
     def __init__(
-        self,
-        source: Source,
-        state: np.ndarray,
-        moments: Matrix,
-        residual: Matrix,
-        rss: float,
-        goal: Goal,
-        capacity: int,
-    ) -> None:
-        self.source, self.walk, self.state, self.goal = source, state, state[0], goal
-        self.residual = residual  # one row; the projections in PENDING are not yet taken out of it
+        self, source: Source, moments: Matrix, n_columns: int, dimension: int, residual: Matrix, rss: float,
+        goal: Goal, capacity: int,
+    ) -> None:  # fmt: skip
+        self.source, self.residual, self.goal = source, residual, goal
         self.width = width = moments.shape[1]
-        rows = aligned((N_COLUMN_FIELDS + capacity * (goal.rule != greedy.MP), width))
+        rows = aligned((N_COLUMN_FIELDS + capacity * (goal.rule != MP), width))
         self.columns, self.factor = rows[:N_COLUMN_FIELDS], rows[N_COLUMN_FIELDS:]
         self.steps, self.order = np.empty((N_STEP_FIELDS, capacity + 1)), np.empty(capacity, np.int64)
-        self.n_steps = 0
-        greedy.begin(state, self.columns, self.steps, moments, rss)
+        self.walk, self.n_steps = np.empty(1, STATE), 0
+        self.state = self.walk[0]
+        begin(
+            self.walk,
+            self.columns,
+            self.steps,
+            moments,
+            n_columns,
+            residual.shape[1],
+            dimension,
+            goal.rule,
+            goal.floor,
+            rss,
+        )
 
     def start_lazily(self, batch: int, n_slots: int) -> None:
         """Compute Gram rows as they are needed, `batch` at a time."""
@@ -65,9 +83,7 @@ class Walk:
             self.cache = self.source.gram(self.residual, correlations)
         else:
             # A long walk gains more from updating rows in blocks than a copy costs.
-            self.state["shares_cache"] = (
-                self.goal.rule == greedy.MP or len(self.order) < PANEL + self.width / 8
-            )
+            self.state["shares_cache"] = self.goal.rule == MP or len(self.order) < PANEL + self.width / 8
             self.cache = shared if self.state["shares_cache"] else shared.copy()
             self._correlate()
         self.slots, self.owners = np.arange(self.width), np.arange(self.width)
@@ -82,19 +98,19 @@ class Walk:
         goal = self.goal
         while True:
             target = min(n_free, self.n_steps + _CALL_STEPS)
-            reason = greedy.advance(
+            reason = advance(
                 board(), self.walk, self.columns, self.steps, self.order, self.factor, self.cache, self.slots,
                 self.owners, self.source.data, self.scratch, goal.forced, goal.min_share, target,
             )  # fmt: skip
             self.n_steps = int(self.state["n_steps"])
-            if reason == greedy.NEEDS_ROWS:
+            if reason == NEEDS_ROWS:
                 self._stream_rows()
-            elif reason == greedy.STALE_RESIDUAL:
+            elif reason == NEEDS_RESIDUAL:
                 self.refresh_residual()
-            elif reason == greedy.DOUBTFUL_COLUMN:
+            elif reason == DOUBTFUL_COLUMN:
                 if not self._drop_if_dependent(int(self.state["suspect"])):
                     return reason
-            elif reason != greedy.PAUSED or self._has_taken(n_free):
+            elif reason != PAUSED or self._has_taken(n_free):
                 return reason
             elif self.n_steps == len(self.order):
                 self._grow()
@@ -109,7 +125,7 @@ class Walk:
         extra = max(self.n_steps, PANEL)
         self.order = np.pad(self.order, (0, extra))
         self.steps = np.pad(self.steps, ((0, 0), (0, extra)))
-        if self.goal.rule != greedy.MP:
+        if self.goal.rule != MP:
             factor, self.factor = self.factor, aligned((self.n_steps + extra, self.width))
             self.factor[: self.n_steps] = factor
 
@@ -120,20 +136,20 @@ class Walk:
         """Compute the next batch of Gram rows in one pass, or all of them if that promises to be cheaper."""
         assert isinstance(self.source, Streamed)
         state, n_forcing = self.state, len(self.goal.forced) - int(self.state["next_forced"])
-        shares = self.columns[greedy.BOUND] / max(self.steps[greedy.RSS, self.n_steps], 1e-300)
+        shares = self.columns[BOUND] / max(self.steps[RSS, self.n_steps], 1e-300)
         steps_left = self.goal.max_steps - (self.n_steps - int(state["n_forced"]))
         count = self.passes.next_batch(shares, self.n_steps, n_forcing, steps_left, self.goal.min_share)
         if count is None:
             self.start_with_gram()
             return
         count = min(count, len(self.owners))
-        greedy.reserve_rows(self.walk, self.columns, state["suspect"], count, self.slots, self.owners)
+        reserve_rows(self.walk, self.columns, count, self.slots, self.owners)
         reserved = slice(state["n_current"], state["n_cached"])
         self.source.rows(self.owners[reserved], self.cache[reserved])
 
     def _coefficients(self, coordinates: Vector) -> Vector:
         coefficients = coordinates.copy()
-        if self.goal.rule != greedy.MP:
+        if self.goal.rule != MP:
             back_substitute(self.factor, self.order[: self.n_steps], coefficients)
         return coefficients
 
@@ -158,5 +174,5 @@ class Walk:
         squares = self.source.subtract(np.zeros(self.residual.shape[1]), chosen, signed)
         if squares > span_floor(inherited_noise(signed, noise[chosen])) ** 2:
             return False
-        size[j] = 0.0
+        self.columns[D, j] = np.inf
         return True

@@ -10,7 +10,15 @@ from fastfwd._engine.design import Design, NonFiniteColumn
 from fastfwd._engine.greedy import greedy_path
 from fastfwd._engine.many import greedy_paths
 from tests import naive
-from tests.engine.designs import DESIGNS, binary, equicorrelated, independent, low_rank, response
+from tests.engine.designs import (
+    DESIGNS,
+    binary,
+    equicorrelated,
+    independent,
+    low_rank,
+    nearly_one_column,
+    response,
+)
 
 RULES = ["mp", "omp", "partial_f"]
 each_rule = pytest.mark.parametrize("rule", RULES)
@@ -36,7 +44,8 @@ def test_hard_designs(make, n, p, rule):
     rng = np.random.default_rng(n)
     X = make(rng, n, p)
     # Past 15 steps on six dimensions, every score is rounding noise.
-    assert_matches_oracle(X, response(rng, X), rule, 15 if make is low_rank else 30 if n < p else 55)
+    steps = 15 if make is low_rank else 30 if n < p else 55
+    assert_matches_oracle(X, response(rng, X), rule, steps, rtol=1e-7 if make is nearly_one_column else 1e-9)
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])

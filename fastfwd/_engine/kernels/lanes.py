@@ -82,6 +82,11 @@ def spread_out(typing_context: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lane_numbers(typing_context: Any) -> Any:
+    return Lanes(), lambda *arguments: ir.Constant(_VECTOR, list(range(LANES)))
+
+
+@intrinsic
 def magnitude(typing_context: Any, value: Any) -> Any:
     return Lanes(Lanes), lambda *arguments: call(arguments[1], "llvm.fabs.v8f64", _VECTOR, *arguments[3])
 

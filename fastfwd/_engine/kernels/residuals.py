@@ -4,9 +4,9 @@ import math
 
 from fastfwd._runtime.jit import ConstMatrix, Indices, Matrix, Vector, kernel, reducing_kernel
 
-from .greedy import MP, PENDING, PROJECTION, RSS, C, Walk
 from .lanes import LANES, load, spread_out, store
 from .machine import ConstStrided, Strided
+from .state import MP, PENDING, PROJECTION, RSS, C, State
 
 
 @reducing_kernel
@@ -34,7 +34,7 @@ def subtract_columns(data: Matrix, chosen: Indices, coefficients: Vector, target
 
 @kernel
 def absorb(
-    walk: Walk, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix, squares: float
+    walk: State, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix, squares: float
 ) -> None:
     """Resume from an explicit residual with squared norm `squares`, whose inner products are in C.
 

@@ -1,18 +1,21 @@
 """What counts as rounding. Every route shares these, so that all give the same path."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from fastfwd._runtime.jit import Vector
 
-from .kernels.standardize import EPSILON
+from .standardize import EPSILON
 
 
+@register_jitable
 def product_rounding(n_rows: int) -> float:
     """A generous bound on the relative error of an inner product summed in chunks."""
     return EPSILON * (32 + n_rows / 256)
 
 
-def perfect_fit_floor(y_noise: float | Vector) -> float | Vector:
+@register_jitable
+def perfect_fit_floor(y_noise: float) -> float:
     """The residual norm left by the arithmetic and by the rounding of y itself."""
     return 1e-14 + 2 * y_noise
 

@@ -1,0 +1,85 @@
+"""Scoring columns with their rounding error, so that ties and doubtful winners can be told from clear ones."""
+
+import math
+
+from fastfwd._runtime.jit import Matrix, kernel, subroutine
+
+from .lanes import LANES, if_less, larger, largest, load, magnitude, spread_out, store
+from .state import BAR, BOUND, LABEL, MAX_GROWTH, MP, NOISE, PARTIAL_F, PROBE, RSS, SIZE, C, D, State
+
+
+@subroutine
+def errors(walk: State, steps: Matrix) -> tuple[float, float, float, float]:
+    """The error in c per unit of SIZE and of NOISE; in d per squared SIZE, as a rule and at worst."""
+    state = walk[0]
+    k = state.n_steps
+    # Noise in a column points in no particular direction, so little of it lies along the residual.
+    per_noise = 4.0 * math.sqrt(steps[RSS, k] / (state.dimension - k * (state.rule != MP)))
+    per_size = state.rounding * math.sqrt(state.magnitude)
+    return (
+        per_size,
+        per_noise,
+        state.rounding * (1.0 + state.spread),
+        8.0 * state.rounding * (1.0 + state.growth),
+    )
+
+
+@subroutine
+def least_score(walk: State, columns: Matrix, steps: Matrix, j: int) -> float:
+    """A lower bound on the squared score of column j."""
+    per_size, per_noise, d_error, _ = errors(walk, steps)
+    size = columns[SIZE, j]
+    c = abs(columns[C, j]) - size * per_size - columns[NOISE, j] * per_noise
+    d = abs(columns[D, j]) + size * size * d_error if walk[0].rule == PARTIAL_F else 1.0
+    return c * c / d if c > 0 else 0.0
+
+
+@subroutine
+def first_reaching(columns: Matrix, level: float) -> int:
+    """The column of lowest LABEL among those whose BOUND is at least `level`."""
+    negated = spread_out(-math.inf)
+    for j in range(0, columns.shape[1], LANES):
+        label = if_less(load(columns, BOUND, j), level, math.inf, load(columns, LABEL, j))
+        negated = larger(negated, 0.0 - label)
+    return int(-largest(negated)) % columns.shape[1]
+
+
+@kernel
+def rate(walk: State, columns: Matrix, steps: Matrix) -> int:
+    """Fill in BOUND and this step's BAR. Returns the column with the highest bound, or -1 if none is eligible."""
+    state = walk[0]
+    per_size, per_noise, d_error, worst_d_error = errors(walk, steps)
+    highest = spread_out(-1.0)
+    for j in range(0, columns.shape[1], LANES):
+        size, d = load(columns, SIZE, j), load(columns, D, j)
+        reach = magnitude(load(columns, C, j)) + size * per_size + load(columns, NOISE, j) * per_noise
+        bound = reach * reach
+        if state.rule == PARTIAL_F:
+            start = size * size
+            least = d - start * if_less(d * MAX_GROWTH, start, worst_d_error, d_error)
+            bound = if_less(0.0, least, bound / least, math.inf)
+        bound = if_less(d, math.inf, bound, -1.0)
+        store(columns, BOUND, j, bound)
+        highest = larger(highest, bound)
+    if largest(highest) < 0:
+        steps[BAR, state.n_steps] = 0.0
+        return -1
+    top = first_reaching(columns, largest(highest))
+    steps[BAR, state.n_steps] = least_score(walk, columns, steps, top)
+    return top
+
+
+@subroutine
+def is_doubtful(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int) -> bool:
+    """Whether column j is too near the span of the model to enter on inner products. Sets this step's PROBE."""
+    state = walk[0]
+    state.suspect = j
+    if state.rule == MP:
+        return False
+    k, along = state.n_steps, 0.0
+    for i in range(k):
+        along += factor[i, j] * steps[PROBE, i]
+    pivot = math.sqrt(columns[D, j])
+    probe = steps[PROBE, k] = -math.copysign(columns[SIZE, j] + abs(along), along) / pivot
+    noise = (state.model_noise + columns[NOISE, j]) * (1.0 + abs(along))
+    return not (probe * probe < MAX_GROWTH and pivot > 8.0 * noise)

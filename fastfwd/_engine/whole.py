@@ -1,0 +1,72 @@
+"""Short walks done in one kernel call, where Python's own overhead would otherwise dominate."""
+
+import numpy as np
+
+from fastfwd._runtime.jit import Matrix, Vector
+
+from .design import Design
+from .kernels.standardize import N_MOMENTS
+from .kernels.state import N_COLUMN_FIELDS, N_STEP_FIELDS, PANEL, STATE
+from .kernels.whole import (
+    FACTOR_ROW,
+    MOMENTS_ROW,
+    N_OUTCOME_FIELDS,
+    ORDER_ROW,
+    PROJECTION_ROW,
+    RSS_ROW,
+    walk_each,
+)
+from .matrices import aligned
+from .path import ENDS, Goal, Path
+from .sources import Source
+from .team import board
+
+
+def walk_whole(
+    design: Design,
+    source: Source,
+    responses: Matrix,
+    goal: Goal,
+    capacity: int,
+    batch: int,
+    gram: Matrix | None = None,
+) -> tuple[list[list[int]], Vector]:
+    """Walk at most `capacity` steps for each row of `responses`. Returns their outcomes and their records.
+
+    Gram rows come from `gram`, or with a `batch` above 0 are computed that many at a time.
+    """
+    (count, n_rows), moments = responses.shape, design.moments
+    width, n_scratch = moments.shape[1], count + N_COLUMN_FIELDS + capacity
+    n_slots = batch and capacity + 2 * batch
+    rows = aligned((n_scratch + n_slots, width))
+    if not len(source.data):
+        source.correlate(design.standardize(responses)[0], rows[:count])
+    outcomes = np.empty((count, N_OUTCOME_FIELDS), np.int64)
+    records = np.empty(count * (FACTOR_ROW + capacity * goal.factor) * (capacity + 1))
+    walk_each(
+        board(), responses, design.root_weights, design.mass, design.n_columns, design.dimension,
+        source.data, moments, rows[n_scratch:] if gram is None else gram, batch,
+        goal.rule, goal.max_steps, goal.forced, goal.min_share, goal.floor, goal.factor,
+        np.empty(1, STATE), rows[:n_scratch], np.empty((count + 6, max(n_rows, PANEL))),
+        np.empty((N_STEP_FIELDS, capacity + 1)), np.empty((N_MOMENTS, count)),
+        np.empty(capacity + width + n_slots, np.int64), outcomes, records,
+    )  # fmt: skip
+    listed = outcomes.tolist()
+    return listed, records[: listed[-1][-1]]
+
+
+def read_record(outcome: list[int], records: Vector, weight_unit: float) -> Path:
+    """The path of a finished walk."""
+    reason, k, n_forced, start, stop = outcome
+    table = records[start:stop].reshape(-1, k + 1).copy()
+    return Path(
+        table[ORDER_ROW, :k].astype(np.int64),
+        n_forced,
+        table[RSS_ROW],
+        table[PROJECTION_ROW, :k],
+        ENDS[reason],
+        table[FACTOR_ROW:] if len(table) == FACTOR_ROW + k else None,
+        table[MOMENTS_ROW:FACTOR_ROW, :k],
+        table[MOMENTS_ROW:FACTOR_ROW, k],
+        weight_unit,
+    )
