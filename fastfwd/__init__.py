@@ -19,6 +19,11 @@ _HOMES = {
 
     "stat_forward_selection": "knockoffs.statistics",
     "stat_partial_f": "knockoffs.statistics",
+    "stat_coef_diff": "knockoffs.statistics",
+    "GaussianKnockoffs": "knockoffs.gaussian",
+    "fixed_knockoffs": "knockoffs.fixed",
+    "knockoff_filter": "knockoffs.filter",
+    "KnockoffResult": "knockoffs.result",
     "knockoff_threshold": "knockoffs.threshold",
 
     "evaluate": "simulation.designs",
@@ -32,6 +37,11 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from fastfwd.knockoffs.filter import knockoff_filter as knockoff_filter
+    from fastfwd.knockoffs.fixed import fixed_knockoffs as fixed_knockoffs
+    from fastfwd.knockoffs.gaussian import GaussianKnockoffs as GaussianKnockoffs
+    from fastfwd.knockoffs.result import KnockoffResult as KnockoffResult
+    from fastfwd.knockoffs.statistics import stat_coef_diff as stat_coef_diff
     from fastfwd.knockoffs.statistics import stat_forward_selection as stat_forward_selection
     from fastfwd.knockoffs.statistics import stat_partial_f as stat_partial_f
     from fastfwd.knockoffs.threshold import knockoff_threshold as knockoff_threshold

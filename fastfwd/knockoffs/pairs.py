@@ -68,8 +68,13 @@ class Pairs:
         max_steps: int | None = None,
         settle: tuple[float, int] | None = None,
         n_threads: int | None = None,
+        least_wins: int = 0,
     ) -> Vector:
-        """W for one response. With `settle=(fdr, offset)`, the path ends once that threshold cannot change."""
+        """W for one response.
+
+        With `settle=(fdr, offset)`, the path ends once that threshold cannot change and the originals have
+        won `least_wins` pairs.
+        """
         if settle is None:
             return self.statistic_of(self.path(y, rule, max_steps, factor=False, n_threads=n_threads).order)
         (fdr, offset), cap = settle, self._cap(rule, max_steps)
@@ -80,7 +85,8 @@ class Pairs:
             wins[steps + 1] = self.signs[order[steps]]
             positives, negatives = np.cumsum(wins > 0), np.cumsum(wins < 0)
             most_positives = np.minimum(self.p - negatives, positives + cap - np.arange(len(wins)))
-            return fdr * np.maximum(1, most_positives) - (offset + negatives) + 1e-6
+            undecided = fdr * np.maximum(1, most_positives) - (offset + negatives) + 1e-6
+            return np.maximum(undecided, least_wins - 0.5 - positives)
 
         def more_steps(order: Indices) -> int:
             shortfall = shortfalls(order).min()

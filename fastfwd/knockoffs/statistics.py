@@ -1,5 +1,6 @@
-"""Knockoff statistics from the order in which original and knockoff columns enter a model."""
+"""Knockoff statistics from a greedy path over the original and knockoff columns."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric, as_response, as_responses, check_same_rows
 from fastfwd._inputs.table import Table
 from fastfwd._runtime.jit import Vector
+from fastfwd._runtime.threads import limit_threads, thread_map
+from fastfwd.knockoffs.coef_diff import coefficient_difference
 from fastfwd.knockoffs.pairs import Pairs
 
 
@@ -19,13 +22,17 @@ def as_knockoffs(X_k: Any, originals: Table, argument: str = "X_k") -> Table:
     return knockoffs
 
 
+def _is_many(y: Any) -> bool:
+    return len(shape := np.shape(y)) == 2 and shape[1] > 1
+
+
 def _order_statistic(
     X: Any, X_k: Any, y: Any, rule: str, max_steps: int | None, n_threads: int | None
 ) -> Vector:
     max_steps = None if max_steps is None else options.count(max_steps, "max_steps")
     n_threads, originals = options.threads(n_threads), as_numeric(X, "X")
     pairs = Pairs(originals, as_knockoffs(X_k, originals))
-    if len(shape := np.shape(y)) == 2 and shape[1] > 1:
+    if _is_many(y):
         return pairs.order_statistics(as_responses(y, originals, "y"), rule, max_steps, n_threads)
     return pairs.order_statistic(as_response(y, originals), rule, max_steps, n_threads=n_threads)
 
@@ -55,3 +62,19 @@ def stat_partial_f(
 ) -> Vector:
     """Like `stat_forward_selection`, with each step taking the column of largest partial F score."""
     return _order_statistic(X, X_k, y, "partial_f", max_steps, n_threads)
+
+
+def stat_coef_diff(X: Any, X_k: Any, y: Any, *, n_threads: int | None = None) -> Vector:
+    """The knockoff statistic `W[j] = abs(b[j]) - abs(b[j + p])`, with about a cross-validated lasso's power.
+
+    Forward selection on `[X, X_k]` proposes columns until the entering F is under 2. The coefficients b are a
+    lasso refit on standardised columns and response, with a penalty set from the residual norm, so no random
+    numbers are used. Swapping pairs flips exactly their signs. An n x m `y` gives an m x p result.
+    """
+    n_threads, originals = options.threads(n_threads), as_numeric(X, "X")
+    pairs = Pairs(originals, as_knockoffs(X_k, originals))
+    if _is_many(y):
+        responses = np.ascontiguousarray(as_responses(y, originals, "y").T)
+        return np.array(thread_map(partial(coefficient_difference, pairs), responses, n_threads))
+    with limit_threads(n_threads):
+        return coefficient_difference(pairs, as_response(y, originals))

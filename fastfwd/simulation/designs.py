@@ -41,8 +41,8 @@ def make_covariance(
 ) -> NDArray[np.float64]:
     """The p x p covariance of `make_design`. Every variance is 1.
 
-    Columns j and k have correlation `rho ** abs(j - k)` under "ar1", `rho` under "equi", `rho` within each run
-    of `block_size` columns under "block", and 0 under "identity".
+    Columns j and k have correlation `rho ** abs(j - k)` under "ar1", `rho` under "equi", `rho` within each
+    run of `block_size` columns under "block", and 0 under "identity".
     """
     p, rho, width = _check_structure(p, cov, rho, block_size)
     index = np.arange(p)
@@ -83,10 +83,10 @@ def make_response(
         raise ValueError(f"n_signals is {n_signals}, but X has only {p} columns")
     amplitude = options.number(amplitude, "amplitude")
     signals = np.array([table.column(j) for j in range(n_signals)], np.float64).reshape(n_signals, n)
-    for position in np.flatnonzero(~np.isfinite(signals).all(axis=1)):
+    for position in np.flatnonzero(~np.isfinite(signals).all(axis=1)).tolist():
         raise table.non_finite_error(position)
     spans = np.ptp(signals, axis=1, keepdims=True)
-    for position in np.flatnonzero(spans == 0):
+    for position in np.flatnonzero(spans == 0).tolist():
         raise ValueError(f"{table.place(position)} is constant, so it cannot carry a signal")
     signals -= signals.mean(axis=1, keepdims=True)
     signals /= spans  # keeps the squares in range, whatever the units

@@ -1,0 +1,44 @@
+"""The two values of `covariance` in `GaussianKnockoffs.estimate`."""
+
+import numpy as np
+
+from fastfwd._inputs.covariance import check_dense_size
+from fastfwd._inputs.table import Table
+
+from ..columns import Survey
+from ..dense import DenseModel, dense_model
+from ..linalg import plus_diagonal, row_products
+from .tall import TallModel, tall_model
+from .wide import WideModel, wide_model
+
+# With fewer rows a variable, the sample covariance costs too much power; with more variables, too much time.
+TALL_RATIO, TALL_LIMIT = 4, 2000
+_LEAST_SHRINKAGE = 1e-6  # keeps the matrix invertible when columns are collinear
+
+
+def auto_model(table: Table, columns: Survey, method: str, progress: bool | None) -> TallModel | WideModel:
+    n, p = table.shape[0], len(columns.distinct().used)
+    if method != "maxent":
+        check_dense_size(p, f"method={method!r}")
+    if p <= min(n // TALL_RATIO, TALL_LIMIT):
+        return tall_model(table.dense(None), columns, method, follows_tails=True)
+    return wide_model(table.dense(None), columns, method, progress)
+
+
+def shrunk_model(table: Table, columns: Survey, method: str, progress: bool | None) -> DenseModel:
+    """Correlations shrunk toward zero by the share of Schaefer and Strimmer (2005)."""
+    (n, p), frame = table.shape, columns.frame
+    check_dense_size(p, "covariance='shrink'")
+    Z = frame._replace(spread=np.where(frame.spread > 0, frame.spread, np.inf)).load(table.dense(None))
+    correlation = row_products(Z, Z) / n
+    np.fill_diagonal(correlation, 0)
+    # Sums over all pairs of distinct variables: of r squared, and of its estimated variance.
+    signal, squares = np.einsum("jk,jk->", correlation, correlation), np.square(Z, out=Z)
+    products = (np.square(squares.sum(axis=0)).sum() - np.einsum("ji,ji->", squares, squares)) / n
+    shrinkage = np.clip((products - signal) / (n - 1) / signal, _LEAST_SHRINKAGE, 1) if signal else 1.0
+    correlation *= 1 - shrinkage
+    spread = frame.spread * np.sqrt(n / max(n - 1, 1))
+    return dense_model(plus_diagonal(correlation, 1.0), spread, frame.centre, method)
+
+
+ESTIMATORS = {"auto": auto_model, "shrink": shrunk_model}

@@ -1,0 +1,122 @@
+"""The sampler of Gaussian model-X knockoffs."""
+
+from typing import Any, Protocol, Self
+
+from numpy.typing import NDArray
+
+from fastfwd._inputs import options
+from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean
+from fastfwd._inputs.data import as_numeric
+from fastfwd._inputs.table import Table
+from fastfwd._random import stream
+from fastfwd._runtime.jit import Indices, Matrix, Vector
+from fastfwd._runtime.threads import limit_threads
+
+from .columns import survey
+from .dense import dense_model
+from .factors import factor_model
+from .noise import Draw
+from .solvers import METHODS
+
+
+class Model(Protocol):
+    @property
+    def s(self) -> Vector: ...
+
+    @property
+    def frozen(self) -> Indices:
+        """The variables that are their own knockoffs."""
+
+    def prepare(self, X: NDArray[Any]) -> Draw:
+        """Do the work that all copies of this X share."""
+
+
+class GaussianKnockoffs:
+    """A sampler of knockoffs for rows drawn from `N(mean, cov)`. It can be reused and pickled.
+
+    Parameters
+    ----------
+    cov : A symmetric positive definite matrix, of at most 15,000 variables.
+    mean : Zero by default.
+    method : How s is chosen: "maxent" (maximum entropy), "mvr", "sdp" or "equi". The last two can lose all
+        power on strongly correlated designs.
+
+    Attributes
+    ----------
+    s : `cov(X_j, X_k_j)` is `cov[j, j] - s[j]`. A larger s makes a variable easier to tell from its knockoff.
+    """
+
+    _model: Model
+    _origin: str
+    _names: list[Any] | None = None
+
+    def __init__(self, cov: Any, mean: Any = None, method: str = "maxent") -> None:
+        method = options.choice(method, "method", METHODS)
+        correlation, spread = as_correlation(cov)
+        self._model = dense_model(correlation, spread, as_mean(mean, len(spread)), method)
+        self._origin = f"given covariance, {method}"
+
+    @classmethod
+    def _of(cls, model: Model, origin: str, names: Any = None) -> Self:
+        sampler = cls.__new__(cls)
+        sampler._model, sampler._origin, sampler._names = model, origin, names and list(names)
+        return sampler
+
+    @classmethod
+    def from_factors(cls, d: Any, U: Any, mean: Any = None) -> Self:
+        """The sampler for `cov = diag(d) + U @ U.T`, with maximum-entropy s. That matrix is never formed."""
+        d, U = as_factors(d, U)
+        return cls._of(factor_model(d, U, as_mean(mean, len(d))), "given factors, maxent")
+
+    @classmethod
+    def estimate(
+        cls,
+        X: Any,
+        covariance: str = "auto",
+        method: str = "maxent",
+        *,
+        n_threads: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """A sampler fitted to X.
+
+        Parameters
+        ----------
+        covariance : "auto" is built to hold the FDR, and forms no p x p matrix at large p. It follows heavy
+            tails, and makes a constant, duplicated or collinear column its own knockoff, with `s = 0`.
+            "shrink" shrinks the sample correlations toward zero; when p > n it can exceed the FDR.
+        method : As for a given covariance. Any but "maxent" needs p x p matrices.
+        n_threads : By default, all that the process may use.
+        progress : Show a progress bar. By default a long fit shows one on a terminal.
+        """
+        from .estimation.estimators import ESTIMATORS
+
+        estimator = ESTIMATORS[options.choice(covariance, "covariance", ESTIMATORS)]
+        method, table = options.choice(method, "method", METHODS), as_numeric(X)
+        progress = None if progress is None else options.flag(progress, "progress")
+        with limit_threads(options.threads(n_threads)):
+            model = estimator(table, survey(table), method, progress)
+        return cls._of(model, f"estimated by {covariance!r}, {method}", table.names)
+
+    @property
+    def s(self) -> Vector:
+        return self._model.s.copy()
+
+    def sample(self, X: Any, rng: Any = None, *, n_threads: int | None = None) -> Matrix:
+        """One knockoff copy of X, as an n x p float64 array: the filter's first, for the same `rng`."""
+        table, random = as_numeric(X), stream(rng, "knockoffs")
+        with limit_threads(options.threads(n_threads)):
+            return self._prepare(table)(random)
+
+    def _prepare(self, table: Table) -> Draw:
+        if (p := len(self._model.s)) != table.shape[1]:
+            raise ValueError(f"the sampler is for {p} variables, but X has {table.shape[1]} columns")
+        for j, (fitted, given) in enumerate(zip(self._names or (), table.names or (), strict=False)):
+            if fitted != given:
+                raise ValueError(
+                    f"column {j} of X is {given!r}, but the sampler was fitted with {fitted!r} there"
+                )
+        return self._model.prepare(table.dense(None))
+
+    def __repr__(self) -> str:
+        return f"<GaussianKnockoffs for {len(self._model.s)} variables: {self._origin}>"
