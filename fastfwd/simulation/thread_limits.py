@@ -3,11 +3,10 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
-from threading import Lock
+from threading import Lock, Thread
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -58,8 +57,11 @@ class _SharedLimit:
 
 def _on_new_thread(call: Callable[[], Any]) -> Any:
     """threadpoolctl ignores every other thread for as long as the one that set a limit lives."""
-    with ThreadPoolExecutor(1) as executor:
-        return executor.submit(call).result()
+    results = []
+    thread = Thread(target=lambda: results.append(call()))
+    thread.start()
+    thread.join()
+    return results[0]
 
 
 _shared_limit = _SharedLimit()
