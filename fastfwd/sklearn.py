@@ -1,0 +1,215 @@
+"""scikit-learn estimators for forward selection and the knockoff filter."""
+
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import is_into_dataframe
+from numpy.typing import NDArray
+
+from fastfwd._extras import require
+from fastfwd._inputs.arrays import real_array
+from fastfwd.selection.forward import select_with_counts
+
+require("sklearn", "fastfwd.sklearn")
+
+from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
+from sklearn.feature_selection import SelectorMixin  # noqa: E402
+from sklearn.utils import assert_all_finite  # noqa: E402
+from sklearn.utils._set_output import _get_output_config  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
+
+__all__ = ["ForwardRegressor", "ForwardSelector", "KnockoffSelector"]
+
+
+class _Estimator(BaseEstimator):
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        """Frames go to fastfwd whole, which keeps their categorical columns. It also looks for NaN itself."""
+        if is_into_dataframe(X) or np.ma.isMaskedArray(X):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        rows = 2 if reset else 1
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse=["csc", "csr"],
+            ensure_all_finite=False,
+            ensure_min_samples=rows,
+        )
+
+    def _checked_response(self, y: Any) -> Any:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        return y if len(getattr(y, "shape", ())) == 1 else column_or_1d(real_array(y, "y"), warn=True)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        return tags
+
+
+class _Selector(SelectorMixin):
+    support_: NDArray[np.bool_]
+
+    def _keep(self, columns: NDArray[np.int64]) -> None:
+        self.support_ = np.zeros(self.n_features_in_, dtype=bool)
+        self.support_[columns] = True
+
+    def _get_support_mask(self) -> NDArray[np.bool_]:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+    def transform(self, X: Any) -> Any:
+        """The selected columns of X, in X's order."""
+        if not (self.get_support().any() and is_into_dataframe(X)):
+            return super().transform(X)
+        # Columns are dropped before any conversion, so that text among them cannot change the others' type.
+        validate_data(self, X, reset=False, skip_check_array=True)
+        kept = nw.from_native(X, eager_only=True)[:, self.get_support(indices=True).tolist()]
+        is_wanted = _get_output_config("transform", self)["dense"] == kept.implementation.name.lower()
+        return kept.to_native() if is_wanted else np.array(kept.to_numpy())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class _Forward(_Estimator):
+    def __init__(
+        self,
+        size: int | None = None,
+        *,
+        f_enter: float | None = None,
+        p_enter: float | None = None,
+        criterion: str | None = None,
+        max_size: int | None = None,
+        force: Any = (),
+        exclude: Any = (),
+        groups: Any = None,
+        intercept: bool = True,
+        n_threads: int | None = None,
+    ) -> None:
+        self.size = size
+        self.f_enter = f_enter
+        self.p_enter = p_enter
+        self.criterion = criterion
+        self.max_size = max_size
+        self.force = force
+        self.exclude = exclude
+        self.groups = groups
+        self.intercept = intercept
+        self.n_threads = n_threads
+
+    def _select(self, X: Any, y: Any, sample_weight: Any) -> None:
+        options = {name: getattr(self, name) for name in _FORWARD_OPTIONS}
+        y, X = self._checked_response(y), self._checked(X, reset=True)
+        self.selection_ = select_with_counts(X, y, _as_counts(sample_weight), **options)
+        self.selected_ = self.selection_.selected
+
+
+_FORWARD_OPTIONS = tuple(_Forward().get_params())
+
+
+def _as_counts(weights: Any) -> Any:
+    """Weights that average under 1, such as boosting's, are not counts: scale them to count each row once."""
+    if weights is None:
+        return None
+    values = real_array(weights, "sample_weight")
+    total, n_rows = values.sum(dtype=float), np.count_nonzero(values)
+    if not (0 < total < n_rows and values.min() >= 0):
+        return weights
+    return (weights if hasattr(weights, "iloc") else values) * (n_rows / total)
+
+
+class ForwardSelector(_Selector, _Forward):
+    """Keep the columns that forward selection chooses, forced ones included.
+
+    The parameters are those of `fastfwd.forward_select`.
+
+    Attributes
+    ----------
+    selection_ : the result of `forward_select`, with its step table and plot.
+    selected_ : positions of the selected columns, in order of entry.
+    support_ : a mask of the columns that `transform` keeps.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run the selection. A row of weight 2 counts as two rows."""
+        self._select(X, y, sample_weight)
+        self._keep(self.selection_.columns)
+        return self
+
+
+class ForwardRegressor(RegressorMixin, _Forward):
+    """Least squares on the terms that forward selection chooses.
+
+    The parameters are those of `fastfwd.forward_select`.
+
+    Attributes
+    ----------
+    selection_ : the result of `forward_select`, with its step table and plot.
+    selected_ : positions of the selected columns, in order of entry.
+    coef_, intercept_ : the fit, with zeros outside the model. `selection_.coef_names` labels `coef_`.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run the selection and fit its model. A row of weight 2 counts as two rows."""
+        self._select(X, y, sample_weight)
+        self.coef_, self.intercept_ = self.selection_.coef, self.selection_.intercept
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        """The fitted model's prediction for each row of X."""
+        check_is_fitted(self, "selection_")
+        is_frame = is_into_dataframe(X)
+        X = self._checked(X, reset=False)
+        if not is_frame:  # fastfwd would read only the model's columns
+            assert_all_finite(X, input_name="X")
+        return self.selection_.predict(X)
+
+
+class KnockoffSelector(_Selector, _Estimator):
+    """Keep the columns that the knockoff filter selects.
+
+    The parameters are those of `fastfwd.knockoff_filter`, with `random_state` for `rng`.
+
+    Attributes
+    ----------
+    result_ : the result of `knockoff_filter`, with W, the thresholds and its plot.
+    selected_ : positions of the selected columns, sorted.
+    support_ : a mask of the same columns.
+    """
+
+    def __init__(
+        self,
+        fdr: float = 0.1,
+        *,
+        knockoffs: Any = None,
+        statistic: Any = "coef_diff",
+        offset: int = 1,
+        n_copies: int = 1,
+        aggregate: str = "evalue",
+        random_state: Any = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self.fdr = fdr
+        self.knockoffs = knockoffs
+        self.statistic = statistic
+        self.offset = offset
+        self.n_copies = n_copies
+        self.aggregate = aggregate
+        self.random_state = random_state
+        self.n_threads = n_threads
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Run the filter."""
+        from fastfwd.knockoffs.filter import knockoff_filter
+
+        options = self.get_params(deep=False)
+        y, X = self._checked_response(y), self._checked(X, reset=True)
+        self.result_ = knockoff_filter(X, y, rng=options.pop("random_state"), **options)
+        self.selected_ = self.result_.selected
+        self._keep(self.selected_)
+        return self

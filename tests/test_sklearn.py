@@ -1,0 +1,150 @@
+import inspect
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.ensemble import AdaBoostRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+import fastfwd as ff
+from fastfwd.sklearn import ForwardRegressor, ForwardSelector, KnockoffSelector
+
+pytestmark = pytest.mark.filterwarnings("ignore:No features were selected")
+ESTIMATORS = [
+    ForwardSelector(),
+    ForwardSelector(size=2),
+    ForwardRegressor(),
+    ForwardRegressor(p_enter=0.2, force=[0]),
+    KnockoffSelector(),
+    KnockoffSelector(fdr=0.5, offset=0, random_state=0),
+]
+
+
+@estimator_checks.parametrize_with_checks(ESTIMATORS)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize("estimator", [ESTIMATORS[1], ESTIMATORS[5]], ids=["forward", "knockoff"])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_global_output_transform_pandas",
+        "check_set_output_transform_polars",
+    ],
+)
+def test_scikit_learns_checks_of_names_and_output(estimator, check):
+    getattr(estimator_checks, check)(type(estimator).__name__, estimator)
+
+
+def test_the_regressor_checks_column_names():
+    estimator_checks.check_dataframe_column_names_consistency("ForwardRegressor", ForwardRegressor())
+
+
+@pytest.mark.parametrize(
+    ("estimator", "function"),
+    [(ForwardRegressor(), ff.forward_select), (KnockoffSelector(), ff.knockoff_filter)],
+)
+def test_defaults_are_the_functions(estimator, function):
+    parameters = inspect.signature(function).parameters
+    for name, value in estimator.get_params().items():
+        assert value == parameters["rng" if name == "random_state" else name].default
+
+
+@pytest.fixture
+def data():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(120, 8)), columns=list("abcdefgh"), index=rng.permutation(120) + 5)
+    return X, 3 * X["f"] - 2 * X["b"] + X["d"] + rng.normal(size=120) / 2
+
+
+def test_the_regressor_is_least_squares_on_the_selection(data):
+    X, y = data
+    model = pickle.loads(pickle.dumps(ForwardRegressor().fit(X, y)))
+    plain = LinearRegression().fit(X[["b", "d", "f"]], y)
+    assert model.selected_.tolist() == [5, 1, 3]
+    np.testing.assert_allclose(model.coef_[[1, 3, 5]], plain.coef_)
+    np.testing.assert_allclose(model.intercept_, plain.intercept_)
+    np.testing.assert_allclose(model.predict(X), plain.predict(X[["b", "d", "f"]]))
+
+
+def test_grid_search_over_a_pipeline_carries_names(data):
+    pipeline = make_pipeline(StandardScaler(), ForwardSelector(force="h"), LinearRegression())
+    grid = {"forwardselector__size": [1, 2, 3]}
+    search = GridSearchCV(pipeline.set_output(transform="pandas"), grid, cv=KFold(3), error_score="raise")
+    best = search.fit(*data).best_estimator_
+    assert best[:-1].get_feature_names_out().tolist() == best[-1].feature_names_in_.tolist() == list("bdfh")
+    assert best[1].selection_.names == ["f", "b", "d"]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_categorical_column_is_one_term_and_keeps_its_type(data, library):
+    X, y = data
+    X["shop"] = np.resize(["north", "south", "east"], len(X))
+    X["c"] = np.nan
+    y = (y + 9 * (X["shop"] == "east")).to_numpy()
+    X = pl.DataFrame(X.to_dict("list")) if library == "polars" else X
+    kept = ForwardSelector(2, exclude="c").set_output(transform=library).fit_transform(X, y)
+    assert kept.equals(X[["f", "shop"]])
+    assert ForwardSelector(1, exclude=["c", "shop"]).fit_transform(X, y).dtype == np.float64
+    predicted = ForwardRegressor(exclude="c").fit(X, y).predict(X)
+    np.testing.assert_array_equal(predicted, ff.forward_select(X, y, exclude="c").predict(X))
+
+
+@pytest.mark.parametrize("rule", [{}, {"p_enter": 0.3}, {"f_enter": 1.0}, {"criterion": "aic"}])
+def test_weights_equal_repeated_rows(data, rule):
+    X, y = (part.to_numpy() for part in data)
+    counts = np.random.default_rng(1).integers(0, 5, len(y))
+    weighted = ForwardRegressor(**rule).fit(X, y, sample_weight=counts).selection_
+    repeated = ff.forward_select(X.repeat(counts, axis=0), y.repeat(counts), **rule)
+    np.testing.assert_array_equal(weighted.selected, repeated.selected)
+    for field in ["f", "p_value", "coef", "bic"]:
+        np.testing.assert_allclose(getattr(weighted, field), getattr(repeated, field), rtol=1e-8)
+
+
+def test_weights_that_sum_to_one_do_not_empty_the_model(data):
+    X, y = data
+    weights = np.random.default_rng(1).dirichlet(np.full(len(y), 5))
+    fitted = ForwardRegressor().fit(X, y, sample_weight=weights).selection_
+    np.testing.assert_allclose(fitted.f, ff.forward_select(X, y, weights=weights).f)
+    assert AdaBoostRegressor(ForwardRegressor(), n_estimators=3, random_state=0).fit(X, y).score(X, y) > 0.95
+
+
+def test_sparse_input_stays_sparse(data):
+    X, y = (part.to_numpy() for part in data)
+    kept = ForwardSelector().fit_transform(sparse.csr_array(X), y)
+    np.testing.assert_array_equal(kept.toarray(), X[:, [1, 3, 5]])
+
+
+def test_data_that_would_be_misread_is_refused(data):
+    X, y = data
+    with pytest.raises(ValueError, match="index of y differs"):
+        ForwardRegressor().fit(X, y.sort_index())
+    with pytest.raises(ValueError, match="masked"):
+        ForwardRegressor().fit(np.ma.masked_greater(X.to_numpy(), 2), y)
+
+
+def test_the_knockoff_selector_is_the_filter():
+    X = pd.DataFrame(ff.make_design(300, 40, rng=0)).add_prefix("v")
+    y, _ = ff.make_response(X, 15, 1.0, rng=0)
+    selector = KnockoffSelector(fdr=0.2, n_copies=2, random_state=3).set_output(transform="pandas")
+    expected = ff.knockoff_filter(X, y, fdr=0.2, n_copies=2, rng=3)
+    assert len(expected.selected) >= 15
+    assert clone(selector).fit_transform(X, y).equals(X[expected.names])
+    first, second = (KnockoffSelector(random_state=np.random.RandomState(1)).fit(X, y) for _ in range(2))
+    np.testing.assert_array_equal(first.result_.W, second.result_.W)
