@@ -23,13 +23,13 @@ def spams_omp(X, y, steps, n_threads=-1):
     return spams.omp(responses, Z, L=steps, eps=0.0, numThreads=n_threads).indices
 
 
-def sklearn_omp(X, y, steps):
+def sklearn_omp(X, y, steps, n_threads=None):
     Z, r = standardized(X, y, "K")
     with warnings.catch_warnings(action="ignore"):  # it warns when the residual vanishes
         return np.flatnonzero(orthogonal_mp(Z, r, n_nonzero_coefs=steps, copy_X=False))
 
 
-def sklearn_gram(X, y, steps):
+def sklearn_gram(X, y, steps, n_threads=None):
     Z, r = standardized(X, y, "K")
     with warnings.catch_warnings(action="ignore"):
         return np.flatnonzero(orthogonal_mp_gram(Z.T @ Z, Z.T @ r, n_nonzero_coefs=steps, copy_Gram=False))

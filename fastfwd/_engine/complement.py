@@ -10,19 +10,21 @@ from fastfwd._runtime.jit import Indices, Matrix
 
 from .basis import BLOCK, Basis, Block
 from .kernels.product import SUBTRACT
+from .kernels.residuals import reflection_weights
 from .matrices import aligned, padded, product
 
 
 class Rotation:
     """The change of coordinates that drops the span of orthonormal rows V, and keeps the rest orthonormal.
 
-    With V = [V1 V2] and V1 = P S Z' square, the new axes are `[-V2' P Z', I - V2' P inv(I + S) P' V2]`.
+    It is a product of Householder reflections. With V = [V1 V2], V1 square, and signs S, a matrix [M1; M2]
+    becomes `M2 - V2' inv(S + V1') (S V M + M1)`.
     """
 
     def __init__(self, vectors: Matrix) -> None:
-        self.count = count = len(vectors)
-        left, singular, right = np.linalg.svd(vectors[:, :count])
-        self.vectors, self.mixing = vectors, (left / (1 + singular)) @ np.concatenate([left.T, right], axis=1)
+        self.vectors, self.count = vectors, len(vectors)
+        self.mixing = np.empty((self.count, 2 * self.count))
+        reflection_weights(vectors, self.mixing)
 
     def apply(self, matrix: Matrix, along: Matrix) -> Matrix:
         """Rotate the columns of `matrix` in place, given `along = V @ matrix`. Returns the rows that remain."""

@@ -122,4 +122,4 @@ class Pace:
         return steps_left > 4 * rank
 
 
-A, MIN, OVER = 0.03, 48, 1.1
+A, MIN, OVER = 0.06, 48, 1.1

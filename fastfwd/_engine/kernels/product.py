@@ -15,6 +15,7 @@ DEPTH = 128  # terms summed in registers before they are added to C
 
 _TASK_ROWS = 32 * TILE_ROWS
 _TASK_COLUMNS = 256
+_SHALLOW = 24
 _PARALLEL_WORK = 1 << 17  # multiply-adds; below this, handing over cache lines costs more than it saves
 
 
@@ -93,7 +94,9 @@ def multiply(board: Board, c: Strided, a: ConstStrided, b: ConstStrided, mode: i
     if n_rows == 0 or n_columns == 0:
         return
     height, span = _TASK_ROWS, _TASK_COLUMNS
-    if board[WORKERS] == 1 or (n_rows + 3) * n_columns * b.shape[0] < _PARALLEL_WORK:
+    if b.shape[0] <= _SHALLOW and n_columns > span:  # the cost is in moving C, so go along its rows
+        height, span = TILE_ROWS, 8 * span
+    elif board[WORKERS] == 1 or (n_rows + 3) * n_columns * b.shape[0] < _PARALLEL_WORK:
         if n_rows <= height:
             span = n_columns
     else:

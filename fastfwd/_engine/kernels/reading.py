@@ -124,5 +124,8 @@ def read_tile(
                 following = catalogue[first + smaller(j + 2, width - 1), ADDRESS] + top * stride
                 for line in range(0, height * size, CACHE_LINE):
                     prefetch(following + line)
+            elif j + 1 < width and abs(catalogue[first + j + 1, ADDRESS] - catalogue[first + j - (j > 0), ADDRESS]) >= 2 * CACHE_LINE:
+                for i in range(top, top + height):
+                    prefetch(catalogue[first + j + 1, ADDRESS] + i * stride)
             _copy_items(code, source, stride, target, out_stride, height)
             j += 1

@@ -114,3 +114,28 @@ def orthonormalize(
             left += residuals[t + 1, i] * residuals[t + 1, i]
         projections[t], rss[t] = along, left
     return vectors.shape[0]
+
+
+@kernel
+def reflection_weights(vectors: ConstStrided, out: Matrix) -> None:
+    """`[G S, G]` for `G = inv(S + V1')`, where V1 is the leading square of orthonormal rows.
+
+    Each sign in S is chosen to push its pivot away from zero, which makes pivoting needless.
+    """
+    count = vectors.shape[0]
+    for i in range(count):
+        for j in range(count):
+            out[i, j], out[i, count + j] = vectors[j, i], 1.0 if i == j else 0.0
+    for i in range(count):
+        sign = math.copysign(1.0, out[i, i])
+        inverse = 1.0 / (out[i, i] + sign)
+        for j in range(i + 1, 2 * count):
+            out[i, j] *= inverse
+        for other in range(count):
+            for j in range(i + 1, 2 * count if other != i else 0):
+                out[other, j] -= out[other, i] * out[i, j]
+        out[i, i] = sign
+    for j in range(count):
+        sign = out[j, j]
+        for i in range(count):
+            out[i, j] = out[i, count + j] * sign

@@ -198,6 +198,6 @@ def load_standardized(
     out_left: int,
 ) -> None:
     """Fill `out`, from column `out_left` on, with rows from `top` on of measured columns."""
-    height = CHUNK * (1 + BAND // (catalogue.shape[0] + 1))
+    height = CHUNK * (1 + 16 // (catalogue.shape[0] + 1))
     n_tasks = ((catalogue.shape[0] + BAND - 1) // BAND) * ((out.shape[0] + height - 1) // height)
     share_out(board, n_tasks, job(_load_task, (catalogue, top, root_weights, moments, out, out_left, height)))
