@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastfwd._extras import require
+from fastfwd._inputs.labels import column_label
 
 # Blue and vermilion stay distinct under the common kinds of colour blindness.
 _CHOSEN, _AGAINST, _OTHER, _RULE = "#0072B2", "#D55E00", "#9E9E9E", "#222222"
@@ -74,7 +75,7 @@ def _fit_score_axis(ax: Any, scores: NDArray[np.float64], needed: NDArray[np.flo
 
 
 def plot_statistics(
-    W: ArrayLike, threshold: ArrayLike, names: Sequence[object] | None, selected: ArrayLike, ax: Any = None
+    W: ArrayLike, threshold: ArrayLike, names: Sequence[Any] | None, selected: ArrayLike, ax: Any = None
 ) -> Any:
     """The first copy's W in order of size, with its threshold. `names` labels all p variables."""
     copies = np.atleast_2d(np.asarray(W, dtype=float))
@@ -92,11 +93,18 @@ def plot_statistics(
     _bars(ax, heights, ~chosen & (heights < 0), _AGAINST, "knockoff won")
     ax.axhline(0, color=_RULE, lw=0.6)
     if np.isfinite(cutoff):
-        ax.axhline(cutoff, color=_RULE, ls="--", lw=1, label=f"threshold \N{PLUS-MINUS SIGN}{cutoff:.6g}")
+        size = f"{cutoff:,.0f}" if 100 <= cutoff < 1e9 else f"{cutoff:.3g}"
+        ax.axhline(cutoff, color=_RULE, ls="--", lw=1, label=f"threshold \N{PLUS-MINUS SIGN}{size}")
         ax.axhline(-cutoff, color=_RULE, ls="--", lw=1)
         # Order statistics give bars of nearly one height, so the cut is also marked between the ranks.
-        edge, top = np.count_nonzero(np.abs(heights) >= cutoff) + 0.5, 1.06 * np.abs(heights).max()
-        ax.plot([edge, edge], [-top, top], color=_RULE, ls="--", lw=1)
+        edge = np.count_nonzero(np.abs(heights) >= cutoff) + 0.5
+        ax.plot(
+            [edge, edge],
+            [min(heights.min(), -cutoff), max(heights.max(), cutoff)],
+            color=_RULE,
+            ls="--",
+            lw=1,
+        )
     else:
         ax.plot([], [], " ", label="no threshold meets the FDR")
     _label_positions(ax, ticks, len(shown))
@@ -106,7 +114,7 @@ def plot_statistics(
 
 
 def plot_frequency(
-    frequency: ArrayLike, n_copies: int, names: Sequence[object] | None, selected: ArrayLike, ax: Any = None
+    frequency: ArrayLike, n_copies: int, names: Sequence[Any] | None, selected: ArrayLike, ax: Any = None
 ) -> Any:
     """How many knockoff copies select each variable, most first. `names` labels all p variables."""
     counts = np.asarray(frequency, dtype=float)
@@ -195,9 +203,9 @@ def _bars(ax: Any, heights: NDArray[np.float64], which: NDArray[np.bool_], colou
     ax.fill(x.ravel(), y.ravel(), color=colour, lw=0, label=label)
 
 
-def _tick_labels(names: Sequence[object] | None, shown: Collection[int]) -> list[str]:
+def _tick_labels(names: Sequence[Any] | None, shown: Collection[int]) -> list[str]:
     """Empty if there are too many to read."""
-    return [short_label(j if names is None else names[j]) for j in shown] if len(shown) <= _MAX_LABELS else []
+    return [short_label(column_label(names, j)) for j in shown] if len(shown) <= _MAX_LABELS else []
 
 
 def _label_positions(ax: Any, ticks: list[str], n_positions: int) -> None:

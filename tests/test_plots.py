@@ -59,7 +59,7 @@ def test_an_infinite_threshold_is_explained():
 def test_frequencies_are_ranked():
     ax = plot_frequency([2, 0, 10, 6], 10, None, [2, 3])
     artists = drawn(ax)
-    assert ticks(ax) == ["2", "3", "0"]
+    assert ticks(ax) == ["x2", "x3", "x0"]
     assert (bars(artists["selected"]), bars(artists["not selected"])) == ({1: 10, 2: 6}, {3: 2})
 
 

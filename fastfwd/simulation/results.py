@@ -31,13 +31,14 @@ class Summary(list[Row]):
 
     def _table(self) -> tuple[list[str], list[list[str]], range]:
         header = [*self.parameters, "replicates", *(f"{metric} (SE)" for metric in self.metrics)]
+        columns = [_with_errors([(row[mean], row[se]) for row in self]) for mean, se in self._errors.items()]
         rows = [
             [
                 *(label_of(row[name]) for name in self.parameters),
                 f"{row['n_replicates']:,}",
-                *(_with_error(row[metric], row[self._errors[metric]]) for metric in self.metrics),
+                *(column[position] for column in columns),
             ]
-            for row in self
+            for position, row in enumerate(self)
         ]
         if len(rows) > _MAX_PRINTED_ROWS:
             rows[_MAX_PRINTED_ROWS // 2 : -_MAX_PRINTED_ROWS // 2] = [["..."] * len(header)]
@@ -139,12 +140,13 @@ def _mean_and_error(values: list[float]) -> tuple[float, float]:
         return float(sample.mean()), float(error)
 
 
-def _with_error(mean: float, error: float) -> str:
-    """The mean to the precision that two digits of its error call for."""
-    if not 1e-6 < error < 1e6:
-        return f"{mean:.4g} ({error:.2g})"
-    decimals = max(0, 1 - int(np.floor(np.log10(error))))
-    return f"{mean:.{decimals}f} ({error:.{decimals}f})"
+def _with_errors(pairs: list[tuple[float, float]]) -> list[str]:
+    """Means and their errors, to the decimals that give the smallest error two digits."""
+    smallest = min((error for _, error in pairs if 0 < error < np.inf), default=0.0)
+    if not 1e-6 < smallest < 1e6:
+        return [f"{mean:.4g} ({error:.2g})" for mean, error in pairs]
+    decimals = max(0, 1 - int(np.floor(np.log10(smallest))))
+    return [f"{mean:.{decimals}f} ({error:.{decimals}f})" for mean, error in pairs]
 
 
 def _frame(rows: list[Row], library: str) -> Any:
