@@ -7,8 +7,6 @@ part of R from the Gram matrix. The rest, where that would lose digits, are proj
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_solve
-from scipy.linalg.lapack import dpstrf
 
 from fastfwd._runtime.jit import Matrix, Vector
 
@@ -17,6 +15,7 @@ from .design import Design
 from .kernels.product import ADD
 from .kernels.standardize import NOISE
 from .matrices import product
+from .path import End, Path
 from .sources import Streamed
 
 _LEAST_PIVOT = 1e-4  # a squared length; it costs four of the Gram matrix's digits
@@ -29,22 +28,34 @@ def gram_of(design: Design, vectors: Matrix) -> tuple[Matrix, Matrix]:
     return Streamed(design).gram(vectors, products)[:p, :p], products[:, :p]
 
 
-def compressed_basis(design: Design, y: Vector, gram: Matrix | None) -> tuple[Basis, Vector]:
-    """The empty model of the small problem, and the moments of `y`. `gram` is Z'Z, if it is known."""
-    p = design.n_columns
-    response, y_moments = design.standardize(y[None])
-    gram, products = gram_of(design, response) if gram is None else (gram, design.products(response))
-    whole = np.block([[gram, products.T], [products, np.square(response).sum()]])
-    triangle = _triangle(design, response[0], whole)
-    small = Design([triangle[:, :p]], intercept=False)
-    basis = Basis(small, np.ascontiguousarray(triangle[:, p]))
-    # What counts as dependent, or as an exact fit, still rests on the rounding of the user's numbers.
-    small.moments[NOISE, :p] = np.maximum(small.moments[NOISE, :p], design.moments[NOISE, :p])
-    basis.y_moments[NOISE] = y_moments[NOISE, 0]
-    return basis, y_moments[:, 0]
+class CompressedBasis(Basis):
+    """The model of the small problem, whose path is in the units of the original. `gram` is Z'Z, if known."""
+
+    def __init__(self, design: Design, y: Vector, gram: Matrix | None = None) -> None:
+        p = design.n_columns
+        response, y_moments = design.standardize(y[None])
+        gram, products = gram_of(design, response) if gram is None else (gram, design.products(response))
+        whole = np.block([[gram, products.T], [products, np.square(response).sum()]])
+        triangle = _triangle(design, response[0], whole)
+        super().__init__(Design([triangle[:, :p]], intercept=False), np.ascontiguousarray(triangle[:, p]))
+        # What counts as dependent, or as an exact fit, still rests on the rounding of the user's numbers.
+        noise = self.design.moments[NOISE, :p]
+        np.maximum(noise, design.moments[NOISE, :p], out=noise)
+        self.original, self.y_moments = design, y_moments[:, 0]
+
+    def path(self, n_forced: int = 0, end: End = "steps", factor: bool = True) -> Path:
+        moments = self.original.moments.take(self.order, axis=1)
+        return (
+            super()
+            .path(n_forced, end, factor)
+            ._replace(moments=moments, weight_unit=self.original.weight_unit)
+        )
 
 
 def _triangle(design: Design, response: Vector, gram: Matrix) -> Matrix:
+    from scipy.linalg import cho_solve
+    from scipy.linalg.lapack import dpstrf
+
     factor, pivots, rank, _ = dpstrf(gram, tol=_LEAST_PIVOT)
     clear, rest = pivots[:rank] - 1, pivots[rank:] - 1
     rest = rest[gram[rest, rest] > 0]

@@ -1,4 +1,4 @@
-"""The greedy path over terms, for one response or many."""
+"""Paths and scores over terms, by whichever route suits the data."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,10 +9,11 @@ from fastfwd._runtime.jit import Indices, Matrix, Vector
 from fastfwd._runtime.threads import thread_map
 
 from .basis import Basis
+from .compress import CompressedBasis, gram_of
 from .design import Design
 from .path import End, Path
 from .team import team
-from .terms import Merit, TermSearch
+from .terms import Merit, TermSearch, members_by_width, try_term
 
 _COMPRESSED_ELEMENTS = 1 << 19  # smaller data stays in cache, where passes are cheap
 _COLUMNS_PER_PASS = 150  # the Gram matrix costs one step's pass for every so many columns
@@ -42,13 +43,20 @@ class TermPath(NamedTuple):
     lacked_room: bool  # whether a term was passed over because of `max_rank`
 
 
+class TermScores(NamedTuple):
+    """A model, and each term's addition to it at the term's first column. Other columns have rank 0."""
+
+    model: Path
+    drops: Vector
+    left: Vector
+    ranks: Indices
+
+
 def term_paths(design: Design, Y: Matrix, goal: TermGoal, n_threads: int | None) -> list[TermPath]:
     """The path of each column of `Y`."""
     widest = int(np.bincount(goal.term_of[goal.term_of >= 0]).max()) + len(goal.forced)
     n_passes = Y.shape[1] * (goal.max_steps + widest // _COLUMNS_PER_PROJECTION)
     compresses, gram = prefers_compression(design, n_passes), None
-    if compresses:
-        from .compress import compressed_basis, gram_of
     if Y.shape[1] > 1:
         with team(n_threads):
             _ = design.moments  # measured once, before the threads share them
@@ -57,15 +65,30 @@ def term_paths(design: Design, Y: Matrix, goal: TermGoal, n_threads: int | None)
     def path_of(column: Vector) -> TermPath:
         y = np.ascontiguousarray(column)
         with team(None):
-            if not compresses:
-                return _walk(Basis(design, y), goal)
-            basis, y_moments = compressed_basis(design, y, gram)
-            found = _walk(basis, goal)
-        moments = design.moments.take(found.path.order, axis=1)
-        path = found.path._replace(moments=moments, y_moments=y_moments, weight_unit=design.weight_unit)
-        return found._replace(path=path)
+            return _walk(CompressedBasis(design, y, gram) if compresses else Basis(design, y), goal)
 
     return thread_map(path_of, Y.T, n_threads)
+
+
+def term_scores(
+    design: Design, y: Vector, term_of: Indices | None, model: Indices, n_threads: int | None
+) -> TermScores:
+    """Score every addition to the columns `model`. With no `term_of`, each column is a term."""
+    stacks = [] if term_of is None else members_by_width(term_of)
+    wide = [columns for members in stacks if members.shape[1] > 1 for columns in members]
+    n_passes = len(wide) + sum(map(len, [model, *wide])) // _COLUMNS_PER_PROJECTION
+    with team(n_threads):
+        basis = CompressedBasis(design, y) if prefers_compression(design, n_passes) else Basis(design, y)
+        basis.extend(model)
+        drops, left = basis.scores()
+        ranks = np.isfinite(drops).astype(np.int64)
+        for columns in wide:
+            trial, first = try_term(basis, columns), columns[0]
+            ranks[columns] = 0
+            drops[first], left[first], ranks[first] = trial.drop, trial.left, len(trial.columns)
+    return TermScores(
+        basis.path(end="fitted" if basis.is_fitted else "steps", factor=False), drops, left, ranks
+    )
 
 
 def prefers_compression(design: Design, n_passes: int) -> bool:

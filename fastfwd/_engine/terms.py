@@ -66,25 +66,28 @@ class Stack:
                 data = design.load(columns)
                 gram[:] = product(data[:, : self.width].T, data)[:, : self.width]
 
+    def prune(self, is_live: np.ndarray) -> None:
+        """Forget the terms that have entered, or never can."""
+        kept = is_live[self.members].any(axis=1)
+        self.members, self.grams = self.members[kept], self.grams[kept]
+
     def downdate(self, coordinates: Matrix) -> None:
         """Take out the parts along new directions, given every column's coordinates in them."""
         parts = coordinates[:, self.members]
         self.grams -= np.einsum("kti,ktj->tij", parts, parts)
 
     def estimate(self, correlations: Vector, is_live: np.ndarray) -> tuple[Indices, Indices, Vector, Vector]:
-        """The live terms' first columns, numbers of live columns, drops in RSS and least eigenvalues."""
-        rows = np.flatnonzero(is_live[self.members].any(axis=1))
-        members = self.members[rows]
-        live = is_live[members]
-        grams = np.where(live[:, :, None] & live[:, None, :], self.grams[rows], np.eye(self.width))
-        along = correlations[members] * live
+        """The terms' first columns, numbers of live columns, drops in RSS and least eigenvalues."""
+        live = is_live[self.members]
+        grams = np.where(live[:, :, None] & live[:, None, :], self.grams, np.eye(self.width))
+        along = correlations[self.members] * live
         if self.width == 1:
             eigenvalues = grams[:, 0]
         else:
             eigenvalues, eigenvectors = np.linalg.eigh(grams)
             along = np.einsum("ti,tij->tj", along, eigenvectors)
         drops = (along**2 / np.maximum(eigenvalues, _LEAST_EIGENVALUE)).sum(axis=1)
-        return members[:, 0], live.sum(axis=1), drops, eigenvalues[:, 0]
+        return self.members[:, 0], live.sum(axis=1), drops, eigenvalues[:, 0]
 
 
 class TermSearch:
@@ -121,6 +124,8 @@ class TermSearch:
     def _correlate(self) -> Vector:
         """Bring the Gram matrices up to date, and return each column's inner product with the residual."""
         basis = self.basis
+        for stack in self.stacks:
+            stack.prune(self.is_live)
         for first in range(self.n_downdated, max(basis.rank, self.n_downdated + 1), BLOCK):
             products = basis.design.products(
                 np.vstack([basis.directions[first : first + BLOCK], basis.residual])

@@ -10,7 +10,7 @@ import numpy as np
 from narwhals import dependencies
 from numpy.typing import NDArray
 
-from fastfwd._inputs.arrays import READABLE, real_array
+from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.levels import check_not_row_numbers, has_identifier_label
 from fastfwd._inputs.series import read_numbers, read_series
 from fastfwd._inputs.table import Table, column_place
@@ -18,7 +18,7 @@ from fastfwd._inputs.table import Table, column_place
 # With fewer rows than this, copying a column is quicker than asking its library for a view.
 _LONG_COLUMN = 4096
 _INTEGER_TYPES = {nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64}
-_PLAIN_TYPES = {nw.Float32, nw.Float64, *_INTEGER_TYPES}
+_PLAIN_TYPES = {nw.Boolean, nw.Float32, nw.Float64, *_INTEGER_TYPES}
 
 
 class Frame:
@@ -48,7 +48,7 @@ class Frame:
         return column_place(self.names[position], self.argument)
 
     def series(self, position: int) -> nw.Series[Any]:
-        return self._wrapped[:, position]
+        return self._wrapped.get_column(self.names[position])  # type: ignore[arg-type]
 
     def table(self, unread: Collection[int] = ()) -> Table:
         """The frame as a `Table`. Columns in `unread` are not checked, and may come back as zeros."""
@@ -96,17 +96,17 @@ class PandasFrame(Frame):
 
     def _classify(self) -> tuple[list[int], list[int]]:
         dtypes = self.native.dtypes.tolist()
-        if all(dtype in READABLE and (dtype.kind == "f" or dtype.itemsize == 1) for dtype in set(dtypes)):
+        if all(dtype.kind in "fb" or dtype.name in ("int8", "uint8") for dtype in set(dtypes)):
             return [], []
-        special = [j for j, dtype in enumerate(dtypes) if dtype not in READABLE]
+        special = [j for j, dtype in enumerate(dtypes) if dtype.kind not in "fiub"]
         return special, [j for j, dtype in enumerate(dtypes) if dtype.kind in "iu"]
 
     def _plain_blocks(self, start: int, stop: int) -> list[NDArray[Any]]:
         run = self.native if stop - start == self.shape[1] else self.native.iloc[:, start:stop]
         if len(run) < _LONG_COLUMN or _is_one_array(run):
-            arrays = [run.to_numpy(np.result_type(*set(run.dtypes.tolist())))]
+            arrays = [_to_numpy(run, set(run.dtypes.tolist()))]
         else:
-            arrays = [column.to_numpy() for _, column in run.items()]
+            arrays = [_to_numpy(column, [column.dtype]) for _, column in run.items()]
         return [real_array(array, self.argument) for array in arrays]
 
 
@@ -118,7 +118,7 @@ class PolarsFrame(Frame):
         return {kind.__name__ for kind in set(map(type, self.native.dtypes))}
 
     def _classify(self) -> tuple[list[int], list[int]]:
-        if self._types <= {"Float32", "Float64", "Int8", "UInt8"}:
+        if self._types <= {"Float32", "Float64", "Int8", "UInt8", "Boolean"}:
             return [], []
         return super()._classify()
 
@@ -128,6 +128,13 @@ class PolarsFrame(Frame):
         if len(run) >= _LONG_COLUMN or "UInt64" in self._types:
             return [real_array(column.to_numpy(), self.argument) for column in run.get_columns()]
         return [real_array(run.to_numpy(), self.argument)]
+
+
+def _to_numpy(values: Any, dtypes: Collection[Any]) -> NDArray[Any]:
+    """Numeric pandas data in one NumPy type, with NaN for the missing values of nullable and Arrow types."""
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        return values.to_numpy(np.result_type(*dtypes))
+    return values.to_numpy(np.float64, na_value=np.nan)
 
 
 def _is_one_array(frame: Any) -> bool:

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfwd._engine.basis import Basis
 from fastfwd._engine.design import NonFiniteColumn
-from fastfwd._engine.team import team
-from fastfwd._engine.terms import members_by_width, try_term
+from fastfwd._engine.term_paths import term_scores
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_response
 from fastfwd._inputs.labels import column_label
@@ -98,34 +96,19 @@ def score_candidates(
     n_threads = options.threads(n_threads)
     problem = Problem(X, model, exclude, None, weights, intercept, force_name="model")
     response, layout = as_response(y, problem.table), problem.layout
+    forced = np.asarray(problem.forced, np.int64)
     try:
-        with team(n_threads):
-            basis = Basis(problem.design, response)
-            basis.extend(np.asarray(problem.forced, np.int64))
-            drops, left, ranks = _score_terms(basis, problem.term_of)
+        path, drops, left, ranks = term_scores(problem.design, response, problem.term_of, forced, n_threads)
     except NonFiniteColumn as error:
         raise problem.named(error) from None
-    df_resid = problem.design.dimension - basis.rank
-    columns = np.flatnonzero((ranks > 0) & (ranks < df_resid) & (not basis.is_fitted))
+    df_resid = problem.design.dimension - len(path.order)
+    columns = np.flatnonzero((ranks > 0) & (ranks < df_resid) & (path.end != "fitted"))
     at = layout.positions_of(layout.kept_slots(columns))
     rss, f, df = (
         np.full(layout.width, np.nan),
         np.full(layout.width, np.nan),
         np.zeros(layout.width, np.int64),
     )
-    path = basis.path(factor=False)
     rss[at], df[at] = in_user_units(left[columns], path), ranks[columns]
     f[at] = f_ratio(drops[columns], left[columns], df[at], df_resid - df[at])
     return CandidateScores(rss, f, df, float(in_user_units(path.rss, path)[-1]), df_resid, layout.names)
-
-
-def _score_terms(basis: Basis, term_of: Indices | None) -> tuple[Floats, Floats, Indices]:
-    """The drop in RSS, the RSS left and the rank of each term, at its first column. Other ranks are 0."""
-    drops, left = basis.scores()
-    ranks = np.isfinite(drops).astype(np.int64)
-    for members in () if term_of is None else members_by_width(term_of):
-        for columns in members if members.shape[1] > 1 else ():
-            trial, first = try_term(basis, columns), columns[0]
-            ranks[columns] = 0
-            drops[first], left[first], ranks[first] = trial.drop, trial.left, len(trial.columns)
-    return drops, left, ranks

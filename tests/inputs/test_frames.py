@@ -243,6 +243,8 @@ def test_a_frame_around_one_array_is_not_copied(n, order):
 
 
 def test_long_columns_are_not_copied(make):
+    if make is pd.DataFrame:
+        pytest.importorskip("pandas", "3", reason="pandas 2 copies a slice of columns")
     frame = make(
         {"a": np.zeros(5000), "g": cycle("ab", 5000), "b": np.ones(5000), "c": np.ones(5000, np.int8)}
     )

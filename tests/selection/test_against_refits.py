@@ -114,7 +114,7 @@ def test_arrays_with_and_without_groups(seed, route):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_candidate_scores(seed):
+def test_candidate_scores(seed, route):
     rng = np.random.default_rng(2000 + seed)
     n = int(rng.choice([14, 60]))
     X, terms, y = random_table(rng, n)

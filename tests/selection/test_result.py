@@ -156,7 +156,7 @@ def test_labels_of_any_kind_come_back_as_they_were(table, labels):
     fit = ff.forward_select(renamed, y, force=labels[0])
     assert (fit.forced.tolist(), fit.names) == ([0], [labels[1], labels[2]])
     assert_allclose(fit.predict(renamed.iloc[:, ::-1]), ff.forward_select(X, y).predict(X))
-    assert str(labels[1]) in repr(fit)
+    assert str(fit.names[0]) in repr(fit)
     assert fit.to_frame()["term"].tolist() == fit.names
 
 
