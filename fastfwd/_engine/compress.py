@@ -4,8 +4,6 @@ The small matrix is R in a QR factorisation of [Z, y]. Columns that stand well c
 part of R from the Gram matrix. The rest, where that would lose digits, are projected explicitly.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastfwd._runtime.jit import Matrix, Vector
@@ -87,7 +85,11 @@ def _products_with_mix(design: Design, response: Vector, mix: Matrix) -> Matrix:
 
 
 def _triangle_of_mix(design: Design, response: Vector, mix: Matrix) -> Matrix:
-    triangle: Any = np.zeros((mix.shape[1], mix.shape[1]))
+    """R of A mix, updated by a few rows at a time."""
+    from scipy.linalg.lapack import dtpqrt
+
+    width = mix.shape[1]
+    triangle = np.zeros((width, width), order="F")
     for rows, tile in design.tiles(np.arange(design.n_columns)):
-        triangle = np.linalg.qr(np.vstack([triangle, _mixed(tile, response[rows], mix)]), mode="r")
+        triangle = dtpqrt(0, min(width, 16), triangle, _mixed(tile, response[rows], mix), overwrite_a=True)[0]
     return triangle

@@ -73,6 +73,12 @@ class Labels:
             return {name: self.positions(members, f"groups[{name!r}]") for name, members in groups.items()}
         if not _is_collection(groups):
             raise TypeError(f"groups must be a dict, lists of columns, or a label per column; got {groups!r}")
+        if (
+            self.names is not None
+            and hasattr(groups, "to_dict")
+            and groups.to_dict().keys() == set(self.names)
+        ):
+            groups = list(map(groups.to_dict().get, self.names))  # a pandas series indexed by the labels
         items = _items(groups)
         if all(map(_is_collection, items)):
             lists = [self.positions(members, "groups") for members in items]

@@ -109,7 +109,13 @@ def test_terms_of_different_widths_are_ranked_where_p_values_underflow():
 
 
 @pytest.mark.parametrize(
-    "groups", [{"pair": ["age", "dose"]}, [["age", 2]], ["pair", None, "pair", None, None]]
+    "groups",
+    [
+        {"pair": ["age", "dose"]},
+        [["age", 2]],
+        ["pair", None, "pair", None, None],
+        pd.Series({"coin": None, "dose": "pair", "noise": None, "site": None, "age": "pair"}),
+    ],
 )
 def test_each_way_to_give_groups(table, groups):
     fit = ff.forward_select(*table, groups=groups)
