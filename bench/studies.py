@@ -73,6 +73,7 @@ def rows():
 
     job = f"FDR study, {N} x {P}, {N_REPLICATES} replicates, one worker"
     yield row(job, one, f"knockpy with S given, scaled from {N_PEER_REPLICATES} replicates", peer, "50x")
+    yield row("The same on two running workers", two, "the same knockpy loop", peer, "50x")
     yield row("The same on two running workers", two, "one worker with one thread", one, "1.8x")
     yield row("The same, counting the workers' start", two_cold, "one worker with one thread", one, "")
 

@@ -1,0 +1,50 @@
+import shutil
+
+from tests.guest import jobs
+from tests.guest.processes import ROOT, evaluate, finish, start
+
+DTYPES = ["float64", "float32", "int8", "uint8", "int16", "int32", "int64", "uint16"]
+
+
+def cache_files(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*.nb[ic]")}
+
+
+def test_eight_processes_with_different_dtypes_share_a_cold_cache(tmp_path):
+    code = "from tests.guest import jobs; print(jobs.small({!r}))"
+    processes = [start("-c", code.format(dtype), NUMBA_CACHE_DIR=tmp_path) for dtype in DTYPES]
+    assert [finish(process).strip() for process in processes] == [str(jobs.small())] * 8
+
+    written = cache_files(tmp_path)
+    again = f"from tests.guest import jobs; print([jobs.small(dtype) for dtype in {DTYPES}])"
+    assert evaluate(again, NUMBA_CACHE_DIR=tmp_path) == [jobs.small()] * 8
+    assert written
+    assert cache_files(tmp_path) == written, "a warm cache is only read"
+
+
+def test_a_read_only_install_with_no_writable_home(tmp_path):
+    # Permissions do not stop root, so each place for a cache is blocked by a plain file.
+    package = shutil.copytree(
+        ROOT / "fastfwd", tmp_path / "fastfwd", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    home = tmp_path / "home"
+    for blocker in [home, *(init.with_name("__pycache__") for init in package.rglob("*.py"))]:
+        blocker.touch()
+    before = set(tmp_path.rglob("*"))
+    code = "from tests.guest import jobs; print(json.dumps([jobs.small(), jobs.ff.__file__]))"
+    answer = evaluate(
+        code, cwd=tmp_path, HOME=home, XDG_CACHE_HOME=home, LOCALAPPDATA=home, NUMBA_CACHE_DIR=None
+    )
+    assert answer == [jobs.small(), str(package / "__init__.py")]
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_cpu_without_avx2(tmp_path):
+    code = """
+        from numba.core.registry import cpu_target
+        from tests.guest import jobs
+        _, name, features = cpu_target.target_context.codegen().magic_tuple()
+        print(json.dumps([name, features, jobs.selections()]))
+    """
+    answer = evaluate(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=tmp_path)
+    assert answer == ["generic", "", jobs.selections()]
