@@ -55,7 +55,9 @@ def data_for(case, seed):
     X = np.asarray(X, case.dtype, order=case.order)
     rng = np.random.default_rng(seed)
     signals = X[:, rng.choice(case.p, min(case.p // 2, 10), replace=False)].astype(float)
-    return X, signals / signals.std(axis=0) @ rng.choice([-1.0, 1.0], signals.shape[1]) + rng.standard_normal(case.n)
+    return X, signals / signals.std(axis=0) @ rng.choice([-1.0, 1.0], signals.shape[1]) + rng.standard_normal(
+        case.n
+    )
 
 
 def greedy_peers(case, X, y):
@@ -70,13 +72,17 @@ def halves(case, X):
 
 
 def forward_select(case, X, y):
-    return lambda: ff.forward_select(X, y, size=case.steps, n_threads=case.n_threads), greedy_peers(case, X, y)
+    return lambda: ff.forward_select(X, y, size=case.steps, n_threads=case.n_threads), greedy_peers(
+        case, X, y
+    )
 
 
 def default_rule(case, X, y):
     """The peers are told how many steps the rule took."""
     steps = max(1, ff.forward_select(X, y).n_steps)
-    return lambda: ff.forward_select(X, y, n_threads=case.n_threads), greedy_peers(case._replace(steps=steps), X, y)
+    return lambda: ff.forward_select(X, y, n_threads=case.n_threads), greedy_peers(
+        case._replace(steps=steps), X, y
+    )
 
 
 def entry_order(case, X, y):
@@ -85,7 +91,9 @@ def entry_order(case, X, y):
 
 def stat_partial_f(case, X, y):
     A, B = halves(case, X)
-    return lambda: ff.stat_partial_f(A, B, y, max_steps=case.steps, n_threads=case.n_threads), greedy_peers(case, X, y)
+    return lambda: ff.stat_partial_f(A, B, y, max_steps=case.steps, n_threads=case.n_threads), greedy_peers(
+        case, X, y
+    )
 
 
 def stat_forward_selection(case, X, y):
@@ -103,7 +111,14 @@ def forward_select_many(case, X, y):
     return lambda: ff.forward_select_many(X, Y, size=case.steps, n_threads=case.n_threads), rivals
 
 
-RACED = [forward_select, default_rule, entry_order, stat_partial_f, stat_forward_selection, forward_select_many]
+RACED = [
+    forward_select,
+    default_rule,
+    entry_order,
+    stat_partial_f,
+    stat_forward_selection,
+    forward_select_many,
+]
 JOBS = {job.__name__: job for job in RACED}
 
 
@@ -117,7 +132,14 @@ def run(case, seed):
     ratio = times[fastest] / seconds
     shape = f"{case.n:,} x {case.p:,}, {case.steps}"
     against = f"{fastest}, {format_seconds(times[fastest])}"
-    return ratio, (case.job, shape, " ".join(map(str, case[4:])), format_seconds(seconds), against, f"{ratio:.2f}x")
+    return ratio, (
+        case.job,
+        shape,
+        " ".join(map(str, case[4:])),
+        format_seconds(seconds),
+        against,
+        f"{ratio:.2f}x",
+    )
 
 
 def report(results, n_worst):

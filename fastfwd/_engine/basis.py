@@ -7,10 +7,12 @@ import numpy as np
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
 from .design import Design
+from .kernels.lanes import LANES
 from .kernels.product import SUBTRACT
-from .kernels.residuals import back_substitute, column_norms, orthonormalize
+from .kernels.projecting import orthonormalize
+from .kernels.residuals import back_substitute, column_norms
 from .kernels.standardize import NOISE, SCALE
-from .kernels.tolerances import inherited_noise, perfect_fit_floor, span_floor
+from .kernels.tolerances import SUSPECT_MARGIN, inherited_noise, perfect_fit_floor, span_floor
 from .matrices import aligned, product
 from .path import End, Path
 
@@ -83,15 +85,17 @@ class Basis:
         """Work out the steps that enter `columns`, given as from `outside` but unpadded. It may stop early."""
         k, count = self.rank, len(columns)
         self._reserve(k + count)
-        vectors = np.concatenate([outside.T, self.residual[None]], out=np.empty((count + 1, len(outside))))
+        n = len(outside)
+        rows = np.zeros((2, count + 1, -(-n // LANES) * LANES))
+        vectors, residuals = rows[0, :, :n], rows[1, :, :n]
+        vectors[:count], vectors[count] = outside.T, self.residual
         self._reproject(vectors, coordinates)
-        residuals, triangle = np.empty_like(vectors), np.zeros((count, count))
         residuals[0] = self.residual
-        projections, rss = np.empty(count), np.empty(count)
-        done = orthonormalize(vectors[:count], self.orthogonal, residuals, triangle, projections, rss)
+        triangle, projections, rss = np.zeros((count, count)), np.empty(count), np.empty(count)
+        done = orthonormalize(rows[0, :count], self.orthogonal, rows[1], triangle, projections, rss)
         dependent, pivots = None, triangle.diagonal()[:done]
         if self.orthogonal:
-            self._triangle[k : k + count, k : k + count] = triangle
+            self._triangle[k : k + count, k : k + count] = triangle.T
             if (independent := self._count_independent(columns[:done], pivots)) < done:
                 done, dependent = independent, int(columns[independent])
         vectors[done] = residuals[done]
@@ -127,7 +131,7 @@ class Basis:
         noise, k = self.design.moments[NOISE], self.rank
         room = min(len(columns), self.design.dimension - k)
         self._peak_noise = max(self._peak_noise, noise[columns].max())
-        for t in np.flatnonzero(~(pivots[:room] > 1e4 * span_floor(self._peak_noise))):
+        for t in np.flatnonzero(~(pivots[:room] > SUSPECT_MARGIN * span_floor(self._peak_noise))):
             self._complete_triangle(columns)
             coefficients = self._triangle[: k + t, k + t].copy()
             back_substitute(self._triangle, np.arange(k + t), coefficients)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector
 
 from .kernels.comparing import compare_halves
+from .kernels.converting import DTYPES
 from .kernels.entries import measure_sparse, standardize_responses
 from .kernels.lanes import LANES
-from .kernels.reading import DTYPES, describe
+from .kernels.reading import describe
 from .kernels.standardize import (
     BAND,
     CHUNK,
@@ -29,6 +31,7 @@ from .matrices import CALL_WORK, aligned, padded
 from .team import board, n_workers
 
 CALL_ELEMENTS = 1 << 26  # read in one kernel call; Ctrl-C is heard between calls
+SMALL_SPARSE = 1 << 20  # elements; a sparse matrix no larger than this is faster as a dense one
 _TILE_ELEMENTS = 1 << 18
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {
     np.dtype(bool): DTYPES.index(np.dtype(np.uint8))
@@ -49,10 +52,9 @@ class NonFiniteColumn(ValueError):
 
 def catalogue_of(blocks: Sequence[np.ndarray]) -> IndexMatrix:
     """Where each column lies in memory. It is valid only while the blocks live."""
-    widths = [block.shape[1] if block.ndim == 2 else 1 for block in blocks]
-    catalogue, first = np.empty((sum(widths), 3), np.int64), 0
-    for block, width in zip(blocks, widths, strict=True):
-        strides = block.strides
+    catalogue, first = np.empty((sum([block.size // len(block) for block in blocks]), 3), np.int64), 0
+    for block in blocks:
+        strides, width = block.strides, block.size // len(block)
         describe(
             catalogue[first : first + width], block.ctypes.data, strides[0], strides[-1], _CODES[block.dtype]
         )
@@ -74,10 +76,16 @@ class Design:
         weights: Vector | None = None,
         intercept: bool = True,
     ) -> None:
-        self.blocks, self.keep = blocks, keep
         self.n_rows: int = blocks[0].shape[0]
         self.sparse: Any = None
-        if all(isinstance(block, np.ndarray) for block in blocks):
+        is_dense = all(isinstance(block, np.ndarray) for block in blocks)
+        if not is_dense and sum(prod(block.shape) for block in blocks) <= SMALL_SPARSE:
+            blocks, is_dense = (
+                [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks],
+                True,
+            )
+        self.blocks, self.keep = blocks, keep
+        if is_dense:
             self.catalogue = catalogue_of(blocks) if keep is None else catalogue_of(blocks).take(keep, axis=0)
             self.n_columns = len(self.catalogue)
         else:
@@ -129,6 +137,8 @@ class Design:
                 self._measure(moments, aligned((n_workers() * CHUNK, padded(BAND))), keep=False)
             else:
                 self._measure_sparse(moments)
+                for column in np.flatnonzero(np.isnan(moments[NOISE]))[:1]:
+                    self.refuse(column)
                 self.adopt(moments)
         assert self._moments is not None
         return self._moments
@@ -138,11 +148,9 @@ class Design:
 
     def adopt(self, moments: Matrix) -> None:
         """Take moments that were measured in the course of another pass."""
-        for column in np.flatnonzero(np.isnan(moments[NOISE, : self.n_columns]))[:1]:
-            self._refuse(column)
         self._moments = moments
 
-    def _refuse(self, column: int) -> None:
+    def refuse(self, column: int) -> None:
         raise NonFiniteColumn(int(column if self.keep is None else self.keep[column]))
 
     def _measure(self, moments: Matrix, out: Matrix, keep: bool) -> None:
@@ -162,7 +170,7 @@ class Design:
                 keep,
             )
             if column >= 0:
-                self._refuse(column)
+                self.refuse(column)
         self._moments = moments
 
     def _measure_sparse(self, moments: Matrix) -> None:
@@ -179,9 +187,7 @@ class Design:
         measure_sparse(starts, self.sparse.data, root_weights, zero_masses, self.mass, moments)
 
     def load_all(self) -> Matrix:
-        """`load` for every column, reading each once."""
-        if self.sparse is not None:
-            return self.load(np.arange(self.n_columns))
+        """`load` for every dense column, reading each once."""
         rows = aligned((N_MOMENTS + self.n_rows, width := padded(self.n_columns)))
         if width >= self.n_columns + LANES:
             rows[:, -LANES:] = 0

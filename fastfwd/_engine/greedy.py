@@ -12,14 +12,13 @@ from .design import Design
 from .kernels import state
 from .kernels.standardize import NOISE, SCALE
 from .kernels.tolerances import perfect_fit_floor
-from .kernels.whole import REASON, UNFINISHED
 from .path import ENDS, NO_COLUMNS, Goal, Path
 from .shortlist import Search
 from .sources import Resident, Source, Streamed
-from .store import store_of
+from .stepwise import stepwise_path
+from .store import PackedStore, store_of
 from .team import team
 from .walk import Walk
-from .whole import read_record, walk_whole
 
 RULES = {"mp": state.MP, "omp": state.OMP, "partial_f": state.PARTIAL_F}
 _NO_SHARES = np.empty(0)
@@ -67,23 +66,26 @@ def greedy_path(
     """The path of `y` under a greedy rule. `options` are those of `make_goal`."""
     goal = make_goal(design, rule, max_steps, **options)
     steps = tuning.expected_steps(design, goal)
-    if design.n_rows * design.n_columns * (steps + 8) < tuning.SOLO_WORK:
-        return _small_path(design, y, goal, steps)
+    route = tuning.route_for(design, goal, steps)
+    if design.n_rows * design.n_columns * (steps + 30) < tuning.SOLO_WORK:
+        return prepare(design, route, goal, steps)(y)
     with team(n_threads):
-        if tuning.prefers_shortlist(design, steps):
-            return Search(design, store_of(design), y, goal, NO_COLUMNS).run()
-        return walk_path(design, source_of(design), y, goal, steps)
+        return prepare(design, route, goal, steps)(y)
 
 
-def _small_path(design: Design, y: Vector, goal: Goal, steps: int) -> Path:
-    source = Resident(design.load_all())
-    if goal.more_steps is None:
-        capacity = 1 + (min(design.n_columns, 4 * steps) if goal.min_share.size else steps)
-        batch = tuning.small_batch(design, steps)
-        (outcome,), records = walk_whole(design, source, y[None], goal, capacity, batch)
-        if outcome[REASON] != UNFINISHED:
-            return read_record(outcome, records, design.weight_unit)
-    return walk_path(design, source, y, goal, steps)
+def prepare(
+    design: Design, route: str, goal: Goal, steps: int, is_shared: bool = False
+) -> Callable[[Vector], Path]:
+    """Do the work on the columns that a route needs, and return the function from a response to its path."""
+    if route == "stepwise":
+        packed, capacity = PackedStore(design), tuning.stepwise_capacity(design, goal, steps)
+        return lambda y: stepwise_path(design, packed.borrowed() if is_shared else packed, y, goal, capacity)
+    if route == "shortlist":
+        store = store_of(design)
+        return lambda y: Search(design, store.borrowed() if is_shared else store, y, goal, NO_COLUMNS).run()
+    source = source_of(design) if route == "gram" else Streamed(design)
+    design.moments  # noqa: B018 - measured once, before any threads share the design
+    return lambda y: walk_path(design, source, y, goal, steps, is_whole=route == "gram")
 
 
 def source_of(design: Design) -> Source:
@@ -91,7 +93,13 @@ def source_of(design: Design) -> Source:
 
 
 def walk_path(
-    design: Design, source: Source, y: Vector, goal: Goal, steps: int, gram: Matrix | None = None
+    design: Design,
+    source: Source,
+    y: Vector,
+    goal: Goal,
+    steps: int,
+    is_whole: bool,
+    gram: Matrix | None = None,
 ) -> Path:
     """Walk on inner products for as long as they are accurate, then hand over to explicit projections."""
     residual, y_moments = design.standardize(y[None])
@@ -99,10 +107,8 @@ def walk_path(
     capacity = min(design.n_columns, max(steps, state.PANEL * goal.is_open_ended)) + 1
     rss = float(y_moments[SCALE, 0] > 0)
     walk = Walk(source, design.moments, design.n_columns, design.dimension, residual, rss, goal, capacity)
-    if gram is not None or tuning.prefers_whole_gram(design.n_columns, steps):
+    if is_whole:
         walk.start_with_gram(gram)
-    elif isinstance(source, Resident):
-        walk.start_lazily(*tuning.resident_batch(design.n_rows, design.n_columns, capacity))
     else:
         walk.start_streaming(tuning.Passes(design, steps))
 

@@ -1,6 +1,7 @@
 """Greedy paths of many responses on one design, which is prepared once."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, overload
 
 import numpy as np
@@ -10,12 +11,10 @@ from fastfwd._runtime.threads import thread_count, thread_map
 
 from . import tuning
 from .design import Design
-from .greedy import make_goal, source_of, walk_path
+from .greedy import make_goal, prepare, source_of, walk_path
 from .kernels.state import PANEL
 from .kernels.whole import REASON, UNFINISHED
-from .path import NO_COLUMNS, Path
-from .shortlist import Search
-from .store import store_of
+from .path import Path
 from .team import team
 from .whole import read_record, walk_whole
 
@@ -50,34 +49,30 @@ def greedy_paths(
     """`greedy_path` for each column of `Y`."""
     goal = make_goal(design, rule, max_steps, **options)
     steps, n_responses = tuning.expected_steps(design, goal), Y.shape[1]
-    store = gram = None
+    route = tuning.route_for(design, goal, steps, n_responses)
+    is_small = design.n_rows * design.n_columns * (steps + 30) * n_responses < tuning.SOLO_WORK
+    n_threads = 1 if is_small else thread_count(n_threads)
     with team(n_threads):
-        if tuning.shares_gram(design, steps * n_responses):
+        if route == "gram":
             source = source_of(design)
             gram = source.gram(np.empty((0, design.n_rows)), np.empty((0, design.moments.shape[1])))
-        elif tuning.prefers_shortlist(design, steps):
-            store = store_of(design)
         else:
-            source = source_of(design)
-        design.moments  # noqa: B018 - measured here, with all threads, if nothing above did
+            path_for = prepare(design, route, goal, steps, is_shared=True)
 
     def path_of(response: int) -> Path:
         y = np.ascontiguousarray(Y[:, response])
-        with team(None):  # all threads for a lone response, one inside a parallel map
-            if store is not None:
-                return Search(design, store.borrowed(), y, goal, NO_COLUMNS).run()
-            return walk_path(design, source, y, goal, steps, gram)
+        with team(n_threads) if n_responses == 1 else nullcontext():
+            return walk_path(design, source, y, goal, steps, True, gram) if route == "gram" else path_for(y)
 
-    if gram is None or steps > PANEL or goal.more_steps is not None:
+    if route != "gram" or not tuning.walks_in_batches(design, goal, steps):
         return thread_map(path_of, range(n_responses), n_threads)
 
-    batch_size = min(_BATCH_RESPONSES, -(-n_responses // thread_count(n_threads)))
-    capacity = min(len(goal.forced) + goal.max_steps, PANEL)
+    batch_size = min(_BATCH_RESPONSES * (1 + 500 // design.n_columns), -(-n_responses // n_threads))
+    capacity = min(len(goal.forced) + goal.max_steps, max(steps, PANEL))
 
     def batch_from(first: int) -> list[Path | Unread]:
         responses = np.ascontiguousarray(Y[:, first : first + batch_size].T)
-        outcomes, records = walk_whole(design, source, responses, goal, capacity, 0, gram)
-        records = records.copy()  # lets go of the unused end
+        outcomes, records = walk_whole(design, source, gram, responses, goal, capacity)
         return [
             path_of(first + i) if outcome[REASON] == UNFINISHED else (outcome, records)
             for i, outcome in enumerate(outcomes)

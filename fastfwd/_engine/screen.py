@@ -52,8 +52,8 @@ class Screen:
         block[LEVER] = (
             lever + 1e-8 * lever[0]
         )  # the residual is orthogonal to the directions only to rounding
-        vectors = np.concatenate([vectors[:-1], vectors[-1:] / (norm or 1.0)])
-        error = self.store.multiply(vectors, self._products, block[VECTOR_UNIT])
+        error = self.store.multiply(np.ascontiguousarray(vectors), self._products, block[VECTOR_UNIT])
+        block[SIZE, -1] = 1.0
         verdicts = np.empty(n_workers(), np.int64)
         return replay(
             board(), self._products, self.store.scales, self.limits, block, error, self.divides, verdicts

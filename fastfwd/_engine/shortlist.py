@@ -181,7 +181,16 @@ class Search:
                 self.screen.store.sharpen(members[blunt], basis.in_rows(outside.T).T, norms[blunt], noise)
 
         source, count, dimension = Resident(shortlist.outside), len(members), design.dimension - basis.rank
-        walk = Walk(source, moments, count, dimension, basis.residual[None], basis.rss[-1], self.goal, length)
+        walk = Walk(
+            source,
+            moments,
+            count,
+            dimension,
+            basis.residual[None],
+            basis.rss[-1],
+            self.goal._replace(max_steps=length),
+            length,
+        )
         walk.state["share_offset"], walk.state["drift"] = len(basis.order) - self.n_forced, basis.drift
         walk.state["model_noise"] = -np.inf
         walk.columns[state.SIZE, :count] = norms

@@ -7,10 +7,11 @@ import numpy as np
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
 from .design import CALL_ELEMENTS, Design
+from .kernels.lanes import LANES
 from .kernels.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT, pack, pack_vectors, replace_columns
 from .kernels.screening import Products, multiply_packed
 from .kernels.standardize import CHUNK, NOISE, SCALE
-from .matrices import aligned, padded
+from .matrices import aligned
 from .team import board, n_workers
 
 _RETAINED_ROWS = 4096  # up to here a raw panel stays in cache between measuring and packing
@@ -18,7 +19,7 @@ _RETAINED_ROWS = 4096  # up to here a raw panel stays in cache between measuring
 
 def _holds_bytes(design: Design) -> bool:
     """Whether int8 can hold the data exactly, once columns are shifted as an intercept allows."""
-    return all(
+    return design.blocks[0].itemsize == 1 and all(
         block.itemsize == 1 and (design.mass or block.dtype != np.uint8 or block.max() < 128)
         for block in design.blocks
     )
@@ -33,15 +34,18 @@ class PackedStore:
         self.n_pairs, n_panels = (n + 1) // 2, -(-design.n_columns // PANEL_WIDTH)
         self.width = n_panels * PANEL_WIDTH
         self.packed = aligned((n_panels * self.n_pairs, PANEL_WIDTH * (2 - self.is_bytes)), np.int16)
-        moments, self.scales = design.blank_moments(), np.zeros((N_SCALES, self.width))
+        moments, self.scales = design.blank_moments(), np.empty((N_SCALES, self.width))
         tile_height = n if n <= _RETAINED_ROWS else CHUNK
-        tile = aligned((n_workers() * tile_height, padded(PANEL_WIDTH)))
-        step = n_workers() * (1 + CALL_ELEMENTS // (PANEL_WIDTH * n * n_workers()))
+        workers = n_workers()
+        tile = aligned((workers * tile_height, PANEL_WIDTH + LANES))
+        step = workers * (1 + CALL_ELEMENTS // (PANEL_WIDTH * n * workers))
         for first in range(0, n_panels, step):
-            pack(
+            bad = pack(
                 board(), first, min(step, n_panels - first), design.catalogue, n, design.root_weights, design.mass,
                 moments, tile, tile_height, self.scales, self.packed,
             )  # fmt: skip
+            if bad >= 0:
+                design.refuse(bad)
         design.adopt(moments)
         self.can_sharpen = not self.is_bytes
         self._is_shared = False
@@ -53,11 +57,9 @@ class PackedStore:
         return view
 
     def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
-        """Fill in the products of unit vectors with the columns, and the unit of each row. Returns their error."""
-        if self.is_bytes and self.root_weights.size:
-            vectors = vectors * self.root_weights
+        """Fill in the products of vectors with the columns, and the unit of each row. Returns their relative error."""
         rounded = np.zeros((len(vectors) + len(vectors) % 2, 2 * self.n_pairs), np.int16)
-        error = pack_vectors(vectors, rounded, units)
+        error = pack_vectors(vectors, self.root_weights[: None if self.is_bytes else 0], rounded, units)
         multiply_packed(board(), self.packed, rounded, products)
         return error
 

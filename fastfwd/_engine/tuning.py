@@ -6,10 +6,10 @@ from fastfwd._runtime.jit import Vector
 
 from .basis import BLOCK
 from .design import Design
-from .kernels.state import MP
+from .kernels.state import MP, PANEL
 from .path import NO_COLUMNS, Goal
 
-SOLO_WORK = 1 << 21  # elements times steps; below this, waking a thread costs more than it saves
+SOLO_WORK = 1 << 23  # elements times steps; below this, waking a thread costs more than it saves
 RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
 
 
@@ -23,25 +23,32 @@ def is_resident(design: Design) -> bool:
     return design.n_rows * max(design.n_columns, 8) <= RESIDENT_ELEMENTS
 
 
-def prefers_shortlist(design: Design, steps: int) -> bool:
-    n, p = design.n_rows, design.n_columns
-    if is_resident(design):
-        return False
-    return design.sparse is not None or p > 2 * n or (p > 1500 and steps < p / 8)
+ROUTES = "stepwise", "gram", "streamed", "shortlist"
+FORCE = None
 
 
-def prefers_whole_gram(n_columns: int, steps: int) -> bool:
-    return steps > 0.4 * n_columns
-
-
-def shares_gram(design: Design, steps: int) -> bool:
-    """Whether many responses, with `steps` in all, should work from one whole Gram matrix."""
-    can_stream = design.sparse is None or is_resident(design)
-    return (
-        can_stream
-        and design.n_columns <= max(4096, design.n_rows)
-        and prefers_whole_gram(design.n_columns, steps)
+def route_for(design: Design, goal: Goal, steps: int, n_responses: int = 1) -> str:
+    if design.sparse is not None:
+        return "shortlist"
+    return FORCE or (
+        "gram"
+        if steps * n_responses > design.n_columns / 4 and design.n_columns * design.n_rows > 2e4
+        else "stepwise"
+        if design.n_columns * design.n_rows < 1e7
+        else "streamed"
+        if design.n_rows > 8 * design.n_columns
+        else "shortlist"
     )
+
+
+def stepwise_capacity(design: Design, goal: Goal, steps: int) -> int:
+    most = min(len(goal.forced) + goal.max_steps, design.n_columns if goal.rule == MP else design.dimension)
+    return 1 + min(most, 4 * steps + 32)
+
+
+def walks_in_batches(design: Design, goal: Goal, steps: int) -> bool:
+    """Whether R stays in cache, so that updating the Gram matrix in blocks would gain nothing."""
+    return goal.more_steps is None and (steps <= PANEL or steps * design.n_columns <= 1 << 16)
 
 
 def resident_batch(n_rows: int, n_columns: int, steps: int) -> tuple[int, int]:
@@ -49,13 +56,6 @@ def resident_batch(n_rows: int, n_columns: int, steps: int) -> tuple[int, int]:
     elements = n_rows * n_columns
     batch = 2 if elements < 1 << 16 else 4 if elements < 1 << 20 else 6
     return min(batch, max(1, steps)), min(steps, 96) + 2 * batch
-
-
-def small_batch(design: Design, steps: int) -> int:
-    """`resident_batch` for a whole walk. Rows are never wasted if all columns are going to enter."""
-    if 2 * steps > design.n_columns:
-        return 6
-    return 2 if design.n_rows * design.n_columns < 1 << 16 else 4
 
 
 def prefers_complement(design: Design, rank: int, steps_left: int) -> bool:

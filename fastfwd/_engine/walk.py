@@ -100,7 +100,7 @@ class Walk:
             target = min(n_free, self.n_steps + _CALL_STEPS)
             reason = advance(
                 board(), self.walk, self.columns, self.steps, self.order, self.factor, self.cache, self.slots,
-                self.owners, self.source.data, self.scratch, goal.forced, goal.min_share, target,
+                self.owners, self.source.data, self.scratch, goal.forced, goal.min_share, target, goal.max_steps,
             )  # fmt: skip
             self.n_steps = int(self.state["n_steps"])
             if reason == NEEDS_ROWS:

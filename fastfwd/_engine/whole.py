@@ -1,4 +1,4 @@
-"""Short walks done in one kernel call, where Python's own overhead would otherwise dominate."""
+"""Walks for a batch of responses in one kernel call, where Python's own overhead would otherwise dominate."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from fastfwd._runtime.jit import Matrix, Vector
 
 from .design import Design
 from .kernels.standardize import N_MOMENTS
-from .kernels.state import N_COLUMN_FIELDS, N_STEP_FIELDS, PANEL, STATE
+from .kernels.state import MP, N_COLUMN_FIELDS, N_STEP_FIELDS, STATE
 from .kernels.whole import (
     FACTOR_ROW,
     MOMENTS_ROW,
@@ -23,36 +23,24 @@ from .team import board
 
 
 def walk_whole(
-    design: Design,
-    source: Source,
-    responses: Matrix,
-    goal: Goal,
-    capacity: int,
-    batch: int,
-    gram: Matrix | None = None,
+    design: Design, source: Source, gram: Matrix, responses: Matrix, goal: Goal, capacity: int
 ) -> tuple[list[list[int]], Vector]:
-    """Walk at most `capacity` steps for each row of `responses`. Returns their outcomes and their records.
-
-    Gram rows come from `gram`, or with a `batch` above 0 are computed that many at a time.
-    """
-    (count, n_rows), moments = responses.shape, design.moments
-    width, n_scratch = moments.shape[1], count + N_COLUMN_FIELDS + capacity
-    n_slots = batch and capacity + 2 * batch
-    rows = aligned((n_scratch + n_slots, width))
+    """Walk at most `capacity` steps for each row of `responses`. Returns their outcomes and their records."""
+    count, width = len(responses), len(gram)
+    rows = aligned((count + N_COLUMN_FIELDS + capacity * (goal.rule != MP), width))
     if not len(source.data):
         source.correlate(design.standardize(responses)[0], rows[:count])
     outcomes = np.empty((count, N_OUTCOME_FIELDS), np.int64)
     records = np.empty(count * (FACTOR_ROW + capacity * goal.factor) * (capacity + 1))
     walk_each(
         board(), responses, design.root_weights, design.mass, design.n_columns, design.dimension,
-        source.data, moments, rows[n_scratch:] if gram is None else gram, batch,
+        source.data, design.moments, gram, np.arange(width),
         goal.rule, goal.max_steps, goal.forced, goal.min_share, goal.floor, goal.factor,
-        np.empty(1, STATE), rows[:n_scratch], np.empty((count + 6, max(n_rows, PANEL))),
-        np.empty((N_STEP_FIELDS, capacity + 1)), np.empty((N_MOMENTS, count)),
-        np.empty(capacity + width + n_slots, np.int64), outcomes, records,
+        np.empty(1, STATE), rows, np.empty_like(responses), np.empty((N_STEP_FIELDS, capacity + 1)),
+        np.empty((N_MOMENTS, count)), np.empty(capacity, np.int64), outcomes, records,
     )  # fmt: skip
     listed = outcomes.tolist()
-    return listed, records[: listed[-1][-1]]
+    return listed, records[: listed[-1][-1]].copy()
 
 
 def read_record(outcome: list[int], records: Vector, weight_unit: float) -> Path:

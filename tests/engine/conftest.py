@@ -1,32 +1,31 @@
 import pytest
 
-from fastfwd._engine import tuning
+from fastfwd._engine import design, tuning
 
-ROUTES = [
-    "resident",
-    "whole_gram",
-    "streamed",
-    "streamed_whole_gram",
-    "shortlist",
-    "tiny_shortlist",
-    "one_call",
-]
+# The route, and whether the columns are copied.
+SETTINGS = {
+    "stepwise": ("stepwise", True),
+    "cramped_stepwise": ("stepwise", False),
+    "gram": ("gram", True),
+    "streamed_gram": ("gram", False),
+    "streamed": ("streamed", False),
+    "shortlist": ("shortlist", False),
+    "tiny_shortlist": ("shortlist", False),
+}
 
 
-@pytest.fixture(params=ROUTES)
+@pytest.fixture(params=SETTINGS)
 def route(request, monkeypatch):
     """Send small problems down each route of the engine, with helper threads at work."""
-    name = request.param
-    monkeypatch.setattr(tuning, "SOLO_WORK", 1 << 60 if name == "one_call" else 0)
-    monkeypatch.setattr(tuning, "is_resident", lambda design: name in ROUTES[:2])
-    monkeypatch.setattr(tuning, "prefers_whole_gram", lambda n_columns, steps: "whole_gram" in name)
-    monkeypatch.setattr(
-        tuning,
-        "prefers_shortlist",
-        lambda design, steps: "shortlist" in name or (design.sparse is not None and name not in ROUTES[:2]),
-    )
-    monkeypatch.setattr(tuning, "shortlists_everything", lambda design, rank: name in ROUTES[:2])
-    if name == "tiny_shortlist":
+    name, is_resident = SETTINGS[request.param]
+    monkeypatch.setattr(tuning, "SOLO_WORK", 0)
+    monkeypatch.setattr(tuning, "route_for", lambda *arguments: name)
+    monkeypatch.setattr(tuning, "is_resident", lambda design: is_resident)
+    monkeypatch.setattr(tuning, "shortlists_everything", lambda design, rank: is_resident)
+    if name == "shortlist":
+        monkeypatch.setattr(design, "SMALL_SPARSE", 0)
+    if request.param == "cramped_stepwise":
+        monkeypatch.setattr(tuning, "stepwise_capacity", lambda design, goal, steps: len(goal.forced) + 7)
+    if request.param == "tiny_shortlist":
         monkeypatch.setattr(tuning, "prefers_complement", lambda design, rank, left: rank > 5)
         monkeypatch.setattr(tuning.Pace, "next_round", lambda self, rank, left, size: (5, min(left, 4)))
-    return name

@@ -187,7 +187,7 @@ def test_forced_columns_enter_first_unless_dependent(steps, rule):
     rng = np.random.default_rng(7)
     X = independent(rng, 120, 200)
     X[:, 9], X[:, 11] = X[:, 150] - X[:, 3], 2.0
-    path = assert_matches_oracle(X, response(rng, X), rule, steps, forced=[150, 3, 9, 11, *range(20, 80)])
+    path = assert_matches_oracle(X, response(rng, X), rule, steps, forced=[150, 3, 11, *range(20, 80), 9])
     assert path.n_forced == 62
 
 

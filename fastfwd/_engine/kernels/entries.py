@@ -35,6 +35,18 @@ def _measure_entries(
     conclude(moments, j, mass)
 
 
+@subroutine
+def standardize_row(
+    vectors: Matrix, row: int, n_rows: int, root_weights: Vector, moments: Matrix, j: int
+) -> None:
+    """Standardise in place a row that holds the raw values of measured column j."""
+    gain, shift, mean, scale = moments[GAIN, j], moments[SHIFT, j], moments[MEAN, j], moments[SCALE, j]
+    for i in range(n_rows):
+        vectors[row, i] = ((vectors[row, i] * gain - shift) - mean) * scale
+    for i in range(root_weights.size):
+        vectors[row, i] = vectors[row, i] * root_weights[i] if root_weights[i] else 0.0
+
+
 @kernel
 def standardize_responses(
     responses: ConstMatrix, root_weights: Vector, mass: float, moments: Matrix, out: Matrix
@@ -42,10 +54,9 @@ def standardize_responses(
     """Measure each row of `responses`, and write it standardised to `out`."""
     for j in range(responses.shape[0]):
         _measure_entries(responses[j], root_weights, 0.0, mass, moments, j)
-        gain, shift, mean, scale = moments[GAIN, j], moments[SHIFT, j], moments[MEAN, j], moments[SCALE, j]
         for i in range(responses.shape[1]):
-            weight = root_weights[i] if root_weights.size else 1.0
-            out[j, i] = ((responses[j, i] * gain - shift) - mean) * scale * weight if weight else 0.0
+            out[j, i] = responses[j, i]
+        standardize_row(out, j, responses.shape[1], root_weights, moments, j)
 
 
 @kernel

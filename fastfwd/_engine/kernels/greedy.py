@@ -22,24 +22,21 @@ from .state import (
     BOUND,
     DOUBTFUL_COLUMN,
     EXHAUSTED,
-    FITTED,
-    MAX_GROWTH,
     MP,
-    NEEDS_RESIDUAL,
     NEEDS_ROWS,
     NOISE,
     PANEL,
     PARTIAL_F,
-    PAUSED,
     PENDING,
     PROBE,
     PROJECTION,
     RSS,
-    SHARE,
     SIZE,
     C,
     D,
     State,
+    judge_share,
+    reason_to_stop,
 )
 
 _STRIP = 4 * LANES  # four running sums hide the latency of each
@@ -66,23 +63,21 @@ def _multiply_columns(
 
 
 @subroutine
-def _record_step(walk: State, columns: Matrix, steps: Matrix, j: int, square: float) -> float:
-    """Account for column j, whose squared norm outside the model is `square`. Returns its projection."""
+def _record_step(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int) -> float:
+    """Account for column j entering, and return its projection."""
     state = walk[0]
-    k, noise = state.n_steps, columns[NOISE, j]
-    if state.rule == MP:
-        z = columns[C, j] / square
-        state.drift += abs(z) * noise
-        steps[RSS, k + 1] = steps[RSS, k] - z * z * square
-    else:
-        z, growth = columns[C, j] / math.sqrt(square), steps[PROBE, k] * steps[PROBE, k]
+    k, noise, square = state.n_steps, columns[NOISE, j], columns[D, j]
+    pivot = math.sqrt(square)
+    z = columns[C, j] / pivot
+    if state.rule != MP:
+        factor[k, j], growth = pivot, steps[PROBE, k] * steps[PROBE, k]
         spread = growth * square / (columns[SIZE, j] * columns[SIZE, j])
         state.growth = growth if growth > state.growth else state.growth
         state.spread = spread if spread > state.spread else state.spread
         state.model_noise = noise if 0 <= state.model_noise < noise else state.model_noise
         state.magnitude += z * z * growth
-        state.drift += abs(z) * noise / math.sqrt(square)
-        steps[RSS, k + 1] = steps[RSS, k] - z * z
+    state.drift += abs(z) * noise / pivot
+    steps[RSS, k + 1] = steps[RSS, k] - z * z
     steps[PROJECTION, k] = steps[PENDING, k] = z
     columns[D, j] = math.inf
     state.n_steps += 1
@@ -99,10 +94,8 @@ def _enter(
     """
     state = walk[0]
     k, first, width = state.n_steps, state.n_applied, columns.shape[1]
-    projects, divides, square = state.rule != MP, state.rule == PARTIAL_F, cache[slot, j]
-    for i in range(first, k if projects else 0):
-        square -= factor[i, j] * factor[i, j]
-    z, inverse = _record_step(walk, columns, steps, j, square), 1.0 / math.sqrt(square)
+    projects, divides, pivot = state.rule != MP, state.rule == PARTIAL_F, math.sqrt(columns[D, j])
+    z, inverse = _record_step(walk, columns, steps, factor, j), 1.0 / pivot
     per_size, per_noise, _, d_error = errors(walk, steps)
     c_error, keeps_bounds = per_size + state.worst_noise * per_noise, not state.shares_cache
 
@@ -146,6 +139,8 @@ def _enter(
             best = larger(best, bound)
             left += LANES
 
+    if projects:
+        factor[k, j] = pivot
     highest = largest(best)
     if highest < 0 or total(if_less(best, highest, 0.0, 1.0)) > 1:
         return -1
@@ -154,46 +149,25 @@ def _enter(
     return leader if largest(if_less(best, highest, best, second)) < steps[BAR, k + 1] else -1
 
 
-@subroutine
-def _reason_to_stop(walk: State, steps: Matrix, min_share: ConstVector, is_forcing: bool) -> int:
-    state = walk[0]
-    k = state.n_steps
-    rss, floor = steps[RSS, k], state.floor + 2.0 * state.drift
-    if state.magnitude > 3.0 * MAX_GROWTH * (rss if rss > floor * floor else floor * floor):
-        return NEEDS_RESIDUAL
-    if is_forcing:
-        return -1
-    if k > state.n_forced and min_share.size:
-        needed = min_share[smaller(state.share_offset + k - state.n_forced, min_share.size) - 1]
-        if steps[PROJECTION, k - 1] * steps[PROJECTION, k - 1] < needed * steps[RSS, k - 1]:
-            return SHARE
-    return FITTED if rss <= floor * floor else -1
-
-
 @kernel
 def advance(
     board: Board, walk: State, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix,
     cache: Matrix, slots: Indices, owners: Indices, data: Matrix, scratch: Matrix,
-    forced: Indices, min_share: ConstVector, n_free: int,
+    forced: Indices, min_share: ConstVector, n_free: int, n_most: int,
 ) -> int:  # fmt: skip
     """Enter the forced columns, then the best ones until `n_free` of those are in. Returns why it stopped.
 
-    `factor` holds R, with a column for every candidate. If `data` has no rows, the caller supplies Gram rows.
+    A later call may go on, up to `n_most`. `factor` holds R, with a column for every candidate. If `data` has no rows, the caller supplies Gram rows.
     """
     state, leader = walk[0], -1
     while True:
         k = state.n_steps
         while state.next_forced < forced.size and columns[D, forced[state.next_forced]] == math.inf:
             state.next_forced += 1
-        has_room = state.rule == MP or k < state.dimension
-        is_forcing = state.next_forced < forced.size and has_room
-        reason = _reason_to_stop(walk, steps, min_share, is_forcing)
+        is_forcing = state.next_forced < forced.size and k < state.dimension
+        reason = reason_to_stop(walk, steps, is_forcing, order.size, n_free)
         if reason >= 0:
             return reason
-        if k == order.size or (k - state.n_forced >= n_free and not is_forcing):
-            return PAUSED
-        if not has_room:
-            return EXHAUSTED
 
         winner = leader
         if leader < 0:
@@ -207,6 +181,14 @@ def advance(
             return DOUBTFUL_COLUMN
         if is_doubtful(walk, columns, steps, factor, winner):
             return DOUBTFUL_COLUMN
+
+        order[k] = winner
+        if not is_forcing:
+            judge_share(walk, steps, min_share, columns[C, winner] * columns[C, winner] / columns[D, winner])
+        if not is_forcing and (state.fell_short or k + 1 - state.n_forced >= n_most):
+            # Nothing is scored after the last step, so it needs no Gram row.
+            _record_step(walk, columns, steps, factor, winner)
+            continue
 
         if slots[winner] < 0:
             for position in range(state.next_forced, forced.size):
@@ -231,7 +213,6 @@ def advance(
                 )
             state.n_applied = k - k % PANEL
 
-        order[k] = winner
         leader = _enter(walk, columns, steps, factor, winner, cache, slots[winner])
         state.n_forced += is_forcing
         if not state.shares_cache:

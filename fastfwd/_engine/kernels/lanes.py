@@ -102,6 +102,15 @@ def if_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: An
     return Lanes(left, right, then, otherwise), generate
 
 
+@intrinsic
+def any_at_least(typing_context: Any, values: Any, level: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        mask = builder.fcmp_ordered(">=", *_as_vectors(context, builder, signature, arguments))
+        return builder.icmp_unsigned("!=", builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(LANES)(0))
+
+    return types.boolean(values, level), generate
+
+
 def _emit_larger(builder: Any, kept: Any, other: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", other, kept), other, kept)
 

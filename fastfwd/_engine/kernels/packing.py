@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector, kernel, reducing_kernel, subroutine
 
+from .converting import DTYPES
 from .jobs import Board, job, share_out
 from .lanes import LANES, Lanes, if_less, load, spread_out, store
 from .machine import BYTE, INT16, INT32, block_address, pointer, shuffle, smaller
-from .reading import DTYPE, DTYPES, read_tile
-from .standardize import CHUNK, GAIN, MEAN, NOISE, PEAK, REACH, SCALE, SHIFT, measure_band
+from .reading import DTYPE, read_tile
+from .standardize import CHUNK, GAIN, MEAN, NOISE, PEAK, REACH, SCALE, SHIFT, first_not_finite, measure_band
 
 # Rows are 2 * PANEL_WIDTH int16 long, or as many int8 for byte data, which is stored exactly.
 Packed = Annotated[NDArray[np.int16], types.int16[:, ::1]]
@@ -114,6 +115,8 @@ def _pack_panel(
     first, tile_top, retain = panel * PANEL_WIDTH, worker * tile_height, tile_height >= n_rows
     width = smaller(PANEL_WIDTH, catalogue.shape[0] - first)
     measure_band(catalogue, first, width, n_rows, root_weights, mass, moments, tile, tile_top, 0, retain)
+    for j in range(first + width, first + PANEL_WIDTH):
+        scales[UNIT, j] = scales[ERROR, j] = scales[LENGTH, j] = 0.0
     for j in range(first, first + width):
         _choose_rounding(catalogue, j, mass, moments, is_bytes, scales)
     for top in range(0, n_rows, CHUNK):
@@ -135,10 +138,18 @@ def _pack_panel(
 def pack(
     board: Board, first_panel: int, n_panels: int, catalogue: IndexMatrix, n_rows: int, root_weights: Vector,
     mass: float, moments: Matrix, tile: Matrix, tile_height: int, scales: Matrix, packed: Packed,
-) -> None:  # fmt: skip
-    """Measure and pack some panels. `tile` is scratch, with `tile_height` rows per worker: CHUNK, or all rows."""
+) -> int:  # fmt: skip
+    """Measure and pack some panels. Returns the first column that is not finite, or -1.
+
+    `tile` is scratch, with `tile_height` rows per worker: CHUNK, or all rows.
+    """
     arguments = first_panel, catalogue, n_rows, root_weights, mass, moments, tile, tile_height, scales, packed
     share_out(board, n_panels, job(_pack_panel, arguments))
+    return first_not_finite(
+        moments,
+        first_panel * PANEL_WIDTH,
+        smaller((first_panel + n_panels) * PANEL_WIDTH, catalogue.shape[0]),
+    )
 
 
 @kernel
@@ -157,24 +168,31 @@ def replace_columns(packed: Packed, into: Indices, source: Packed, n_pairs: int)
 
 
 @reducing_kernel
-def pack_vectors(vectors: Matrix, out: Packed, units: Vector) -> float:
-    """Round each row to int16. Returns the largest error of a row's product with a stored column of unit norm."""
-    n, worst = vectors.shape[1], 0.0
+def pack_vectors(vectors: Matrix, root_weights: Vector, out: Packed, units: Vector) -> float:
+    """Round each row, times any `root_weights`, to int16. Rows must be zero past the data's.
+
+    Returns the largest error of a row's product with a stored column, relative to the norms of both.
+    """
+    n, worst = smaller(vectors.shape[1], out.shape[1]), 0.0
+    n = root_weights.size if root_weights.size else n
     for t in range(vectors.shape[0]):
-        peak = 0.0
+        peak = whole_squares = 0.0
         for top in range(0, n, CHUNK):
             squares = 0.0
-            for i in range(top, smaller(top + CHUNK, n)):
-                squares += vectors[t, i] * vectors[t, i]
-            if squares > peak:
-                peak = squares
+            for i in range(smaller(CHUNK, n - top)):
+                value = vectors[t, np.uint64(top + i)]
+                value *= root_weights[np.uint64(top + i)] if root_weights.size else 1.0
+                squares += value * value
+            peak, whole_squares = squares if squares > peak else peak, whole_squares + squares
         units[t] = math.sqrt(peak) / FULL_SCALE
         gain, squares = 1.0 / units[t] if peak else 0.0, 0.0
+        out[t, out.shape[1] - 1] = 0
         for i in range(n):
-            value = vectors[t, i] * gain
+            value = vectors[t, i] * gain * (root_weights[i] if root_weights.size else 1.0)
             whole = np.int32(value + math.copysign(0.5, value))
             squares += (value - whole) * (value - whole)
             out[t, i] = whole
-        if math.sqrt(squares) * units[t] > worst:
-            worst = math.sqrt(squares) * units[t]
+        # Weights are at most 1, so dividing by the weighted norm only overstates the error.
+        error = math.sqrt(squares / whole_squares) * units[t] if peak else 0.0
+        worst = error if error > worst else worst
     return worst + (n // CHUNK + 3) * 2.0**-23  # the chunks' exact sums are added up in float32

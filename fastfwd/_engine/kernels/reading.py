@@ -4,71 +4,13 @@ A *catalogue* has one row per column: its address, its row stride in bytes, and 
 One compiled reader therefore serves every array, pair of arrays and data frame.
 """
 
-from typing import Any
-
-import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
 from fastfwd._runtime.jit import IndexMatrix, Matrix, kernel, subroutine
 
+from .converting import ITEM_SIZES, N_COMMON, copy_items, copy_vectors, gather_row, transpose_columns
 from .lanes import LANES, store
-from .machine import CACHE_LINE, DOUBLE, FLOAT, INT64, block_address, pointer, prefetch, smaller
+from .machine import block_address, prefetch
 
-DTYPES = tuple(map(np.dtype, "f8 f4 i1 u1 i2 u2 i4 u4 i8 u8".split()))  # noqa: SIM905
-ITEM_SIZES = tuple(dtype.itemsize for dtype in DTYPES)
 ADDRESS, STRIDE, DTYPE = range(3)
-
-
-def _emit_load(builder: Any, dtype: np.dtype, address: Any, n_lanes: int) -> Any:
-    item = {"f8": DOUBLE, "f4": FLOAT}.get(dtype.str[1:]) or ir.IntType(8 * dtype.itemsize)
-    source, target = (kind if n_lanes == 1 else ir.VectorType(kind, n_lanes) for kind in (item, DOUBLE))
-    widen = {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[dtype.kind]
-    return widen(builder.load(pointer(builder, address, source), align=1), target)
-
-
-def _copier(n_lanes: int) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        code, source, source_step, target, target_step, count = arguments
-        for position, dtype in enumerate(DTYPES):
-            with builder.if_then(builder.icmp_signed("==", code, INT64(position))):
-                with cgutils.for_range(builder, count) as loop:
-                    value = _emit_load(
-                        builder, dtype, builder.add(source, builder.mul(loop.index, source_step)), n_lanes
-                    )
-                    address = builder.add(target, builder.mul(loop.index, target_step))
-                    builder.store(value, pointer(builder, address, value.type), align=8)
-                    body = builder.block
-                if position > 0:  # unrolling ten loops would double the time to compile
-                    _keep_rolled(builder.module, body.terminator)
-
-    def copy(
-        typing_context: Any,
-        code: Any,
-        source: Any,
-        source_step: Any,
-        target: Any,
-        target_step: Any,
-        count: Any,
-    ) -> Any:
-        return types.void(*[types.int64] * 6), generate
-
-    return intrinsic(copy)
-
-
-def _keep_rolled(module: Any, branch: Any) -> None:
-    options = [
-        module.add_metadata(["llvm.loop.unroll.disable"]),
-        module.add_metadata(["llvm.loop.vectorize.width", ir.IntType(32)(1)]),
-    ]
-    loop = ir.MDValue(module, options, name=str(len(module.metadata)))
-    loop.operands = (loop, *options)
-    branch.set_metadata("llvm.loop", loop)
-
-
-_copy_items, _copy_vectors = _copier(1), _copier(LANES)
 
 
 @kernel
@@ -78,6 +20,24 @@ def describe(catalogue: IndexMatrix, address: int, row_stride: int, column_strid
         catalogue[j, ADDRESS] = address + j * column_stride
         catalogue[j, STRIDE] = row_stride
         catalogue[j, DTYPE] = code
+
+
+@subroutine
+def _vectors_alike(catalogue: IndexMatrix, j: int, stop: int, size: int, adjacent: bool) -> int:
+    """How many groups of eight from column j on share its dtype and stride, and are (or are not) adjacent."""
+    end = j
+    while end + LANES <= stop:
+        is_alike = is_adjacent = True
+        for at in range(end, end + LANES):
+            is_alike &= (catalogue[at, DTYPE] == catalogue[j, DTYPE]) & (
+                catalogue[at, STRIDE] == catalogue[j, STRIDE]
+            )
+            origin = j if adjacent else end
+            is_adjacent &= catalogue[at, ADDRESS] == catalogue[origin, ADDRESS] + (at - origin) * size
+        if not is_alike or is_adjacent != adjacent:
+            break
+        end += LANES
+    return (end - j) // LANES
 
 
 @subroutine
@@ -92,40 +52,49 @@ def read_tile(
     out_left: int,
 ) -> None:
     """Copy rows `top:top + height` of `width` columns into `out` as float64, and zero up to a whole vector."""
-    out_stride = 8 * out.shape[1]
-    if width % LANES:
-        for i in range(height):
-            store(out, out_top + i, out_left + width // LANES * LANES, 0.0)
-    j = 0
-    while j < width:
-        stride, code = catalogue[first + j, STRIDE], catalogue[first + j, DTYPE]
-        size = ITEM_SIZES[code]
-        run = 1
-        while (
-            j + run < width
-            and catalogue[first + j + run, ADDRESS] == catalogue[first + j, ADDRESS] + run * size
-            and catalogue[first + j + run, STRIDE] == stride
-            and catalogue[first + j + run, DTYPE] == code
-        ):
-            run += 1
-        source = catalogue[first + j, ADDRESS] + top * stride
-        n_vectors = run // LANES
-        target = block_address(out, out_top, out_left + j, height, run)
-        if n_vectors:  # neighbours in memory: go along the rows
+    out_stride, j, stop = 8 * out.shape[1], first, first + width
+    for i in range(height if width % LANES else 0):
+        store(out, out_top + i, out_left + width // LANES * LANES, 0.0)
+    while j < stop:
+        stride, code = catalogue[j, STRIDE], catalogue[j, DTYPE]
+        size, count, done = ITEM_SIZES[code], 1, 0
+        n_adjacent = _vectors_alike(catalogue, j, stop, size, True)
+        n_scattered = _vectors_alike(catalogue, j, stop, size, False) if code < N_COMMON else 0
+        if n_adjacent or n_scattered:
+            count = LANES * (n_adjacent + n_scattered)
+        target, entries = (
+            block_address(out, out_top, out_left + j - first, height, count),
+            block_address(catalogue, j, 0, count, 3),
+        )
+        if n_adjacent:
             for i in range(height):
-                for line in range(0, run * size + CACHE_LINE - 1, CACHE_LINE):
-                    prefetch(source + (i + 8) * stride + line)
-                _copy_vectors(
-                    code, source + i * stride, LANES * size, target + i * out_stride, 8 * LANES, n_vectors
+                source = catalogue[j, ADDRESS] + (top + i) * stride
+                copy_vectors(code, source, 8 * stride, target + i * out_stride, 0, n_adjacent)
+            done = height
+        elif n_scattered and stride == size:
+            for group in range(n_scattered):
+                entries = block_address(catalogue, j + group * LANES, 0, LANES, 3)
+                transpose_columns(
+                    code, entries, top * size, target + group * 8 * LANES, out_stride, height // LANES
                 )
-            j += LANES * n_vectors
-        else:
-            if stride == size:
-                following = catalogue[first + smaller(j + 2, width - 1), ADDRESS] + top * stride
-                for line in range(0, height * size, CACHE_LINE):
-                    prefetch(following + line)
-            elif j + 1 < width and abs(catalogue[first + j + 1, ADDRESS] - catalogue[first + j - (j > 0), ADDRESS]) >= 2 * CACHE_LINE:
-                for i in range(top, top + height):
-                    prefetch(catalogue[first + j + 1, ADDRESS] + i * stride)
-            _copy_items(code, source, stride, target, out_stride, height)
-            j += 1
+            done = height // LANES * LANES
+        if n_scattered:
+            entries = block_address(catalogue, j, 0, count, 3)
+            for i in range(done, height):
+                for at in range(j, j + count, 3):
+                    prefetch(catalogue[at, ADDRESS] + (top + i + 8) * stride)
+                gather_row(code, entries, (top + i) * stride, target + i * out_stride, 0, n_scattered)
+        elif not n_adjacent:
+            copy_items(code, catalogue[j, ADDRESS] + top * stride, stride, target, out_stride, height)
+        j += count
+
+
+@subroutine
+def read_column(catalogue: IndexMatrix, j: int, n_rows: int, out: Matrix, row: int) -> None:
+    """Copy column j into a row of `out` as float64."""
+    source, stride, code = catalogue[j, ADDRESS], catalogue[j, STRIDE], catalogue[j, DTYPE]
+    target, done = block_address(out, row, 0, 1, n_rows), 0
+    if stride == ITEM_SIZES[code]:
+        copy_vectors(code, source, 512, target, 0, n_rows // LANES)
+        done = n_rows // LANES * LANES
+    copy_items(code, source + done * stride, stride, target + 8 * done, 8, n_rows - done)

@@ -76,46 +76,6 @@ def copy_columns(target: Strided, into: Indices, source: ConstStrided, taken: In
             target[i, into[position]] = source[i, taken[position]]
 
 
-@reducing_kernel
-def orthonormalize(
-    vectors: Matrix, orthogonal: bool, residuals: Matrix, triangle: Matrix, projections: Vector, rss: Vector
-) -> int:
-    """Turn rows into directions by Gram-Schmidt, and take each from the residual in turn.
-
-    Row t + 1 of `residuals` is row t less its part along direction t. Stops before a row that nearly cancels,
-    since that magnifies what it holds of any earlier directions. Returns the number of rows done.
-    """
-    n = vectors.shape[1]
-    for t in range(vectors.shape[0]):
-        vector, removed = vectors[t], 0.0
-        for _ in range(2):
-            for earlier in range(t if orthogonal else 0):
-                along = 0.0
-                for i in range(n):
-                    along += vectors[earlier, i] * vector[i]
-                for i in range(n):
-                    vector[i] -= along * vectors[earlier, i]
-                triangle[earlier, t] += along
-                removed += along * along
-            squares = 0.0
-            for i in range(n):
-                squares += vector[i] * vector[i]
-            if squares > removed:
-                break
-        if t > 0 and not squares > 1e-6 * removed:
-            return t
-        triangle[t, t] = math.sqrt(squares)
-        inverse, along, left = 1.0 / math.sqrt(squares), 0.0, 0.0
-        for i in range(n):
-            vector[i] *= inverse
-            along += vector[i] * residuals[t, i]
-        for i in range(n):
-            residuals[t + 1, i] = residuals[t, i] - along * vector[i]
-            left += residuals[t + 1, i] * residuals[t + 1, i]
-        projections[t], rss[t] = along, left
-    return vectors.shape[0]
-
-
 @kernel
 def reflection_weights(vectors: ConstStrided, out: Matrix) -> None:
     """`[G S, G]` for `G = inv(S + V1')`, where V1 is the leading square of orthonormal rows.

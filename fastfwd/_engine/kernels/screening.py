@@ -24,7 +24,7 @@ Products = Annotated[NDArray[np.float32], types.float32[:, ::1]]
 LEAST, BOUND = range(N_LIMITS := 2)
 SHORTLISTED = -0.5
 
-# Rows of `block`, with a column per vector. SIZE is the step's projection, or the final residual's norm. A column's
+# Rows of `block`, with a column per vector. SIZE is the step's projection, or 1 for the final residual. A column's
 # error in c before step t is at most its error per unit vector times LEVER. BAR is the squared score to beat,
 # or NaN for a step that needs no proof.
 VECTOR_UNIT, SIZE, LEVER, BAR = range(N_BLOCK_FIELDS := 4)
@@ -33,12 +33,16 @@ _TASK_COLUMNS = 8 * PANEL_WIDTH
 
 
 @subroutine
-def _multiply_panels(task: int, worker: int, packed: Packed, vectors: Packed, products: Products) -> None:
+def multiply_panels(
+    task: int, worker: int, first: int, count: int, packed: Packed, vectors: Packed, products: Products
+) -> None:
+    """Each task takes `count` panels, starting from panel `first`."""
     n_vectors, n_pairs = vectors.shape[0], vectors.shape[1] // 2
     b_stride, a_stride, c_stride = packed.strides[0], vectors.strides[0], products.strides[0]
     is_bytes = packed.shape[1] == PANEL_WIDTH
-    n_panels = packed.shape[0] // n_pairs
-    for panel in range(8 * task, smaller(8 * task + 8, n_panels)):
+    for panel in range(first + task * count, first + (task + 1) * count):
+        if panel * n_pairs >= packed.shape[0]:
+            return
         for top in range(0, n_pairs, CHUNK // 2):
             depth = smaller(CHUNK // 2, n_pairs - top)
             for j in range(0, PANEL_WIDTH, PAIR_WIDTH):
@@ -86,7 +90,7 @@ def _multiply_panels(task: int, worker: int, packed: Packed, vectors: Packed, pr
 def multiply_packed(board: Board, packed: Packed, vectors: Packed, products: Products) -> None:
     """Multiply every stored column by an even number of packed vectors."""
     n_panels = packed.shape[0] // (vectors.shape[1] // 2)
-    share_out(board, (n_panels + 7) // 8, job(_multiply_panels, (packed, vectors, products)))
+    share_out(board, (n_panels + 7) // 8, job(multiply_panels, (0, 8, packed, vectors, products)))
 
 
 @subroutine

@@ -138,6 +138,14 @@ def standardize_tile(
 
 
 @subroutine
+def first_not_finite(moments: Matrix, left: int, right: int) -> int:
+    for j in range(left, right):
+        if not moments[NOISE, j] >= 0:
+            return j
+    return -1
+
+
+@subroutine
 def _measure_task(
     task: int, worker: int, catalogue: IndexMatrix, left: int, right: int, band: int, n_rows: int,
     root_weights: Vector, mass: float, moments: Matrix, out: Matrix, keep: bool,
@@ -167,10 +175,7 @@ def measure(
         band //= 2
     work = job(_measure_task, (catalogue, left, right, band, n_rows, root_weights, mass, moments, out, keep))
     share_out(board, (right - left + band - 1) // band, work)
-    for j in range(left, right):
-        if not moments[NOISE, j] >= 0:
-            return j
-    return -1
+    return first_not_finite(moments, left, right)
 
 
 @subroutine

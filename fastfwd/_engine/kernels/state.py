@@ -7,9 +7,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._runtime.jit import Matrix, kernel
+from fastfwd._runtime.jit import ConstVector, Matrix, kernel, subroutine
 
 from . import standardize
+from .machine import smaller
 from .tolerances import product_rounding
 
 MP, OMP, PARTIAL_F = range(3)
@@ -32,6 +33,8 @@ REFINED_GROWTH = 1e3  # past this, the final coefficients get one step of iterat
 
 STATE = np.dtype(
     [
+        ("n_steps", "i8"),
+        ("n_forced", "i8"),  # that entered
         ("rule", "i8"),
         ("dimension", "i8"),  # of the space the residual started in
         ("rounding", "f8"),  # relative error of an inner product
@@ -39,9 +42,8 @@ STATE = np.dtype(
         ("worst_noise", "f8"),  # the largest NOISE of all
         ("batch", "i8"),  # Gram rows to compute at once
         ("shares_cache", "?"),  # the cache is a whole Gram matrix, and must not be changed
+        ("fell_short", "?"),  # the last step removed less than its least share of the RSS
         ("share_offset", "i8"),  # free steps taken before this walk
-        ("n_steps", "i8"),
-        ("n_forced", "i8"),  # that entered
         ("next_forced", "i8"),
         ("n_cached", "i8"),
         ("n_current", "i8"),  # cached rows that have had the first `n_applied` steps taken out
@@ -71,7 +73,7 @@ def begin(
         product_rounding(n_rows),
         floor,
     )
-    state.batch, state.shares_cache = 1, False
+    state.batch, state.shares_cache, state.fell_short = 1, False, False
     state.share_offset = state.n_steps = state.n_forced = state.next_forced = 0
     state.n_cached = state.n_current = state.n_applied = state.suspect = 0
     state.drift = state.model_noise = state.spread = state.growth = worst_noise = 0.0
@@ -79,7 +81,36 @@ def begin(
     for j in range(columns.shape[1]):
         is_eligible = j < n_columns and moments[standardize.SCALE, j] > 0
         noise = moments[standardize.NOISE, j] if is_eligible else 0.0
+        columns[C, j] = 0.0
         columns[D, j] = 1.0 if is_eligible else math.inf
         columns[SIZE, j], columns[NOISE, j], columns[LABEL, j] = 1.0, noise, j
         worst_noise = noise if noise > worst_noise else worst_noise
     state.worst_noise = worst_noise
+
+
+@subroutine
+def judge_share(walk: State, steps: Matrix, min_share: ConstVector, drop: float) -> None:
+    """Note whether the free step about to be taken removes too small a share of the RSS for the path to go on."""
+    state = walk[0]
+    step = smaller(state.share_offset + state.n_steps - state.n_forced, min_share.size - 1)
+    state.fell_short = min_share.size > 0 and drop < min_share[step] * steps[RSS, state.n_steps]
+
+
+@subroutine
+def reason_to_stop(walk: State, steps: Matrix, is_forcing: bool, capacity: int, n_free: int) -> int:
+    """Why the walk cannot take another step now, or -1 if it can."""
+    state = walk[0]
+    k = state.n_steps
+    rss, floor = steps[RSS, k], state.floor + 2.0 * state.drift
+    if state.magnitude > 3.0 * MAX_GROWTH * (rss if rss > floor * floor else floor * floor):
+        return NEEDS_RESIDUAL
+    if not is_forcing:
+        if state.fell_short:
+            return SHARE
+        if rss <= floor * floor:
+            return FITTED
+        if k - state.n_forced >= n_free:
+            return PAUSED
+        if state.rule != MP and k >= state.dimension:
+            return EXHAUSTED
+    return PAUSED if k == capacity else -1

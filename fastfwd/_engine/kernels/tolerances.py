@@ -7,6 +7,9 @@ from fastfwd._runtime.jit import Vector
 
 from .standardize import EPSILON
 
+# A pivot this many times `span_floor` is real, whatever the combination of columns nearest to it.
+SUSPECT_MARGIN = 1e4
+
 
 @register_jitable
 def product_rounding(n_rows: int) -> float:
@@ -20,6 +23,7 @@ def perfect_fit_floor(y_noise: float) -> float:
     return 1e-14 + 2 * y_noise
 
 
+@register_jitable
 def span_floor(noise: float | Vector) -> float | Vector:
     """A unit column with no more than this outside the model lies in its span.
 

@@ -1,4 +1,4 @@
-"""Whole short walks in one call, for small problems and for many responses on one design.
+"""Whole short walks in one call, for many responses on one Gram matrix.
 
 Each leaves a *record*: a table of k + 1 columns, stored flat, with the rows below.
 """
@@ -69,44 +69,37 @@ def _write_record(
 @kernel
 def walk_each(
     board: Board, responses: ConstMatrix, root_weights: Vector, mass: float, n_columns: int, dimension: int,
-    data: Matrix, moments: Matrix, cache: Matrix, batch: int,
+    data: Matrix, moments: Matrix, gram: Matrix, slots: Indices,
     rule: int, n_free: int, forced: Indices, min_share: ConstVector, floor: float, keeps_factor: bool,
-    walk: State, wide: Matrix, long: Matrix, steps: Matrix, y_moments: Matrix, integers: Indices,
+    walk: State, wide: Matrix, long: Matrix, steps: Matrix, y_moments: Matrix, order: Indices,
     outcomes: IndexMatrix, records: Vector,
 ) -> None:  # fmt: skip
-    """Walk for each row of `responses`. With `batch` 0, `cache` is the whole Gram matrix and is left unchanged.
+    """Walk for each row of `responses`. `slots` counts up from 0.
 
-    The arguments from `walk` to `integers` are scratch. If `data` has no rows, `wide` starts with the responses'
+    The arguments from `walk` to `order` are scratch. If `data` has no rows, `wide` starts with the responses'
     inner products with the columns.
     """
     count, n_rows = responses.shape
-    width, capacity, state = wide.shape[1], steps.shape[1] - 1, walk[0]
+    width, state = wide.shape[1], walk[0]
     correlations, columns, factor = (
         wide[:count],
         wide[count : count + N_COLUMN_FIELDS],
         wide[count + N_COLUMN_FIELDS :],
     )
-    order, slots, owners = (
-        integers[:capacity],
-        integers[capacity : capacity + width],
-        integers[capacity + width :],
-    )
     standardize_responses(responses, root_weights, mass, y_moments, long)
-    multiply(board, correlations, long[:count], data, ASSIGN, False)
+    multiply(board, correlations, long, data, ASSIGN, False)
     stop = 0
     for response in range(count):
         least = perfect_fit_floor(y_moments[NOISE, response])
         least, rss = least if least > floor else floor, 1.0 if y_moments[SCALE, response] > 0 else 0.0
         begin(walk, columns, steps, moments, n_columns, n_rows, dimension, rule, least, rss)
-        state.batch, state.shares_cache = batch, batch == 0
-        for j in range(width):
-            slots[j] = -1 if batch else j
+        state.shares_cache = True
         for j in range(0, width, LANES):
             store(columns, C, j, load(correlations, response, j))
 
         while True:
             reason = advance(
-                board, walk, columns, steps, order, factor, cache, slots, owners, data, long[count:], forced, min_share, n_free
+                board, walk, columns, steps, order, factor, gram, slots, slots, data, long, forced, min_share, n_free, n_free
             )  # fmt: skip
             k = state.n_steps
             is_cut_short = reason == PAUSED and (
