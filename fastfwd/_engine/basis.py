@@ -7,13 +7,12 @@ import numpy as np
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
 from .design import Design
-from .kernels.lanes import LANES
 from .kernels.product import SUBTRACT
 from .kernels.projecting import orthonormalize
 from .kernels.residuals import back_substitute, column_norms
 from .kernels.standardize import NOISE, SCALE
 from .kernels.tolerances import SUSPECT_MARGIN, inherited_noise, perfect_fit_floor, span_floor
-from .matrices import aligned, product
+from .matrices import aligned, product, whole_vectors
 from .path import End, Path
 
 BLOCK = 47  # columns orthogonalised at once, at most
@@ -86,7 +85,7 @@ class Basis:
         k, count = self.rank, len(columns)
         self._reserve(k + count)
         n = len(outside)
-        rows = np.zeros((2, count + 1, -(-n // LANES) * LANES))
+        rows = np.zeros((2, count + 1, whole_vectors(n)))
         vectors, residuals = rows[0, :, :n], rows[1, :, :n]
         vectors[:count], vectors[count] = outside.T, self.residual
         self._reproject(vectors, coordinates)

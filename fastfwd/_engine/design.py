@@ -1,6 +1,5 @@
 """The user's columns as the engine sees them: centred, weighted and of unit norm, with no copy made."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector
 
-from .kernels.comparing import compare_halves
+from .kernels.comparing import COMPARED_AT_ONCE, HALF, ORIGIN, interleave_halves
 from .kernels.converting import DTYPES
 from .kernels.entries import measure_sparse, standardize_responses
 from .kernels.lanes import LANES
@@ -106,27 +105,30 @@ class Design:
         self.dimension = n_used - intercept
         self._moments: Matrix | None = None
 
-    def rearranged(self, keep: Indices) -> "Design":
-        """The same as passing `keep`, for a design that had none and is not yet measured."""
-        other = copy.copy(self)
-        other.keep, other.n_columns = keep, len(keep)
-        if self.sparse is None:
-            other.catalogue = self.catalogue.take(keep, axis=0)
-        else:
-            other.sparse = self.sparse[:, keep]
-        return other
+    def interleave_halves(self) -> Indices:
+        """Move columns j and j + p to 2j and 2j + 1, in an order that only their contents decide.
 
-    def compare_halves(self) -> Indices:
-        """Order each raw column of the first half against its match in the second, as words are ordered."""
-        half = self.n_columns // 2
-        signs = np.zeros(half, np.int64)
+        The column that is smaller at the first row where they differ comes first. Returns, by new position,
+        +1 for the first half, -1 for the second, and 0 where the two are identical. Call it before any other use.
+        """
+        outcome, p = np.zeros((2, self.n_columns), np.int64), self.n_columns // 2
         if self.sparse is None:
-            compare_halves(self.catalogue, self.n_rows, np.empty((CHUNK, 2 * LANES)), signs)
+            catalogue, self.catalogue = self.catalogue, np.empty_like(self.catalogue)
+            tile = np.empty((64, 2 * COMPARED_AT_ONCE + LANES))
+            interleave_halves(catalogue, self.n_rows, tile, self.catalogue, outcome)
         else:
-            difference = (self.sparse[:, :half] - self.sparse[:, half:]).sorted_indices()
-            differs = np.diff(difference.indptr) > 0
-            signs[differs] = np.where(difference.data[difference.indptr[:-1][differs]] > 0, 1, -1)
-        return signs
+            difference = (self.sparse[:, :p] - self.sparse[:, p:]).sorted_indices()
+            differs, signs = np.diff(difference.indptr) > 0, outcome[HALF, ::2]
+            signs[differs] = np.where(difference.data[difference.indptr[:-1][differs]] > 0, -1, 1)
+            first = np.arange(p) + p * (signs < 0)
+            outcome[HALF, 1::2], outcome[ORIGIN, ::2], outcome[ORIGIN, 1::2] = (
+                -signs,
+                first,
+                (first + p) % (2 * p),
+            )
+            self.sparse = self.sparse[:, outcome[ORIGIN]]
+        self.keep = outcome[ORIGIN]
+        return outcome[HALF]
 
     @property
     def moments(self) -> Matrix:
@@ -254,7 +256,7 @@ class Design:
 
     def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
         """Rows of responses, treated like the columns, and their moments."""
-        out, moments = np.empty(responses.shape), np.empty((N_MOMENTS, len(responses)))
+        out, moments = np.empty(responses.shape), np.zeros((N_MOMENTS, padded(len(responses))))
         standardize_responses(responses, self.root_weights, self.mass, moments, out)
         return out, moments
 

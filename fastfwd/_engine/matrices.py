@@ -17,6 +17,10 @@ from .team import board
 CALL_WORK = 1 << 33  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 
 
+def whole_vectors(length: int) -> int:
+    return -(-length // LANES) * LANES
+
+
 def padded(n_columns: int) -> int:
     """A row length in whole vectors. Multiples of 512 bytes are avoided: such rows crowd into few cache sets."""
     length = -(-n_columns // LANES) * LANES

@@ -52,7 +52,7 @@ class Screen:
         block[LEVER] = (
             lever + 1e-8 * lever[0]
         )  # the residual is orthogonal to the directions only to rounding
-        error = self.store.multiply(np.ascontiguousarray(vectors), self._products, block[VECTOR_UNIT])
+        error = self.store.multiply(vectors, self._products, block[VECTOR_UNIT])
         block[SIZE, -1] = 1.0
         verdicts = np.empty(n_workers(), np.int64)
         return replay(

@@ -10,7 +10,7 @@ from .kernels.screening import N_LIMITS
 from .kernels.standardize import N_MOMENTS
 from .kernels.state import DOUBTFUL_COLUMN, MP, N_COLUMN_FIELDS, N_STEP_FIELDS, PAUSED, PROJECTION, RSS, STATE
 from .kernels.stepwise import FIRST_DIRECTION, step_through
-from .matrices import aligned
+from .matrices import aligned, whole_vectors
 from .path import ENDS, NO_COLUMNS, Goal, Path
 from .shortlist import Search
 from .store import PackedStore
@@ -23,16 +23,16 @@ def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, cap
     """Take up to `capacity` steps one at a time. A longer or ill-conditioned path is finished on a shortlist."""
     n, rank = design.n_rows, 0 if goal.rule == MP else capacity
     walk, order = np.zeros(1, STATE), np.empty(capacity, np.int64)
-    steps, y_moments = np.empty((N_STEP_FIELDS, capacity + 1)), np.empty((N_MOMENTS, 1))
+    steps, y_moments = np.empty((N_STEP_FIELDS, capacity + 1)), np.zeros((N_MOMENTS, LANES))
     coordinates = np.zeros((capacity + 1, rank + 1))
     scratch = (
-        aligned((FIRST_DIRECTION + rank, -(-n // LANES) * LANES)),
+        aligned((FIRST_DIRECTION + rank, whole_vectors(n))),
         aligned((N_LIMITS + 1, store.width)),
         np.empty((2, store.width), np.float32),
-        np.empty((2, 2 * store.n_pairs), np.int16),
+        np.empty((2, whole_vectors(n)), np.int16),
         np.empty((N_COLUMN_FIELDS + 1, LANES)),
     )
-    n_free, more, longest_call = 0, goal.allowance(NO_COLUMNS), 1 + _CALL_WORK // (n * store.width)
+    n_free, more, longest_call = 0, goal.allowance(NO_COLUMNS), 1 + _CALL_WORK // (1 + n * store.width)
     while True:
         n_free += min(more, longest_call)
         reason = step_through(

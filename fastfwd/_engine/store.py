@@ -11,7 +11,7 @@ from .kernels.lanes import LANES
 from .kernels.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT, pack, pack_vectors, replace_columns
 from .kernels.screening import Products, multiply_packed
 from .kernels.standardize import CHUNK, NOISE, SCALE
-from .matrices import aligned
+from .matrices import aligned, whole_vectors
 from .team import board, n_workers
 
 _RETAINED_ROWS = 4096  # up to here a raw panel stays in cache between measuring and packing
@@ -58,9 +58,15 @@ class PackedStore:
 
     def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
         """Fill in the products of vectors with the columns, and the unit of each row. Returns their relative error."""
-        rounded = np.zeros((len(vectors) + len(vectors) % 2, 2 * self.n_pairs), np.int16)
-        error = pack_vectors(vectors, self.root_weights[: None if self.is_bytes else 0], rounded, units)
-        multiply_packed(board(), self.packed, rounded, products)
+        count, n = vectors.shape
+        padded_vectors = np.zeros((count, whole_vectors(n)))
+        # Bytes are stored as they are, so their weights go on the vectors. Being at most 1, they add no error.
+        padded_vectors[:, :n] = (
+            vectors * self.root_weights if self.is_bytes and self.root_weights.size else vectors
+        )
+        rounded = np.zeros((count + count % 2, whole_vectors(n)), np.int16)
+        error = pack_vectors(padded_vectors, rounded, units)
+        multiply_packed(board(), self.n_pairs, self.packed, rounded, products)
         return error
 
     def sharpen(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:

@@ -16,7 +16,7 @@ from .kernels.whole import (
     RSS_ROW,
     walk_each,
 )
-from .matrices import aligned
+from .matrices import aligned, padded
 from .path import ENDS, Goal, Path
 from .sources import Source
 from .team import board
@@ -37,7 +37,7 @@ def walk_whole(
         source.data, design.moments, gram, np.arange(width),
         goal.rule, goal.max_steps, goal.forced, goal.min_share, goal.floor, goal.factor,
         np.empty(1, STATE), rows, np.empty_like(responses), np.empty((N_STEP_FIELDS, capacity + 1)),
-        np.empty((N_MOMENTS, count)), np.empty(capacity, np.int64), outcomes, records,
+        np.zeros((N_MOMENTS, padded(count))), np.empty(capacity, np.int64), outcomes, records,
     )  # fmt: skip
     listed = outcomes.tolist()
     return listed, records[: listed[-1][-1]].copy()

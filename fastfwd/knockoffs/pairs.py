@@ -1,7 +1,5 @@
 """Greedy paths over original and knockoff columns, which cannot tell the two apart."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from fastfwd._engine.many import greedy_paths
 from fastfwd._engine.path import Path
 from fastfwd._inputs.table import Table
 from fastfwd._runtime.jit import Indices, Matrix, Vector
+from fastfwd.knockoffs.kernels.entry import fill_statistic
 
 FLOOR = 1e-8  # below this share of its starting norm, the residual is ordered by rounding
 
@@ -25,40 +24,29 @@ class Pairs:
 
     def __init__(self, originals: Table, knockoffs: Table) -> None:
         self.tables, self.p = (originals, knockoffs), originals.shape[1]
-        both = Design([*originals.blocks, *knockoffs.blocks])
-        comparisons = both.compare_halves()
-        first = np.arange(self.p) + self.p * (comparisons > 0)
-        self.design = both.rearranged(np.column_stack([first, (first + self.p) % (2 * self.p)]).ravel())
+        self.design = Design([*originals.blocks, *knockoffs.blocks])
         # By position: +1 for an original, -1 for a knockoff, 0 for either of two identical columns.
-        self.signs = np.column_stack([-comparisons, comparisons]).ravel()
+        self.signs = self.design.interleave_halves()
 
-    @contextmanager
-    def _naming_bad_columns(self) -> Iterator[None]:
-        try:
-            yield
-        except NonFiniteColumn as error:
-            which, column = divmod(error.column, self.p)
-            raise self.tables[which].non_finite_error(column) from None
+    def _named(self, error: NonFiniteColumn) -> ValueError:
+        which, column = divmod(error.column, self.p)
+        return self.tables[which].non_finite_error(column)
 
     def path(self, y: Vector, rule: str, max_steps: int | None = None, **options: Any) -> Path:
         """`greedy_path` over the 2p positions."""
-        with self._naming_bad_columns():
+        try:
             return greedy_path(self.design, y, rule, self._cap(rule, max_steps), floor=FLOOR, **options)
+        except NonFiniteColumn as error:
+            raise self._named(error) from None
 
     def _cap(self, rule: str, max_steps: int | None) -> int:
         longest = 2 * self.p if rule == "mp" else min(2 * self.p, self.design.dimension)
         return longest if max_steps is None else min(longest, max_steps)
 
-    def _deciding_steps(self, order: Indices) -> Indices:
-        """The steps at which the first column of a pair entered."""
-        entered_at = np.full(2 * self.p, len(order))
-        entered_at[order] = steps = np.arange(len(order))
-        return steps[entered_at[order ^ 1] > steps]
-
     def statistic_of(self, order: Indices) -> Vector:
         """W from the order of entry."""
-        steps, W = self._deciding_steps(order), np.zeros(self.p)
-        W[order[steps] // 2] = (2 * self.p - steps) * self.signs[order[steps]]
+        W = np.zeros(self.p)
+        fill_statistic(order, self.signs, W)
         return W
 
     def order_statistic(
@@ -81,8 +69,9 @@ class Pairs:
 
         def shortfalls(order: Indices) -> Vector:
             """After each step, how far the knockoffs' wins are from ruling out every lower threshold."""
-            wins, steps = np.zeros(len(order) + 1), self._deciding_steps(order)
-            wins[steps + 1] = self.signs[order[steps]]
+            wins, W = np.zeros(len(order) + 1), self.statistic_of(order)
+            decided = W[W != 0]
+            wins[(2 * self.p + 1 - np.abs(decided)).astype(np.int64)] = decided
             positives, negatives = np.cumsum(wins > 0), np.cumsum(wins < 0)
             most_positives = np.minimum(self.p - negatives, positives + cap - np.arange(len(wins)))
             undecided = fdr * np.maximum(1, most_positives) - (offset + negatives) + 1e-6
@@ -99,6 +88,8 @@ class Pairs:
     def order_statistics(self, Y: Matrix, rule: str, max_steps: int | None, n_threads: int | None) -> Matrix:
         """One row of W for each column of Y."""
         cap = self._cap(rule, max_steps)
-        with self._naming_bad_columns():
+        try:
             paths = greedy_paths(self.design, Y, rule, cap, floor=FLOOR, factor=False, n_threads=n_threads)
+        except NonFiniteColumn as error:
+            raise self._named(error) from None
         return np.array([self.statistic_of(path.order) for path in paths])

@@ -166,6 +166,20 @@ def test_units_and_offsets(rule):
     np.testing.assert_allclose(path.rss, expected.rss, rtol=1e-6)
 
 
+@pytest.mark.parametrize("junk", [1e17, 1e100, 1e300])
+def test_a_row_of_weight_zero_is_not_seen(junk):
+    rng = np.random.default_rng(13)
+    X, weights = independent(rng, 70, 90), np.arange(70) % 3
+    y = response(rng, X)
+    order, rss = naive.greedy_path(
+        X[weights > 0], y[weights > 0], "partial_f", 12, weights=weights[weights > 0]
+    )
+    X[weights == 0], y[weights == 0] = junk, -junk
+    path = path_of(X, y, "partial_f", 12, weights=weights.astype(float))
+    assert path.order.tolist() == order
+    np.testing.assert_allclose(path.rss, rss, rtol=1e-9)
+
+
 @pytest.mark.parametrize("rule", RULES[1:])
 def test_a_copy_of_a_column_with_a_large_offset_does_not_enter_on_its_rounding(rule):
     rng = np.random.default_rng(6)

@@ -10,7 +10,7 @@ from .standardize import CHUNK, GAIN, MEAN, PEAK, REACH, SCALE, SHIFT, conclude,
 def _measure_entries(
     values: ConstVector, root_weights: ConstVector, zero_mass: float, mass: float, moments: Matrix, j: int
 ) -> None:
-    """The moments of a column made of `values`, and of zeros with a total weight of `zero_mass`."""
+    """The sums for a column made of `values`, and of zeros with a total weight of `zero_mass`."""
     moments[GAIN, j], moments[SHIFT, j], moments[PEAK, j] = 1.0, 0.0, 0.0
     attempt = 0
     while True:
@@ -29,10 +29,9 @@ def _measure_entries(
             moments[MEAN, j] += sums
             moments[SCALE, j] += squares
         moments[REACH, j] = reach
-        if not needs_another_pass(moments, j, attempt, mass):
+        if not needs_another_pass(moments, j, j + 1, attempt, mass):
             break
         attempt += 1
-    conclude(moments, j, mass)
 
 
 @subroutine
@@ -54,6 +53,8 @@ def standardize_responses(
     """Measure each row of `responses`, and write it standardised to `out`."""
     for j in range(responses.shape[0]):
         _measure_entries(responses[j], root_weights, 0.0, mass, moments, j)
+    conclude(moments, 0, responses.shape[0], mass)
+    for j in range(responses.shape[0]):
         for i in range(responses.shape[1]):
             out[j, i] = responses[j, i]
         standardize_row(out, j, responses.shape[1], root_weights, moments, j)
@@ -72,3 +73,4 @@ def measure_sparse(
     for j in range(starts.size - 1):
         entries = slice(starts[j], starts[j + 1])
         _measure_entries(values[entries], root_weights[entries], zero_masses[j], mass, moments, j)
+    conclude(moments, 0, starts.size - 1, mass)

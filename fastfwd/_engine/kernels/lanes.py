@@ -92,6 +92,11 @@ def magnitude(typing_context: Any, value: Any) -> Any:
 
 
 @intrinsic
+def root(typing_context: Any, value: Any) -> Any:
+    return Lanes(Lanes), lambda *arguments: call(arguments[1], "llvm.sqrt.v8f64", _VECTOR, *arguments[3])
+
+
+@intrinsic
 def if_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """`then if left < right else otherwise`, lane by lane."""
 

@@ -14,12 +14,12 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector, kernel, reducing_kernel, subroutine
+from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector, kernel, subroutine
 
 from .converting import DTYPES
 from .jobs import Board, job, share_out
-from .lanes import LANES, Lanes, if_less, load, spread_out, store
-from .machine import BYTE, INT16, INT32, block_address, pointer, shuffle, smaller
+from .lanes import LANES, Lanes, if_less, load, root, spread_out, store, total
+from .machine import BYTE, INT16, block_address, pointer, shuffle, smaller
 from .reading import DTYPE, read_tile
 from .standardize import CHUNK, GAIN, MEAN, NOISE, PEAK, REACH, SCALE, SHIFT, first_not_finite, measure_band
 
@@ -36,38 +36,37 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves no bits below the units
 _SIGNED_BYTE = DTYPES.index(np.dtype(np.int8))
 
 
-def _pair_writer(item: Any) -> Any:
+def _writer(item: Any, n_rows: int) -> Any:
+    """Store the low bits of one or two rows, interleaved. After adding _ROUNDER, those are the nearest integers."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, *rows = arguments
-        integers = [builder.fptosi(row, ir.VectorType(INT32, LANES)) for row in rows]
-        pairs = shuffle(builder, *integers, (lane + row * LANES for lane in range(LANES) for row in (0, 1)))
-        narrowed = builder.trunc(pairs, ir.VectorType(item, 2 * LANES))
-        builder.store(narrowed, pointer(builder, address, narrowed.type), align=2)
+        step = 64 // item.width
+        parts = [builder.bitcast(row, ir.VectorType(item, LANES * step)) for row in rows]
+        pairs = shuffle(
+            builder,
+            parts[0],
+            parts[-1],
+            (step * (lane + row * LANES) for lane in range(LANES) for row in range(n_rows)),
+        )
+        builder.store(pairs, pointer(builder, address, pairs.type), align=2)
 
+    if n_rows == 1:
+        return intrinsic(lambda typing_context, address, row: (types.void(types.int64, Lanes), generate))
     return intrinsic(
         lambda typing_context, address, even, odd: (types.void(types.int64, Lanes, Lanes), generate)
     )
 
 
-_write_int16, _write_int8 = _pair_writer(INT16), _pair_writer(BYTE)
+_write_int16, _write_int8, _write_row = _writer(INT16, 2), _writer(BYTE, 2), _writer(INT16, 1)
 
 
 @subroutine
-def _choose_rounding(
-    catalogue: IndexMatrix, j: int, mass: float, moments: Matrix, is_bytes: bool, scales: Matrix
-) -> None:
-    """Until the column is packed, LENGTH holds the whole number that byte data is shifted by."""
-    scale = moments[SCALE, j]
-    scales[UNIT, j] = scales[ERROR, j] = scales[LENGTH, j] = 0.0
-    if not is_bytes:
-        if scale > 0:
-            scales[UNIT, j] = (moments[PEAK, j] if moments[PEAK, j] < 1 else 1.0) / FULL_SCALE
-        return
-    scales[UNIT, j] = scale
-    if mass:
-        reach, centre = int(moments[REACH, j]), int(moments[SHIFT, j] + moments[MEAN, j] + 128.5) - 128
-        lowest, highest = (-reach, smaller(reach, 127)) if catalogue[j, DTYPE] == _SIGNED_BYTE else (0, reach)
-        scales[LENGTH, j] = smaller(-smaller(-centre, 127 - highest), lowest + 128)
+def _byte_shift(catalogue: IndexMatrix, moments: Matrix, j: int) -> int:
+    """The whole number nearest a byte column's mean that leaves all its values in the range of int8."""
+    reach, centre = int(moments[REACH, j]), int(moments[SHIFT, j] + moments[MEAN, j] + 128.5) - 128
+    lowest, highest = (-reach, smaller(reach, 127)) if catalogue[j, DTYPE] == _SIGNED_BYTE else (0, reach)
+    return smaller(-smaller(-centre, 127 - highest), lowest + 128)
 
 
 @subroutine
@@ -75,35 +74,34 @@ def _pack_chunk(
     tile: Matrix, tile_top: int, left: int, top: int, height: int, root_weights: Vector, moments: Matrix, j: int,
     scales: Matrix, packed: Packed, packed_top: int,
 ) -> None:  # fmt: skip
-    """Round eight columns of a chunk. Adds to ERROR the squares of the rounding errors, or of the stored bytes."""
-    is_bytes = packed.shape[1] == PANEL_WIDTH
-    squares = spread_out(0.0)
-    if is_bytes:
-        centre, n_pairs = load(scales, LENGTH, j), (height + 1) // 2
+    """Round eight columns of a chunk. An odd last row repeats, and meets a zero in every vector.
+
+    For bytes, ERROR holds the shift and LENGTH gathers the squares of what is stored.
+    """
+    n_pairs = (height + 1) // 2
+    if packed.shape[1] == PANEL_WIDTH:
+        shift, squares = load(scales, ERROR, j), load(scales, LENGTH, j)
         target = block_address(packed, packed_top, left, n_pairs, LANES)
         for pair in range(n_pairs):
-            even = load(tile, tile_top + 2 * pair, left) - centre
-            odd = load(tile, tile_top + smaller(2 * pair + 1, height - 1), left) - centre
+            even = load(tile, tile_top + 2 * pair, left) - shift
+            odd = load(tile, tile_top + smaller(2 * pair + 1, height - 1), left) - shift
             squares += even * even + odd * odd
-            _write_int8(target + pair * 2 * PANEL_WIDTH, even, odd)
-    else:
-        gain, shift, mean = load(moments, GAIN, j), load(moments, SHIFT, j), load(moments, MEAN, j)
-        unit = load(scales, UNIT, j)
-        scale = if_less(0.0, unit, load(moments, SCALE, j) / unit, 0.0)
-        target = block_address(packed, packed_top, 2 * left, (height + 1) // 2, 2 * LANES)
-        for i in range(0, height, 2):
-            following = smaller(
-                i + 1, height - 1
-            )  # an odd last row repeats, and meets a zero in every vector
-            even = ((load(tile, tile_top + i, left) * gain - shift) - mean) * scale
-            odd = ((load(tile, tile_top + following, left) * gain - shift) - mean) * scale
-            if root_weights.size:
-                even = if_less(0.0, root_weights[top + i], even * root_weights[top + i], 0.0)
-                odd = if_less(0.0, root_weights[top + following], odd * root_weights[top + following], 0.0)
-            whole_even, whole_odd = (even + _ROUNDER) - _ROUNDER, (odd + _ROUNDER) - _ROUNDER
-            squares += (even - whole_even) * (even - whole_even) + (odd - whole_odd) * (odd - whole_odd)
-            _write_int16(target + i * 2 * PANEL_WIDTH, whole_even, whole_odd)
-    store(scales, ERROR, j, load(scales, ERROR, j) + squares)
+            _write_int8(target + pair * 2 * PANEL_WIDTH, even + _ROUNDER, odd + _ROUNDER)
+        store(scales, LENGTH, j, squares)
+        return
+    gain, shift, unit = load(moments, GAIN, j), load(moments, SHIFT, j), load(scales, UNIT, j)
+    scale = if_less(0.0, unit, load(moments, SCALE, j) / unit, 0.0)
+    mean, target = (
+        load(moments, MEAN, j) * scale,
+        block_address(packed, packed_top, 2 * left, n_pairs, 2 * LANES),
+    )
+    for pair in range(n_pairs):
+        following = smaller(2 * pair + 1, height - 1)
+        even = (load(tile, tile_top + 2 * pair, left) * gain - shift) * scale - mean
+        odd = (load(tile, tile_top + following, left) * gain - shift) * scale - mean
+        if root_weights.size:  # whatever a row of weight zero comes to, it meets a zero in every vector
+            even, odd = even * root_weights[top + 2 * pair], odd * root_weights[top + following]
+        _write_int16(target + pair * 4 * PANEL_WIDTH, even + _ROUNDER, odd + _ROUNDER)
 
 
 @subroutine
@@ -115,10 +113,15 @@ def _pack_panel(
     first, tile_top, retain = panel * PANEL_WIDTH, worker * tile_height, tile_height >= n_rows
     width = smaller(PANEL_WIDTH, catalogue.shape[0] - first)
     measure_band(catalogue, first, width, n_rows, root_weights, mass, moments, tile, tile_top, 0, retain)
-    for j in range(first + width, first + PANEL_WIDTH):
-        scales[UNIT, j] = scales[ERROR, j] = scales[LENGTH, j] = 0.0
-    for j in range(first, first + width):
-        _choose_rounding(catalogue, j, mass, moments, is_bytes, scales)
+    for j in range(first, first + PANEL_WIDTH, LANES):
+        unit = spread_out(0.0)
+        if j < first + width:
+            unit = load(moments, SCALE if is_bytes else PEAK, j)
+        store(scales, UNIT, j, unit if is_bytes else if_less(unit, 1.0, unit, 1.0) / FULL_SCALE)
+        store(scales, ERROR, j, 0.0)
+        store(scales, LENGTH, j, 0.0)
+    for j in range(first, first + width if is_bytes and mass else first):
+        scales[ERROR, j] = _byte_shift(catalogue, moments, j)
     for top in range(0, n_rows, CHUNK):
         height, packed_top = smaller(CHUNK, n_rows - top), panel * ((n_rows + 1) // 2) + top // 2
         if not retain:
@@ -128,10 +131,11 @@ def _pack_panel(
             _pack_chunk(
                 tile, at, j, top, height, root_weights, moments, first + j, scales, packed, packed_top
             )
-    for j in range(first, first + width):
-        norm = math.sqrt(scales[ERROR, j]) * scales[UNIT, j]
-        scales[ERROR, j] = (0.0 if is_bytes else norm) + 8.0 * moments[NOISE, j]
-        scales[LENGTH, j] = norm if is_bytes else 1.0 + norm
+    for j in range(first, first + width, LANES):
+        unit = load(scales, UNIT, j)
+        rounding = unit * (0.0 if is_bytes else 0.5 * math.sqrt(n_rows))
+        store(scales, ERROR, j, rounding + load(moments, NOISE, j) * 8.0)
+        store(scales, LENGTH, j, root(load(scales, LENGTH, j)) * unit if is_bytes else rounding + 1.0)
 
 
 @kernel
@@ -167,32 +171,28 @@ def replace_columns(packed: Packed, into: Indices, source: Packed, n_pairs: int)
                 )
 
 
-@reducing_kernel
-def pack_vectors(vectors: Matrix, root_weights: Vector, out: Packed, units: Vector) -> float:
-    """Round each row, times any `root_weights`, to int16. Rows must be zero past the data's.
+@kernel
+def pack_vectors(vectors: Matrix, out: Packed, units: Vector) -> float:
+    """Round each row to int16. Rows of both arrays are padded with zeros to whole vectors.
 
     Returns the largest error of a row's product with a stored column, relative to the norms of both.
     """
-    n, worst = smaller(vectors.shape[1], out.shape[1]), 0.0
-    n = root_weights.size if root_weights.size else n
+    n, worst = vectors.shape[1], 0.0
     for t in range(vectors.shape[0]):
-        peak = whole_squares = 0.0
+        peak = squared_norm = 0.0
         for top in range(0, n, CHUNK):
-            squares = 0.0
-            for i in range(smaller(CHUNK, n - top)):
-                value = vectors[t, np.uint64(top + i)]
-                value *= root_weights[np.uint64(top + i)] if root_weights.size else 1.0
-                squares += value * value
-            peak, whole_squares = squares if squares > peak else peak, whole_squares + squares
+            squares = spread_out(0.0)
+            for i in range(top, smaller(top + CHUNK, n), LANES):
+                squares += load(vectors, t, i) * load(vectors, t, i)
+            chunk = total(squares)
+            peak, squared_norm = chunk if chunk > peak else peak, squared_norm + chunk
         units[t] = math.sqrt(peak) / FULL_SCALE
-        gain, squares = 1.0 / units[t] if peak else 0.0, 0.0
-        out[t, out.shape[1] - 1] = 0
-        for i in range(n):
-            value = vectors[t, i] * gain * (root_weights[i] if root_weights.size else 1.0)
-            whole = np.int32(value + math.copysign(0.5, value))
-            squares += (value - whole) * (value - whole)
-            out[t, i] = whole
-        # Weights are at most 1, so dividing by the weighted norm only overstates the error.
-        error = math.sqrt(squares / whole_squares) * units[t] if peak else 0.0
+        gain, squares = 1.0 / units[t] if peak else 0.0, spread_out(0.0)
+        for i in range(0, n, LANES):
+            value = load(vectors, t, i) * gain
+            rounded = value + _ROUNDER
+            squares += (value - (rounded - _ROUNDER)) * (value - (rounded - _ROUNDER))
+            _write_row(block_address(out, t, i, 1, LANES), rounded)
+        error = total(squares) / squared_norm * units[t] * units[t]
         worst = error if error > worst else worst
-    return worst + (n // CHUNK + 3) * 2.0**-23  # the chunks' exact sums are added up in float32
+    return math.sqrt(worst) + (n // CHUNK + 3) * 2.0**-23  # the chunks' exact sums are added up in float32

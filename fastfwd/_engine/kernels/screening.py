@@ -34,10 +34,17 @@ _TASK_COLUMNS = 8 * PANEL_WIDTH
 
 @subroutine
 def multiply_panels(
-    task: int, worker: int, first: int, count: int, packed: Packed, vectors: Packed, products: Products
+    task: int,
+    worker: int,
+    first: int,
+    count: int,
+    n_pairs: int,
+    packed: Packed,
+    vectors: Packed,
+    products: Products,
 ) -> None:
     """Each task takes `count` panels, starting from panel `first`."""
-    n_vectors, n_pairs = vectors.shape[0], vectors.shape[1] // 2
+    n_vectors = vectors.shape[0]
     b_stride, a_stride, c_stride = packed.strides[0], vectors.strides[0], products.strides[0]
     is_bytes = packed.shape[1] == PANEL_WIDTH
     for panel in range(first + task * count, first + (task + 1) * count):
@@ -87,10 +94,10 @@ def multiply_panels(
 
 
 @kernel
-def multiply_packed(board: Board, packed: Packed, vectors: Packed, products: Products) -> None:
+def multiply_packed(board: Board, n_pairs: int, packed: Packed, vectors: Packed, products: Products) -> None:
     """Multiply every stored column by an even number of packed vectors."""
-    n_panels = packed.shape[0] // (vectors.shape[1] // 2)
-    share_out(board, (n_panels + 7) // 8, job(multiply_panels, (0, 8, packed, vectors, products)))
+    n_panels = packed.shape[0] // n_pairs
+    share_out(board, (n_panels + 7) // 8, job(multiply_panels, (0, 8, n_pairs, packed, vectors, products)))
 
 
 @subroutine

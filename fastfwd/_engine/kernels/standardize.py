@@ -10,7 +10,7 @@ import math
 from fastfwd._runtime.jit import IndexMatrix, Matrix, Vector, kernel, subroutine
 
 from .jobs import WORKERS, Board, job, share_out
-from .lanes import LANES, larger, load, magnitude, spread_out, store
+from .lanes import LANES, if_less, larger, load, magnitude, root, spread_out, store
 from .machine import smaller
 from .reading import read_tile
 
@@ -22,6 +22,7 @@ BAND = 128  # columns read at a time, at most
 # PEAK bounds the norm of any CHUNK of the standardised column. REACH bounds the magnitude of the raw values.
 GAIN, SHIFT, MEAN, SCALE, NOISE, PEAK, REACH = range(N_MOMENTS := 7)
 
+_SAMPLE = 16  # leading rows whose mean is the first SHIFT
 _CONSTANT_NOISE = 0.25  # a column that varies in its last two bits only is constant
 
 
@@ -54,36 +55,43 @@ def _sum_chunk(
 
 
 @subroutine
-def needs_another_pass(moments: Matrix, j: int, attempt: int, mass: float) -> bool:
-    """If the sums left the safe range or would cancel, choose a better GAIN or SHIFT and say so."""
-    sums, squares, reach = moments[MEAN, j], moments[SCALE, j], moments[REACH, j]
-    if attempt == 0 and (not squares < 1e280 or 0 < reach < 1e-120):
-        moments[GAIN, j] = math.ldexp(1.0, smaller(1000, -math.frexp(reach)[1]))
-        moments[SHIFT, j] = 0.0
-        return True
-    if (
-        mass
-        and attempt < 4
-        and sums * sums > 0.8 * mass * squares
-        and squares > mass * (EPSILON * moments[SHIFT, j]) ** 2
-    ):
-        moments[SHIFT, j] += sums / mass
-        return True
-    return False
+def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, mass: float) -> bool:
+    """Where sums left the safe range or would cancel, choose a better GAIN or SHIFT and say so."""
+    is_needed = False
+    for j in range(first, stop):
+        sums, squares, shift, reach = (
+            moments[MEAN, j],
+            moments[SCALE, j],
+            moments[SHIFT, j],
+            moments[REACH, j],
+        )
+        if attempt == 0 and (not squares < 1e280 or 0 < reach < 1e-120 or not abs(shift) <= 2 * reach):
+            if not 1e-120 < reach < 1e120:
+                moments[GAIN, j] = math.ldexp(1.0, smaller(1000, -math.frexp(reach)[1]))
+            moments[SHIFT, j], is_needed = 0.0, True
+        elif sums * sums > 0.8 * mass * squares and mass and attempt < 4:
+            if squares > mass * (EPSILON * shift) * (EPSILON * shift):
+                moments[SHIFT, j], is_needed = shift + sums / mass, True
+    return is_needed
 
 
 @subroutine
-def conclude(moments: Matrix, j: int, mass: float) -> None:
-    """Turn a column's sums into its moments. `mass` is the total weight, or 0 to leave the column uncentred."""
-    mean = moments[MEAN, j] / mass if mass else 0.0
-    squares = moments[SCALE, j] - mean * moments[MEAN, j]
-    scale = 1.0 / math.sqrt(squares) if squares > 0 else 0.0
-    noise = EPSILON * (1.0 + abs(moments[SHIFT, j] + mean) * math.sqrt(mass) * scale)
-    if noise >= _CONSTANT_NOISE:
-        scale, noise = 0.0, 0.0
-    moments[MEAN, j], moments[SCALE, j] = mean, scale
-    moments[NOISE, j] = noise if squares < math.inf else math.nan
-    moments[PEAK, j] = (math.sqrt(moments[PEAK, j]) + abs(mean) * math.sqrt(CHUNK)) * scale
+def conclude(moments: Matrix, first: int, stop: int, mass: float) -> None:
+    """Turn columns' sums into their moments. `mass` is the total weight, or 0 to leave them uncentred."""
+    for j in range(first, stop, LANES):
+        sums = load(moments, MEAN, j)
+        mean = sums / (mass if mass else math.inf)
+        squares = load(moments, SCALE, j) - mean * sums
+        scale = if_less(0.0, squares, 1.0 / root(squares), 0.0)
+        noise = (magnitude(load(moments, SHIFT, j) + mean) * math.sqrt(mass) * scale + 1.0) * EPSILON
+        scale, noise = (
+            if_less(noise, _CONSTANT_NOISE, scale, 0.0),
+            if_less(noise, _CONSTANT_NOISE, noise, 0.0),
+        )
+        store(moments, MEAN, j, mean)
+        store(moments, SCALE, j, scale)
+        store(moments, NOISE, j, if_less(squares, math.inf, noise, math.nan))
+        store(moments, PEAK, j, (root(load(moments, PEAK, j)) + magnitude(mean) * math.sqrt(CHUNK)) * scale)
 
 
 @subroutine
@@ -98,28 +106,18 @@ def measure_band(
             height, at = smaller(CHUNK, n_rows - top), tile_top + top * retain
             read_tile(catalogue, first, width, top, height, tile, at, tile_left)
             for j in range(0, width, LANES):
-                if top == 0:
-                    if attempt == 0:
-                        origin, offsets, sample = (
-                            load(tile, at, tile_left + j),
-                            spread_out(0.0),
-                            smaller(16, height),
-                        )
-                        for i in range(sample):
-                            offsets += load(tile, at + i, tile_left + j) - origin
-                        store(moments, GAIN, first + j, 1.0)
-                        store(
-                            moments, SHIFT, first + j, origin + offsets / sample if mass else spread_out(0.0)
-                        )
-                    for row in range(MEAN, N_MOMENTS):
-                        store(moments, row, first + j, 0.0)
+                if top == 0 and attempt == 0:
+                    origin, offsets = load(tile, at, tile_left + j), spread_out(0.0)
+                    for i in range(1, smaller(_SAMPLE, height)):
+                        offsets += load(tile, at + i, tile_left + j) - origin
+                    store(moments, GAIN, first + j, 1.0)
+                    store(moments, SHIFT, first + j, origin + offsets / _SAMPLE if mass else spread_out(0.0))
+                for row in range(MEAN, N_MOMENTS if top == 0 else 0):
+                    store(moments, row, first + j, 0.0)
                 _sum_chunk(tile, at, tile_left + j, top, height, root_weights, moments, first + j)
-        pending = False
-        for j in range(first, first + width):
-            pending |= needs_another_pass(moments, j, attempt, mass)
+        pending = needs_another_pass(moments, first, first + width, attempt, mass)
         attempt += 1
-    for j in range(first, first + width):
-        conclude(moments, j, mass)
+    conclude(moments, first, first + width, mass)
 
 
 @subroutine

@@ -48,20 +48,20 @@ from .state import (
 from .tolerances import SUSPECT_MARGIN, perfect_fit_floor, span_floor
 
 # Rows of `vectors`. The model's directions follow them.
-NEWEST, RESIDUAL, RIVAL, FIRST_DIRECTION = range(4)
+NEWEST, RESIDUAL, RIVAL, SPARE, FIRST_DIRECTION = range(5)
 
 _PARALLEL_STORE = 1 << 17  # entries; below this, sharing a pass costs more than it saves
 
 
 @subroutine
 def _screen_panels(
-    task: int, worker: int, n_tasks: int, packed: Packed, rounded: Packed, products: Products, scales: Matrix,
+    task: int, worker: int, n_tasks: int, n_pairs: int, packed: Packed, rounded: Packed, products: Products, scales: Matrix,
     limits: Matrix, units: Vector, vector_error: float, norm: float, divides: bool, peaks: Vector,
 ) -> None:  # fmt: skip
     """Bound some columns' scores, after the step in the first row of `rounded`."""
     n_panels, highest = limits.shape[1] // PANEL_WIDTH, spread_out(-1.0)
     for panel in range(n_panels * task // n_tasks, n_panels * (task + 1) // n_tasks):
-        multiply_panels(0, worker, panel, 1, packed, rounded, products)
+        multiply_panels(0, worker, panel, 1, n_pairs, packed, rounded, products)
         for j in range(panel * PANEL_WIDTH, (panel + 1) * PANEL_WIDTH, LANES):
             unit, error = (
                 load(scales, UNIT, j),
@@ -158,6 +158,7 @@ def step_through(
             store(limits, screening.BOUND, j, if_less(0.0, load(scales, UNIT, j), 0.0, -1.0))
 
     n_tasks = smaller(board[WORKERS], limits.shape[1] // PANEL_WIDTH) if packed.size > _PARALLEL_STORE else 1
+    # Bytes are stored as they are, so their weights go on the vectors.
     weights = root_weights[: root_weights.size if packed.shape[1] == PANEL_WIDTH else 0]
     effort = 0
     while True:
@@ -169,10 +170,28 @@ def step_through(
         if reason >= 0:
             return reason
 
-        error = pack_vectors(vectors[:2], weights, rounded, units)
+        for i in range(weights.size):
+            vectors[RIVAL, i], vectors[SPARE, i] = (
+                vectors[NEWEST, i] * weights[i],
+                vectors[RESIDUAL, i] * weights[i],
+            )
+        error = pack_vectors(vectors[RIVAL : RIVAL + 2] if weights.size else vectors[:2], rounded, units)
         # The residual is orthogonal to the model only to the rounding of y.
         norm, divides = math.sqrt(steps[RSS, k]) + 1e-11, rule == PARTIAL_F
-        arguments = n_tasks, packed, rounded, products, scales, limits, units, error, norm, divides, peaks
+        arguments = (
+            n_tasks,
+            (n_rows + 1) // 2,
+            packed,
+            rounded,
+            products,
+            scales,
+            limits,
+            units,
+            error,
+            norm,
+            divides,
+            peaks,
+        )
         share_out(board, n_tasks, job(_screen_panels, arguments))
         for task in range(n_tasks):
             peaks[0] = peaks[task] if peaks[task] > peaks[0] else peaks[0]
