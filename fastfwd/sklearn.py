@@ -40,7 +40,9 @@ class _Estimator(BaseEstimator):
     def _checked_response(self, y: Any) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        return y if len(getattr(y, "shape", ())) == 1 else column_or_1d(real_array(y, "y"), warn=True)
+        if is_into_dataframe(y) or len(getattr(y, "shape", ())) == 1:
+            return y  # with its index, which fastfwd compares with X's
+        return column_or_1d(real_array(y, "y"), warn=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -135,6 +135,8 @@ def test_data_that_would_be_misread_is_refused(data):
     X, y = data
     with pytest.raises(ValueError, match="index of y differs"):
         ForwardRegressor().fit(X, y.sort_index())
+    with pytest.raises(ValueError, match="index of y differs"):
+        ForwardSelector().fit(X, y.sort_index().to_frame())
     with pytest.raises(ValueError, match="masked"):
         ForwardRegressor().fit(np.ma.masked_greater(X.to_numpy(), 2), y)
 

@@ -41,7 +41,8 @@ class Checkpoint:
         """Commit (key, replicate, result) rows. From then on they outlive the process."""
         if self._flushed_at is None:
             # A commit to the write-ahead log waits for no disk, so even the shortest trial can afford one.
-            self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            with suppress(sqlite3.OperationalError):  # another run is making the same switch
+                self._database.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL")
             self._flushed_at = time.monotonic()
         with self._database:
             rows = [(self._cell_id(key), number, json.dumps(result)) for key, number, result in finished]

@@ -1,6 +1,7 @@
 """Run a simulation study over a grid."""
 
 import os
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from inspect import signature
@@ -9,12 +10,13 @@ from typing import Any
 
 from fastfwd._inputs import options
 from fastfwd._progress import progress_bar
-from fastfwd.simulation.checkpoint import Result, open_checkpoint
+from fastfwd.simulation.checkpoint import Checkpoint, Result, open_checkpoint
 from fastfwd.simulation.grid import Cell, Grid, make_cells
 from fastfwd.simulation.results import Study
-from fastfwd.simulation.trials import Failure, Task, Trial, run_trials
+from fastfwd.simulation.trials import Deliver, Failure, Task, Trial, run_trials
 
 MAX_RECORDS = 100_000_000
+Results = list[list[Result | None]]  # by cell, then replicate
 
 
 class TrialError(RuntimeError):
@@ -63,29 +65,45 @@ def run_study(
     cells = make_cells(grid, seed)
     _check_call(trial, cells, n_replicates, n_jobs)
 
-    results: list[list[Result | None]] = [[None] * n_replicates for _ in cells]
+    results: Results = [[None] * n_replicates for _ in cells]
+    run = partial(run_trials, trial, cells, n_jobs, n_threads)
     store = nullcontext() if checkpoint is None else open_checkpoint(checkpoint, _trial_name(trial), seed)
     with store as saved:
-        for cell, row in zip(cells, results, strict=True):
-            for replicate, result in saved.load(cell.key, n_replicates) if saved else ():
-                row[replicate] = result
-        tasks = [(i, j) for i, row in enumerate(results) for j, result in enumerate(row) if result is None]
-        total = len(cells) * n_replicates
-        with progress_bar(total, progress, "replicate", done=total - len(tasks)) as advance:
-
-            def deliver(finished: list[tuple[Task, Result]]) -> None:
-                if saved:
-                    saved.save((cells[i].key, j, result) for (i, j), result in finished)
-                for (i, j), result in finished:
-                    results[i][j] = result
-                advance(len(finished))
-
-            failure = run_trials(trial, cells, tasks, n_jobs, n_threads, deliver)
-
+        try:
+            failure = _fill(results, cells, run, saved, progress)
+        except BaseException as error:  # Ctrl-C, a crashed worker or a full disk
+            vars(error)["study"] = _assemble(cells, results, seed)
+            error.add_note("The replicates that had finished are in this exception's .study.")
+            raise
     study = _assemble(cells, results, seed)
     if failure:
         raise _trial_error(failure, trial, study, checkpoint) from failure.error
     return study
+
+
+def _fill(
+    results: Results,
+    cells: list[Cell],
+    run: Callable[[list[Task], Deliver], Failure | None],
+    saved: Checkpoint | None,
+    progress: bool | None,
+) -> Failure | None:
+    """Take what the checkpoint has, and run the rest."""
+    for cell, row in zip(cells, results, strict=True):
+        for replicate, result in saved.load(cell.key, len(row)) if saved else ():
+            row[replicate] = result
+    tasks = [(i, j) for i, row in enumerate(results) for j, result in enumerate(row) if result is None]
+    total = sum(map(len, results))
+    with progress_bar(total, progress, "replicate", done=total - len(tasks)) as advance:
+
+        def deliver(finished: list[tuple[Task, Result]]) -> None:
+            for (i, j), result in finished:
+                results[i][j] = result
+            if saved:
+                saved.save((cells[i].key, j, result) for (i, j), result in finished)
+            advance(len(finished))
+
+        return run(tasks, deliver)
 
 
 def _check_call(trial: Trial, cells: list[Cell], n_replicates: int, n_jobs: int | None) -> None:
@@ -114,7 +132,7 @@ def _trial_name(trial: Any) -> str:
     return name
 
 
-def _assemble(cells: list[Cell], results: list[list[Result | None]], seed: int) -> Study:
+def _assemble(cells: list[Cell], results: Results, seed: int) -> Study:
     records: list[dict[str, Any]] = []
     counts = []
     for cell, row in zip(cells, results, strict=True):

@@ -32,7 +32,7 @@ class Failure(NamedTuple):
 
 
 def run_trials(
-    trial: Trial, cells: list[Cell], tasks: list[Task], n_jobs: int | None, n_threads: int, deliver: Deliver
+    trial: Trial, cells: list[Cell], n_jobs: int | None, n_threads: int, tasks: list[Task], deliver: Deliver
 ) -> Failure | None:
     """Hand results to `deliver` as they arrive. After a failure no new work starts."""
     if not tasks:

@@ -25,7 +25,8 @@ def finish(process):
         output, errors = process.communicate(timeout=TIMEOUT)
     finally:
         process.kill()
-    assert process.returncode == 0, f"exit status {process.returncode}\n{output}\n{errors}"
+    has_failed = process.returncode != 0 or "Exception in thread" in errors
+    assert not has_failed, f"exit status {process.returncode}\n{output}\n{errors}"
     return output
 
 

@@ -1,9 +1,11 @@
 import dataclasses
 import enum
 import hashlib
+import os
 import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from pathlib import Path
 
@@ -166,6 +168,24 @@ def test_a_failure_names_its_replicate_says_how_to_rerun_it_and_keeps_the_rest(n
     recipe = "\n".join(line.strip() for line in str(error).splitlines() if line.startswith("    "))
     with pytest.raises(ZeroDivisionError):
         exec(recipe, {"fastfwd": ff, "fragile": fragile})
+
+
+def test_ctrl_c_keeps_finished_work_without_a_checkpoint():
+    with pytest.raises(KeyboardInterrupt) as caught:
+        ff.run_study(partial(fragile, error=KeyboardInterrupt), {"mean": [0, 1]}, 40, seed=3)
+    assert caught.value.study.records[:40] == ff.run_study(noisy, {"mean": [0]}, 40, seed=3).records
+
+
+def test_a_crashed_worker_keeps_finished_work():
+    def trial(rng, mean):
+        time.sleep(0.002)
+        return os._exit(1) if mean else noisy(rng, mean)
+
+    with pytest.raises(BrokenProcessPool) as caught:
+        ff.run_study(trial, {"mean": [0, 1]}, 600, seed=3, n_jobs=2)
+    kept, whole = caught.value.study.records, ff.run_study(noisy, {"mean": [0]}, 600, seed=3).records
+    assert kept
+    assert all(record == whole[record["replicate"]] for record in kept)
 
 
 def test_an_error_that_cannot_be_pickled_still_comes_back_with_its_traceback():
