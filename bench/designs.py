@@ -23,7 +23,10 @@ class Draw(NamedTuple):
 
 
 class Design(NamedTuple):
-    """`amplitude` is the size of each signal on standardised columns, times sqrt(n)."""
+    """`amplitude` is the size of each signal on standardised columns, times sqrt(n).
+
+    `covariance` names the true one, as arguments of `make_covariance`, where a comparison needs it.
+    """
 
     draw: Callable[[Generator, int, int], Draw]
     n: int = 200
@@ -31,6 +34,7 @@ class Design(NamedTuple):
     n_signals: int = 20
     amplitude: float = 14.0
     needs_reference: bool = False
+    covariance: tuple[str, float] | None = None
 
 
 def gaussian(cov: str, rho: float) -> Callable[[Generator, int, int], Draw]:
@@ -125,19 +129,20 @@ DESIGNS = {
     "Genotypes": Design(genotypes),
     "Rare events": Design(rare_events),
     "Untidy columns": Design(untidy),
-    "AR(1) 0.5, n = 2p": Design(gaussian("ar1", 0.5), **SMALL, amplitude=4.5),
-    "Blocks of 5 at 0.6, n = 2p": Design(gaussian("block", 0.6), **SMALL, amplitude=5),
-    "Equicorrelated 0.5, n = 2p": Design(gaussian("equi", 0.5), **SMALL, amplitude=5),
+    "AR(1) 0.5, n = 2p": Design(gaussian("ar1", 0.5), **SMALL, amplitude=4.5, covariance=("ar1", 0.5)),
+    "Blocks of 5 at 0.6, n = 2p": Design(gaussian("block", 0.6), **SMALL, amplitude=5, covariance=("block", 0.6)),
+    "Equicorrelated 0.5, n = 2p": Design(gaussian("equi", 0.5), **SMALL, amplitude=5, covariance=("equi", 0.5)),
     "Dense covariance, n = 2p": Design(dense_covariance, **SMALL, amplitude=6),
     "AR(1) 0.8, n = 5p": Design(gaussian("ar1", 0.8), **TALL, amplitude=8),
     "t3 rows, n = 5p": Design(t3_rows, **TALL, amplitude=8),
+    "AR(1) 0.8, p = 25n": Design(gaussian("ar1", 0.8), p=5000),
     "Tiny": Design(gaussian("ar1", 0.5), n=30, p=20, n_signals=10),
-    "HIV": Design(hiv, amplitude=6, needs_reference=True),
-    "Riboflavin": Design(riboflavin, n_signals=10, needs_reference=True),
+    "HIV": Design(hiv, n=846, p=209, amplitude=6, needs_reference=True),
+    "Riboflavin": Design(riboflavin, n=71, p=4088, n_signals=10, amplitude=30, needs_reference=True),
 }
 
 
-def simulate(rng: Generator, name: str, signals: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def simulate(rng: Generator, name: str, signals: str, shuffle: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """X with its columns shuffled, y, and the positions of the signals.
 
     `signals` is "scattered" (random places and signs), "clustered" (adjacent before the shuffle, all
@@ -154,5 +159,5 @@ def simulate(rng: Generator, name: str, signals: str) -> tuple[np.ndarray, np.nd
         truth, signs = rng.choice(varying, k, replace=False), rng.choice([-1.0, 1.0], k)
     columns = X[:, truth] - X[:, truth].mean(axis=0)
     y = columns / np.linalg.norm(columns, axis=0) @ (design.amplitude * signs)
-    shuffle = rng.permutation(p)
-    return X[:, shuffle], y + noise * rng.standard_normal(n), np.argsort(shuffle)[truth]
+    order = rng.permutation(p) if shuffle else np.arange(p)
+    return X[:, order], y + noise * rng.standard_normal(n), np.argsort(order)[truth]

@@ -26,7 +26,8 @@ _ROOT_COLUMNS = 128
 class DenseModel:
     s: Vector
     mean: Vector
-    pull: Matrix  # O S
+    unit: Vector
+    pull: Matrix  # O S, from centred variables over `unit`
     root: Matrix  # upper triangular
 
     @property
@@ -35,7 +36,9 @@ class DenseModel:
 
     def prepare(self, X: NDArray[Any]) -> Draw:
         expected = np.array(X, np.float64, order="C")
-        multiply(expected - self.mean, self.pull, expected, SUBTRACT)
+        centred = expected - self.mean
+        centred /= self.unit
+        multiply(centred, self.pull, expected, SUBTRACT)
 
         def draw(random: Generator) -> Matrix:
             noise, knockoffs = normals(expected.shape, random), expected.copy()
@@ -57,7 +60,6 @@ def dense_model(correlation: Matrix, spread: Vector, mean: Vector, method: str) 
         )
     s, root = solve_with_root(correlation, precision, method)
     precision *= s * spread
-    precision /= np.where(spread > 0, spread, np.inf)[:, None]
     root *= spread
     with np.errstate(over="ignore"):
-        return DenseModel(s * spread * spread, mean, precision, root)
+        return DenseModel(s * spread * spread, mean, np.where(spread > 0, spread, np.inf), precision, root)

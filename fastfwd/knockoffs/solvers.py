@@ -16,7 +16,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, eigh, lapack
+from scipy.linalg import blas, eigvalsh, lapack
 
 from fastfwd._runtime.jit import Matrix, Vector
 
@@ -48,7 +48,7 @@ def solve_s(correlation: Matrix, precision: Matrix, method: str) -> Vector:
     """s for a positive definite correlation matrix, whose inverse is `precision`."""
     p = len(correlation)
     if method == "equi":
-        largest = eigh(precision, eigvals_only=True, subset_by_index=[p - 1, p - 1], check_finite=False)[0]
+        largest = eigvalsh(precision, driver="evd", check_finite=False)[-1]
         return np.full(p, min(1.0, 2 * (1 - _MARGIN) / largest))
     # Conditional variances bound s from above, within a factor of two, and are usually close to it.
     s = (0.5 if method == "sdp" else 0.85) / np.diag(precision)

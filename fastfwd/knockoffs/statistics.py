@@ -49,7 +49,7 @@ def stat_forward_selection(
     Parameters
     ----------
     X, X_k : The n x p variables and their knockoffs.
-    y : The response. An n x m matrix of several responses gives an m x p result, with the columns prepared once.
+    y : The response. An n x m matrix of several responses gives an m x p result, for one preparation of X.
     omp : Refit on all entered columns after each step, instead of subtracting only the newest.
     max_steps : End the path here. It also ends once the residual norm is under 1e-8 of its start.
     n_threads : By default, all that the process may use.

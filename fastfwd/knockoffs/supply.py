@@ -50,7 +50,7 @@ def supply_of(
             _drawn(knockoffs._prepare(table), table, n_copies, random), n_copies, knockoffs._model.frozen
         )
     # A data frame has a `sample` method too.
-    if hasattr(knockoffs, "sample") and not hasattr(knockoffs, "shape"):
+    if hasattr(knockoffs, "sample") and not hasattr(knockoffs, "shape") and not isinstance(knockoffs, type):
         return Supply(_drawn(lambda rng: knockoffs.sample(X, rng=rng), table, n_copies, random), n_copies)
     return _given(knockoffs, table, n_copies)
 

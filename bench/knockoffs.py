@@ -1,0 +1,113 @@
+"""Speed and memory of the knockoff filter, beside knockpy and the machine's floors.
+
+`python -m bench.knockoffs` runs every job; the last takes minutes. Name jobs to run only those.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+
+import fastfwd as ff
+from bench.timing import best_seconds, format_seconds, print_table
+
+N, P, LARGE_P = 1000, 500, 100_000
+
+
+def problem(n: int, p: int) -> tuple[np.ndarray, np.ndarray]:
+    X = ff.make_design(n, p, rng=0)
+    return X, ff.make_response(X, 50, 0.2, rng=0)[0]
+
+
+def faster(job: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], target: int) -> list[str]:
+    own, other = best_seconds(ours), best_seconds(theirs, budget=0, min_runs=2)
+    return [job, format_seconds(own), f"{peer}: {format_seconds(other)}", f"{other / own:.0f}x faster", f"{target}x"]
+
+
+def knockpy_filter(X: np.ndarray, y: np.ndarray, cov: np.ndarray | None = None, **options: object) -> None:
+    from knockpy import KnockoffFilter
+
+    KnockoffFilter(ksampler="gaussian", fstat="lasso", knockoff_kwargs=options).forward(X, y, Sigma=cov, fdr=0.1)
+
+
+def default() -> list[str]:
+    X, y = problem(N, P)
+    ours, theirs = partial(ff.knockoff_filter, X, y, rng=0), partial(knockpy_filter, X, y)
+    return faster(f"Default filter, {N} x {P}", ours, "knockpy's default", theirs, 20)
+
+
+def replicate() -> list[str]:
+    (X, y), cov = problem(N, P), ff.make_covariance(P)
+    sampler = ff.GaussianKnockoffs(cov)
+    ours = partial(ff.knockoff_filter, X, y, sampler, rng=0)
+    theirs = partial(knockpy_filter, X, y, cov, S=np.diag(sampler.s))
+    return faster(f"Replicate with a ready sampler, {N} x {P}", ours, "knockpy with S given", theirs, 50)
+
+
+def solver() -> list[str]:
+    from knockpy.smatrix import compute_smatrix
+
+    cov = ff.make_covariance(1400)
+    # Left to itself, knockpy would cut this matrix into blocks and solve an approximation.
+    theirs = partial(compute_smatrix, cov, method="maxent", max_block=len(cov))
+    return faster("Maximum-entropy s, p = 1400", partial(ff.GaussianKnockoffs, cov), "knockpy", theirs, 20)
+
+
+def large_factors(n: int, p: int) -> Callable[[], object]:
+    rng = np.random.default_rng(0)
+    d, U = rng.uniform(0.5, 1.5, p), rng.standard_normal((p, 10)) / 10**0.5
+    X = rng.standard_normal((n, p))
+    for row in X:
+        row[:] = row * np.sqrt(d) + U @ rng.standard_normal(10)
+    y = ff.make_response(X, 50, 0.4, rng=0)[0]
+    return lambda: ff.knockoff_filter(X, y, ff.GaussianKnockoffs.from_factors(d, U), rng=0)
+
+
+def large_default(n: int, p: int) -> Callable[[], object]:
+    return partial(ff.knockoff_filter, *problem(n, p), rng=0)
+
+
+def time_and_peak(make: Callable[[int, int], Callable[[], object]]) -> tuple[float, float]:
+    """Seconds for one call after a smaller warm-up, and the process's peak gigabytes, X included."""
+    make(N, LARGE_P // 20)()
+    call, start = make(N, LARGE_P), time.perf_counter()
+    call()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, peak / 1e9
+
+
+def against_floor(job: str, make: Callable, name: str, floor: float, target: str) -> list[str]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
+        seconds, peak = fresh.submit(time_and_peak, make).result()
+    ours = f"{format_seconds(seconds)}, peak {peak:.1f} GB"
+    return [job, ours, f"{name}: {format_seconds(floor)}", f"{seconds / floor:.2g}x as long", target]
+
+
+def factors() -> list[str]:
+    floor = best_seconds(lambda: np.random.default_rng(0).standard_normal((N, LARGE_P)), budget=0)
+    job = f"Filter with from_factors, {N} x {LARGE_P:,}, 10 factors"
+    return against_floor(job, large_factors, "drawing the normals", floor, "at most 8x; 3.5 GB")
+
+
+def estimated() -> list[str]:
+    part = np.random.default_rng(0).standard_normal((N, LARGE_P // 20), np.float32)
+    floor = 20**2 * best_seconds(lambda: part.T @ part)
+    job = f"Default filter, {N} x {LARGE_P:,}"
+    return against_floor(job, large_default, "one float32 X'X, scaled from p / 20", floor, "at most 3x; 5 GB")
+
+
+JOBS = {job.__name__: job for job in (default, replicate, solver, factors, estimated)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="job", help=", ".join(JOBS))
+    warnings.simplefilter("ignore")  # knockpy's lasso warns about convergence
+    names = parser.parse_args().jobs or JOBS
+    print_table(["Job", "fastfwd", "Against", "Ratio", "Target"], (JOBS[name]() for name in names))

@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastfwd as ff
+from fastfwd.knockoffs.estimation import components, graph, precision, sparse_noise
+
+estimate = ff.GaussianKnockoffs.estimate
+
+
+def unit_rows(X):
+    centred = np.ascontiguousarray((X - X.mean(axis=0)).T)
+    return centred / np.linalg.norm(centred, axis=1, keepdims=True)
+
+
+def dense(diagonal, first, second, entries):
+    matrix = np.diag(diagonal)
+    matrix[first, second] = matrix[second, first] = entries
+    return matrix
+
+
+@pytest.mark.parametrize("p", [60, 4500])
+def test_a_shuffled_chain_is_found(p):
+    order = np.random.default_rng(0).permutation(p)
+    first, second, _ = graph.find_edges(unit_rows(ff.make_design(300, p, rho=0.7, rng=0)[:, order]), None)
+    gaps = np.abs(order[first] - order[second])
+    assert np.count_nonzero(gaps == 1) == p - 1
+    assert len(gaps) < 1.6 * p
+
+
+def test_the_shortlist_holds_the_strongest_correlations():
+    E = unit_rows(ff.make_design(41, 4300, "block", 0.5, rng=0, block_size=50))
+    rows, columns, strengths = graph._correlated_pairs(E, 0.4, None)
+    for j in [0, 239, 240, 4095, 4096, 4299]:
+        exact = np.abs(E @ E[j])
+        exact[j] = 0
+        assert_allclose(strengths[rows == j], exact[columns[rows == j]], atol=1e-3)
+        assert_allclose(np.sort(strengths[rows == j]), np.sort(exact)[-graph.SHORTLIST :], atol=1e-3)
+
+
+def test_neighbours_enter_as_in_forward_selection():
+    X = ff.make_design(100, 15, "equi", rng=0)
+    rows, candidates = np.zeros(14, np.int64), np.arange(1, 15)
+    steps, rss = graph._select(unit_rows(X), rows, candidates, np.ones(14), 6)
+    fit = ff.forward_select(X[:, 1:], X[:, 0], size=6)
+    assert_array_equal(steps[fit.selected], np.arange(1, 7))
+    assert rss[0] == pytest.approx(fit.rss[-1] / fit.rss[0])
+
+
+def test_variables_with_a_common_effect_are_joined():
+    X = ff.make_design(300, 50, "identity", rng=0)
+    X[:, 2] = X[:, 0] + X[:, 1] + 0.3 * X[:, 2]
+    first, second, _ = graph.find_edges(unit_rows(X), None)
+    assert {(0, 1), (0, 2), (1, 2)} <= set(zip(first, second, strict=True))
+
+
+@pytest.mark.parametrize("rho", [0.5, 0.9999])
+def test_the_precision_on_a_complete_graph_is_the_inverse_correlation(rho):
+    E = unit_rows(ff.make_design(200, 8, rho=rho, rng=0))
+    expected, (first, second) = np.linalg.inv(E @ E.T), np.triu_indices(8, 1)
+    diagonal, entries = precision.fit_precision(E, first, second, 1 / np.diag(expected))
+    assert_allclose(dense(diagonal, first, second, entries), expected, atol=5e-3 * expected.max())
+
+
+@pytest.mark.parametrize("n_edges", [0, 10, 60])
+def test_the_sources_have_the_knockoff_covariance(n_edges):
+    rng = np.random.default_rng(0)
+    first, second = rng.permutation(np.column_stack(np.triu_indices(14, 1)))[:n_edges].T
+    entries = rng.uniform(-0.5, 0.5, n_edges)
+    s, (ends, weights) = sparse_noise.split_noise(14, first, second, entries)
+    root = np.zeros((len(ends), 14))
+    np.add.at(root, (np.arange(len(ends))[:, None], ends), weights)
+    expected = 2 * np.diag(s) - s[:, None] * dense(np.ones(14), first, second, entries) * s
+    assert_allclose(root.T @ root, expected, atol=1e-12)
+
+
+def test_s_on_a_tree_is_maximum_entropy():
+    second = np.arange(1, 31)
+    first, entries = (second - 1) // 3, np.random.default_rng(0).uniform(-0.3, 0.3, 30)
+    cov = np.linalg.inv(dense(np.ones(31), first, second, entries))
+    assert_allclose(sparse_noise.split_noise(31, first, second, entries)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4)
+
+
+@pytest.mark.parametrize("k", [0, 1, 5, 40])
+def test_components_match_the_singular_value_decomposition(k):
+    rng = np.random.default_rng(0)
+    X = ff.make_design(200, 400, rho=0.6, rng=rng) + rng.standard_normal((200, k)) @ rng.standard_normal((k, 400))
+    Z = unit_rows(X) * 200**0.5
+    scores, loadings, removed = components.leading_components(Z)
+    leading = np.linalg.svd(Z, full_matrices=False)[2][:k]
+    assert_allclose(scores.T @ scores, leading.T @ leading, atol=1e-3)
+    E = Z - removed @ scores
+    assert_allclose(E @ E.T / 200 + loadings @ loadings.T, Z @ Z.T / 200, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["maxent", "mvr"])
+def test_a_fit_to_wide_data_recovers_the_joint_covariance(method):
+    rng, p = np.random.default_rng(0), 300
+    loadings = rng.uniform(0.5, 1, p)
+    cov = ff.make_covariance(p, rho=0.6) + np.outer(loadings, loadings)
+    X, fresh = np.split(rng.multivariate_normal(np.full(p, 7), cov, 6000, method="cholesky"), [1100])
+    sampler = estimate(X, method=method)
+    X_k = sampler.sample(fresh, rng)
+    assert sampler.s.mean() == pytest.approx(ff.GaussianKnockoffs(cov, method=method).s.mean(), rel=0.05)
+    assert X_k.mean() == pytest.approx(7, abs=0.05)
+    errors = np.cov(np.hstack([fresh, X_k]).T) - np.tile(np.cov(fresh.T), (2, 2))
+    for part in (errors[p:, p:], errors[:p, p:] + np.diag(sampler.s)):
+        for distance in (0, 1, 2, 50):
+            assert abs(np.diag(part, distance).mean()) < 0.02
+
+
+def test_independent_rare_events_get_knockoffs_as_heavy_tailed():
+    X = np.random.default_rng(0).random((300, 200)) < 0.03
+    X_k = estimate(X).sample(X, rng=0)
+    assert np.mean(np.abs(X_k - np.round(X_k)) < 0.05) > 0.95
+    assert np.mean(X_k > 0.5) == pytest.approx(X.mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("p", [40, 300])
+def test_knockoff_rows_take_the_scale_of_their_originals(p):
+    scales = np.tile([1.0, 10.0], 150)[:, None]
+    X = ff.make_design(300, p, rng=0) * scales
+    relative = estimate(X).sample(X, rng=0) / scales
+    assert_allclose([relative[0::2].std(), relative[1::2].std()], 1, atol=0.15)
+
+
+@pytest.mark.parametrize("shape", [(100, 150), (300, 30)])
+@pytest.mark.parametrize("covariance", ["auto", "shrink"])
+def test_units_and_offsets_change_nothing(shape, covariance):
+    X = ff.make_design(*shape, rng=0)
+    units = 10.0 ** np.random.default_rng(0).integers(-200, 200, shape[1])
+    moved = (X + 1e4) * units
+    back = estimate(moved, covariance).sample(moved, rng=0) / units - 1e4
+    assert_allclose(back, estimate(X, covariance).sample(X, rng=0), atol=1e-5)
+
+
+def test_the_thread_count_changes_no_bit_of_the_fit():
+    X = ff.make_design(300, 700, "block", rng=0, block_size=100)
+    assert_array_equal(estimate(X, n_threads=1).sample(X, rng=0), estimate(X, n_threads=3).sample(X, rng=0))
+
+
+def test_shrinkage_is_that_of_schaefer_and_strimmer():
+    n, p = 25, 12
+    X = ff.make_design(n, p, rng=0) * np.arange(1, p + 1)
+    Z = (X - X.mean(axis=0)) / X.std(axis=0, ddof=1)
+    products, off = Z[:, :, None] * Z[:, None, :], ~np.eye(p, dtype=bool)
+    variances = n / (n - 1) ** 3 * np.square(products - products.mean(axis=0)).sum(axis=0)
+    shrinkage = variances[off].sum() / np.square(np.corrcoef(X.T)[off]).sum()
+    expected = ff.GaussianKnockoffs(np.cov(X.T) * (1 - shrinkage * off), X.mean(axis=0))
+    assert_allclose(estimate(X, "shrink").sample(X, rng=0), expected.sample(X, rng=0), atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(60, 200), (200, 30)])
+def test_data_of_low_rank_is_its_own_knockoff(shape):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((shape[0], 4)) @ rng.standard_normal((4, shape[1]))
+    assert_array_equal(estimate(X).sample(X), X)
