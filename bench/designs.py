@@ -51,6 +51,18 @@ def factors(k: int) -> Callable[[Generator, int, int], Draw]:
     return draw
 
 
+def chain_and_factors(rng: Generator, n: int, p: int) -> Draw:
+    """Two of the three factors are no larger than the chain's own leading components."""
+    shared = rng.standard_normal((n, 3)) @ rng.uniform(0, 0.5, (3, p))
+    return Draw(ff.make_design(n, p, "ar1", 0.8, rng) + shared)
+
+
+def decaying_spectrum(rng: Generator, n: int, p: int) -> Draw:
+    """Sixty factors whose sizes fall as a power law, with no gap."""
+    loadings = rng.standard_normal((60, p)) * np.arange(1, 61)[:, None] ** -0.6
+    return Draw(rng.standard_normal((n, 60)) @ loadings + 0.7 * rng.standard_normal((n, p)))
+
+
 @cache
 def _grid_root(p: int) -> np.ndarray:
     points = np.column_stack(np.divmod(np.arange(p), round(p**0.5)))
@@ -125,14 +137,21 @@ DESIGNS = {
     "Lognormal AR(1) 0.8": Design(lognormal),
     "t3 rows": Design(t3_rows),
     "40 factors": Design(factors(40)),
+    "AR(1) 0.8 plus three factors": Design(chain_and_factors),
+    "Decaying spectrum": Design(decaying_spectrum),
     "Dense covariance": Design(dense_covariance),
     "Genotypes": Design(genotypes),
     "Rare events": Design(rare_events),
     "Untidy columns": Design(untidy),
     "AR(1) 0.5, n = 2p": Design(gaussian("ar1", 0.5), **SMALL, amplitude=4.5, covariance=("ar1", 0.5)),
-    "Blocks of 5 at 0.6, n = 2p": Design(gaussian("block", 0.6), **SMALL, amplitude=5, covariance=("block", 0.6)),
-    "Equicorrelated 0.5, n = 2p": Design(gaussian("equi", 0.5), **SMALL, amplitude=5, covariance=("equi", 0.5)),
+    "Blocks of 5 at 0.6, n = 2p": Design(
+        gaussian("block", 0.6), **SMALL, amplitude=5, covariance=("block", 0.6)
+    ),
+    "Equicorrelated 0.5, n = 2p": Design(
+        gaussian("equi", 0.5), **SMALL, amplitude=5, covariance=("equi", 0.5)
+    ),
     "Dense covariance, n = 2p": Design(dense_covariance, **SMALL, amplitude=6),
+    "Dense covariance, n = 3p": Design(dense_covariance, n=450, p=150, n_signals=50),
     "AR(1) 0.8, n = 5p": Design(gaussian("ar1", 0.8), **TALL, amplitude=8),
     "t3 rows, n = 5p": Design(t3_rows, **TALL, amplitude=8),
     "AR(1) 0.8, p = 25n": Design(gaussian("ar1", 0.8), p=5000),
@@ -142,7 +161,9 @@ DESIGNS = {
 }
 
 
-def simulate(rng: Generator, name: str, signals: str, shuffle: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def simulate(
+    rng: Generator, name: str, signals: str, shuffle: bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """X with its columns shuffled, y, and the positions of the signals.
 
     `signals` is "scattered" (random places and signs), "clustered" (adjacent before the shuffle, all

@@ -26,15 +26,25 @@ def problem(n: int, p: int) -> tuple[np.ndarray, np.ndarray]:
     return X, ff.make_response(X, 50, 0.2, rng=0)[0]
 
 
-def faster(job: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], target: int) -> list[str]:
+def faster(
+    job: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], target: int
+) -> list[str]:
     own, other = best_seconds(ours), best_seconds(theirs, budget=0, min_runs=2)
-    return [job, format_seconds(own), f"{peer}: {format_seconds(other)}", f"{other / own:.0f}x faster", f"{target}x"]
+    return [
+        job,
+        format_seconds(own),
+        f"{peer}: {format_seconds(other)}",
+        f"{other / own:.0f}x faster",
+        f"{target}x",
+    ]
 
 
 def knockpy_filter(X: np.ndarray, y: np.ndarray, cov: np.ndarray | None = None, **options: object) -> None:
     from knockpy import KnockoffFilter
 
-    KnockoffFilter(ksampler="gaussian", fstat="lasso", knockoff_kwargs=options).forward(X, y, Sigma=cov, fdr=0.1)
+    KnockoffFilter(ksampler="gaussian", fstat="lasso", knockoff_kwargs=options).forward(
+        X, y, Sigma=cov, fdr=0.1
+    )
 
 
 def default() -> list[str]:

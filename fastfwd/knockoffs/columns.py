@@ -24,9 +24,9 @@ class Frame(NamedTuple):
     centre: Vector
     spread: Vector
 
-    def load(self, X: NDArray[Any]) -> Matrix:
+    def load(self, X: NDArray[Any], out: Matrix | None = None) -> Matrix:
         """The standardised variables, one to a row."""
-        out = np.empty((len(self.used), len(X)))
+        out = np.empty((len(self.used), len(X))) if out is None else out
         for rows in bands(len(X), 1, 1024):
             for band in bands(len(out), rows.stop - rows.start):
                 part = np.subtract(X[rows, self.used[band]].T, self.centre[band, None], out=out[band, rows])

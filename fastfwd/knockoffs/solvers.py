@@ -67,9 +67,11 @@ def solve_s(correlation: Matrix, precision: Matrix, method: str) -> Vector:
     return point.s * (1 - _MARGIN)
 
 
-def solve_with_root(correlation: Matrix, precision: Matrix, method: str) -> tuple[Vector, Matrix]:
-    """s, and the `cholesky` factor of the knockoffs' covariance given X, `2S - S @ precision @ S`."""
-    s, margin = solve_s(correlation, precision, method), _MARGIN
+def solve_with_root(
+    correlation: Matrix, precision: Matrix, method: str, share: float = 1.0
+) -> tuple[Vector, Matrix]:
+    """A share of s, and the `cholesky` factor of the noise's covariance, `2S - S @ precision @ S`."""
+    s, margin = share * solve_s(correlation, precision, method), _MARGIN
     # On a nearly singular matrix, rounding can put an s that touches its bound just outside it.
     while (root := cholesky(plus_diagonal(-s[:, None] * precision * s, 2 * s))) is None:
         margin = min(10 * margin, 0.5)

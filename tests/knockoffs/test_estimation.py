@@ -3,7 +3,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfwd as ff
-from fastfwd.knockoffs.estimation import components, graph, precision, sparse_noise
+from bench.designs import DESIGNS
+from fastfwd._inputs.data import as_numeric
+from fastfwd.knockoffs.columns import survey
+from fastfwd.knockoffs.estimation import components, graph, precision, sparse_noise, structure
 
 estimate = ff.GaussianKnockoffs.estimate
 
@@ -67,7 +70,7 @@ def test_the_sources_have_the_knockoff_covariance(n_edges):
     rng = np.random.default_rng(0)
     first, second = rng.permutation(np.column_stack(np.triu_indices(14, 1)))[:n_edges].T
     entries = rng.uniform(-0.5, 0.5, n_edges)
-    s, (ends, weights) = sparse_noise.split_noise(14, first, second, entries)
+    s, (ends, weights) = sparse_noise.split_noise(14, first, second, entries, 0.9)
     root = np.zeros((len(ends), 14))
     np.add.at(root, (np.arange(len(ends))[:, None], ends), weights)
     expected = 2 * np.diag(s) - s[:, None] * dense(np.ones(14), first, second, entries) * s
@@ -78,19 +81,23 @@ def test_s_on_a_tree_is_maximum_entropy():
     second = np.arange(1, 31)
     first, entries = (second - 1) // 3, np.random.default_rng(0).uniform(-0.3, 0.3, 30)
     cov = np.linalg.inv(dense(np.ones(31), first, second, entries))
-    assert_allclose(sparse_noise.split_noise(31, first, second, entries)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4)
+    assert_allclose(
+        sparse_noise.split_noise(31, first, second, entries, 1)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("k", [0, 1, 5, 40])
 def test_components_match_the_singular_value_decomposition(k):
     rng = np.random.default_rng(0)
-    X = ff.make_design(200, 400, rho=0.6, rng=rng) + rng.standard_normal((200, k)) @ rng.standard_normal((k, 400))
+    X = ff.make_design(200, 400, rho=0.6, rng=rng) + rng.standard_normal((200, k)) @ rng.standard_normal(
+        (k, 400)
+    )
     Z = unit_rows(X) * 200**0.5
-    scores, loadings, removed = components.leading_components(Z)
+    found, E = components.leading_components(Z), Z.copy()
     leading = np.linalg.svd(Z, full_matrices=False)[2][:k]
-    assert_allclose(scores.T @ scores, leading.T @ leading, atol=1e-3)
-    E = Z - removed @ scores
-    assert_allclose(E @ E.T / 200 + loadings @ loadings.T, Z @ Z.T / 200, atol=1e-3)
+    assert_allclose(found.scores.T @ found.scores, leading.T @ leading, atol=1e-3)
+    loadings = found.remove_from(E)
+    assert_allclose(E @ E.T + loadings @ loadings.T, Z @ Z.T, atol=1e-8)
 
 
 @pytest.mark.parametrize("method", ["maxent", "mvr"])
@@ -107,6 +114,19 @@ def test_a_fit_to_wide_data_recovers_the_joint_covariance(method):
     for part in (errors[p:, p:], errors[:p, p:] + np.diag(sampler.s)):
         for distance in (0, 1, 2, 50):
             assert abs(np.diag(part, distance).mean()) < 0.02
+
+
+def test_a_factor_hidden_by_local_correlation_is_found():
+    X = DESIGNS["AR(1) 0.8 plus three factors"].draw(np.random.default_rng(0), 200, 400).X
+    assert len(components.leading_components(unit_rows(X)).kept) < 3
+    fit = structure.fit_structure(X, survey(as_numeric(X)).distinct(), None)
+    assert (fit.loadings.shape[1], fit.trust) == (3, 1)
+
+
+def test_dependence_that_the_model_misses_shrinks_s():
+    X = DESIGNS["Dense covariance"].draw(np.random.default_rng(0), 250, 250).X
+    assert structure.fit_structure(X, survey(as_numeric(X)).distinct(), None).trust < 0.6
+    assert np.mean(estimate(X).s / X.var(axis=0)) < 0.5  # the true conditional variance
 
 
 def test_independent_rare_events_get_knockoffs_as_heavy_tailed():

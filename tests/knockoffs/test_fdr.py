@@ -12,13 +12,23 @@ def power_and_fdr(design, knockoffs=lambda X, rng: None, signals="clustered", n_
     rng, outcomes = np.random.default_rng(0), []
     for _ in range(n_replicates):
         X, y, truth = simulate(rng, design, signals)
-        outcomes.append(ff.evaluate(ff.knockoff_filter(X, y, knockoffs(X, rng), rng=rng, **options).selected, truth))
+        outcomes.append(
+            ff.evaluate(ff.knockoff_filter(X, y, knockoffs(X, rng), rng=rng, **options).selected, truth)
+        )
     power, fdr = np.mean(outcomes, axis=0)
     return power, fdr - 2 * np.std(outcomes, axis=0)[1] / n_replicates**0.5
 
 
 @pytest.mark.parametrize(
-    "design", ["AR(1) 0.8", "Equicorrelated 0.5", "t3 rows", "Rare events", "t3 rows, n = 5p"]
+    "design",
+    [
+        "AR(1) 0.8",
+        "Equicorrelated 0.5",
+        "t3 rows",
+        "Rare events",
+        "t3 rows, n = 5p",
+        "Dense covariance, n = 3p",
+    ],
 )
 def test_the_default_holds_the_fdr_with_power(design):
     power, fdr = power_and_fdr(design)
@@ -40,4 +50,4 @@ def test_evalues_over_fixed_knockoffs_hold_the_fdr_with_power():
     ],
 )
 def test_knockoffs_that_ignore_the_structure_of_x_are_caught(design, knockoffs):
-    assert power_and_fdr(design, knockoffs, n_replicates=20)[1] > 0.1
+    assert power_and_fdr(design, knockoffs, n_replicates=20, statistic="partial_f")[1] > 0.1

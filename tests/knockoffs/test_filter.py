@@ -55,7 +55,9 @@ def test_aggregation_matches_its_definition(seed, n_copies, fdr):
     assert_array_equal(result.threshold, [naive.threshold(w, fdr, 1) for w in W])
     counts = sum(w >= naive.threshold(w, fdr, 1) for w in W)
     assert_array_equal(result.frequency, counts)
-    assert_array_equal(from_statistics(W, fdr=fdr, aggregate="frequency").selected, np.flatnonzero(counts > n_copies / 2))
+    assert_array_equal(
+        from_statistics(W, fdr=fdr, aggregate="frequency").selected, np.flatnonzero(counts > n_copies / 2)
+    )
 
 
 @settings(max_examples=60)
@@ -72,7 +74,9 @@ def test_stopping_early_gives_the_full_paths_selection(seed, n, n_signals, rule,
     X, y = problem(n, 50, n_signals, seed=seed)
     options = {"fdr": fdr, "offset": offset, "n_copies": n_copies, "rng": seed}
     sampler = ff.GaussianKnockoffs(ff.make_covariance(50, rho=0.3))
-    early, full = (ff.knockoff_filter(X, y, sampler, statistic=s, **options) for s in (rule, FULL_PATHS[rule]))
+    early, full = (
+        ff.knockoff_filter(X, y, sampler, statistic=s, **options) for s in (rule, FULL_PATHS[rule])
+    )
     for field in ("selected", "threshold", "frequency", "evalues"):
         assert_array_equal(getattr(early, field), getattr(full, field))
 
@@ -89,7 +93,16 @@ def test_every_way_to_pass_the_same_knockoffs_agrees():
 
     assert set(range(15)) <= set(expected.selected)
     assert_array_equal(expected.W, [ff.stat_coef_diff(X, X_k, y)])
-    for knockoffs in (sampler, X_k, [X_k], X_k[None], X_k.tolist(), pd.DataFrame(X_k), iter([X_k]), Outside()):
+    for knockoffs in (
+        sampler,
+        X_k,
+        [X_k],
+        X_k[None],
+        X_k.tolist(),
+        pd.DataFrame(X_k),
+        iter([X_k]),
+        Outside(),
+    ):
         assert_array_equal(ff.knockoff_filter(X, y, knockoffs, rng=3).W, expected.W)
     fixed = ff.knockoff_filter(X, y, ff.fixed_knockoffs(X, rng=3))
     assert_array_equal(ff.knockoff_filter(X, y, "fixed", rng=3).W, fixed.W)
@@ -138,7 +151,11 @@ def test_degenerate_columns_are_listed_and_do_not_stop_the_run(n, knockoffs):
 def test_tiny_problems_run(n, p, kind):
     X, y = problem(n, p, 0)
     X = {"normal": X, "binary": X > 0.8, "constant": np.ones((n, p))}[kind]
-    samplers = [None, ff.GaussianKnockoffs.estimate(X, "shrink"), ff.GaussianKnockoffs.estimate(X, method="sdp")]
+    samplers = [
+        None,
+        ff.GaussianKnockoffs.estimate(X, "shrink"),
+        ff.GaussianKnockoffs.estimate(X, method="sdp"),
+    ]
     for knockoffs in samplers + ["fixed"] * (n > 2 * p):
         result = ff.knockoff_filter(X, y, knockoffs, rng=0)
         assert np.isfinite(result.W).all()
@@ -156,7 +173,9 @@ def test_a_frames_names_are_carried_and_escaped(frame):
     assert all(name in str(result) for name in result.names)
     assert "<b>" not in result._repr_html_()
     assert result.to_frame().query("selected")["variable"].tolist() == result.names
-    with pytest.raises(ValueError, match="column 0 of X is '<b>é59', but the sampler was fitted with '<b>é0'"):
+    with pytest.raises(
+        ValueError, match="column 0 of X is '<b>é59', but the sampler was fitted with '<b>é0'"
+    ):
         ff.GaussianKnockoffs.estimate(table).sample(table[names[::-1]])
 
 

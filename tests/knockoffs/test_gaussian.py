@@ -15,7 +15,9 @@ def assert_joint_moments(sampler, cov, mean, n=100_000, atol=0.02):
     X = np.random.default_rng(0).multivariate_normal(mean, cov, n, method="cholesky")
     both, cross = np.hstack([X, sampler.sample(X, rng=0)]), cov - np.diag(sampler.s)
     unit = np.tile(np.sqrt(np.diag(cov)), 2)
-    assert_allclose((np.cov(both.T) - np.block([[cov, cross], [cross, cov]])) / unit / unit[:, None], 0, atol=atol)
+    assert_allclose(
+        (np.cov(both.T) - np.block([[cov, cross], [cross, cov]])) / unit / unit[:, None], 0, atol=atol
+    )
     assert_allclose((both.mean(axis=0) - np.tile(mean, 2)) / unit, 0, atol=atol)
 
 
@@ -116,7 +118,10 @@ def test_the_thread_count_changes_no_bit(name):
 
 @pytest.mark.parametrize("rng", [lambda: 0, lambda: np.random.default_rng(0)])
 def test_the_seed_that_made_x_does_not_repeat_it(rng):
-    for X in (np.random.default_rng(0).standard_normal((2000, 5)), ff.make_design(2000, 5, "identity", rng=rng())):
+    for X in (
+        np.random.default_rng(0).standard_normal((2000, 5)),
+        ff.make_design(2000, 5, "identity", rng=rng()),
+    ):
         X_k = Sampler(np.eye(5)).sample(X, rng())
         assert np.abs(X.T @ X_k).max() / 2000 < 0.1
 

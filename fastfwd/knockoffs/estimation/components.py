@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastfwd._engine.kernels.product import SUBTRACT
 from fastfwd._random import stream
 from fastfwd._runtime.jit import Matrix, Vector
 
@@ -16,31 +17,33 @@ _GAP = 1.5  # a component stands this far above the next; local correlation alon
 
 
 class Components(NamedTuple):
-    """`Z - removed @ scores` has the covariance of Z less `loadings @ loadings.T`."""
-
     scores: Matrix  # k x n, orthonormal
-    loadings: Matrix  # p x k
-    removed: Matrix  # p x k
+    kept: Vector  # the share of each one's variance that is ordinary for a direction
+
+    def remove_from(self, Z: Matrix) -> Matrix:
+        """Cut them down in place, though not to zero, which would leave Z singular.
+
+        Returns the p x k loadings U for which `Z Z'` falls by `U U'`.
+        """
+        projections = multiply(Z, self.scores.T)
+        multiply(projections * (1 - np.sqrt(self.kept)), self.scores, Z, SUBTRACT)
+        return projections * np.sqrt(1 - self.kept)
 
 
 def leading_components(Z: Matrix) -> Components:
-    """The principal components above the last gap in the spectrum, by subspace iteration.
-
-    Each is cut down to the mean of the remaining eigenvalues, not to zero, which would leave Z singular.
-    """
+    """The principal components above the last gap in the spectrum, by subspace iteration."""
     p, n = Z.shape
     most = min(n // 3, p // 3, MAX_COMPONENTS)
     if most == 0:
-        return Components(np.empty((0, n)), np.empty((p, 0)), np.empty((p, 0)))
-    scores = stream(0, "components").standard_normal((min(most + _SPARE, n - 1, p), n))
+        return Components(np.empty((0, n)), np.empty(0))
+    scores = stream(0, "components").standard_normal((n, min(most + _SPARE, n - 1, p)))
     for _ in range(_ITERATIONS):
-        directions = _orthonormal(multiply(Z, scores.T))[0]
-        columns, values = _orthonormal(np.ascontiguousarray(multiply(directions.T, Z).T))
-        scores = columns.T
+        directions = _orthonormal(multiply(Z, scores))[0]
+        scores, values = _orthonormal(np.ascontiguousarray(multiply(directions.T, Z).T))
     k = int(np.flatnonzero(np.append(True, values[:most] > _GAP * values[1 : most + 1]))[-1])
-    scores, remaining = np.ascontiguousarray(scores[:k]), max(n * p - values[:k].sum(), 1e-12 * n * p)
-    kept, projections = np.minimum(remaining / (p - k) / values[:k], 1), multiply(Z, scores.T)
-    return Components(scores, projections * np.sqrt((1 - kept) / n), projections * (1 - np.sqrt(kept)))
+    total = np.einsum("ji,ji->", Z, Z)
+    ordinary = max(total - values[:k].sum(), 1e-12 * total) / (p - k)
+    return Components(np.ascontiguousarray(scores[:, :k].T), np.minimum(ordinary / values[:k], 1))
 
 
 def _orthonormal(columns: Matrix) -> tuple[Matrix, Vector]:

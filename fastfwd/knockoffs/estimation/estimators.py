@@ -8,21 +8,28 @@ from fastfwd._inputs.table import Table
 from ..columns import Survey
 from ..dense import DenseModel, dense_model
 from ..linalg import plus_diagonal, row_products
+from .structure import fit_structure
 from .tall import TallModel, tall_model
 from .wide import WideModel, wide_model
 
 # With fewer rows a variable, the sample covariance costs too much power; with more variables, too much time.
 TALL_RATIO, TALL_LIMIT = 4, 2000
+_LEAST_TRUST = 0.8  # below it, the exact construction is worth its cost in power
 _LEAST_SHRINKAGE = 1e-6  # keeps the matrix invertible when columns are collinear
 
 
 def auto_model(table: Table, columns: Survey, method: str, progress: bool | None) -> TallModel | WideModel:
-    n, p = table.shape[0], len(columns.distinct().used)
+    distinct = columns.distinct()
+    n, p = table.shape[0], len(distinct.used)
     if method != "maxent":
         check_dense_size(p, f"method={method!r}")
-    if p <= min(n // TALL_RATIO, TALL_LIMIT):
-        return tall_model(table.dense(None), columns, method, follows_tails=True)
-    return wide_model(table.dense(None), columns, method, progress)
+    X, can_be_exact = table.dense(None), p <= min((n - 1) // 2, TALL_LIMIT)
+    if not (can_be_exact and TALL_RATIO * p <= n):
+        fit = fit_structure(X, distinct, progress)
+        if not (can_be_exact and fit.trust < _LEAST_TRUST):
+            is_frozen = fit.is_collinear | columns.is_duplicated[distinct.used]
+            return wide_model(table.shape[1], n, fit, is_frozen, method)
+    return tall_model(X, columns, method, follows_tails=True)
 
 
 def shrunk_model(table: Table, columns: Survey, method: str, progress: bool | None) -> DenseModel:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
@@ -47,17 +46,16 @@ def row_scales(parts: Iterable[Matrix]) -> Vector | None:
     return np.maximum(1 + (1 - disagreement / variance) * (levels / levels.mean() - 1), _LEAST_SCALE)
 
 
-def weighted(X: NDArray[Any], frame: Frame, scales: Vector | None) -> tuple[Frame, Matrix]:
-    """X with each observation divided by its scale, standardised anew, and the frame that does so."""
-    Z = frame.load(X)
+def reweigh(Z: Matrix, frame: Frame, scales: Vector | None) -> Frame:
+    """Divide each observation by its scale and standardise anew, in place. Returns the frame that does so."""
     if scales is None:
-        return frame, Z
+        return frame
     shift = np.einsum("ji,i->j", Z, scales**-2 / np.sum(scales**-2))
     Z -= shift[:, None]
     Z /= scales
     spread = root_mean_squares(Z)
     Z /= spread[:, None]
-    return Frame(frame.used, frame.centre + shift * frame.spread, frame.spread * spread), Z
+    return Frame(frame.used, frame.centre + shift * frame.spread, frame.spread * spread)
 
 
 class Noise:

@@ -20,7 +20,7 @@ from ..linalg import cholesky, inverse, multiply, row_products
 from ..noise import Draw, normals
 from ..solvers import solve_with_root
 from .copies import expected_knockoffs, s_of_all
-from .tails import Noise, parts_of, row_scales, weighted
+from .tails import Noise, parts_of, reweigh, row_scales
 
 _DEPENDENT = 1e-10  # a variable with less of its variance outside the others' span is a combination of them
 _INVOLVED = 1e-8  # and one that explains more than this of such a combination is part of it
@@ -93,25 +93,23 @@ def _independent(gram: Matrix) -> tuple[Indices, Indices, Matrix]:
 
 
 def tall_model(X: NDArray[Any], columns: Survey, method: str, follows_tails: bool) -> TallModel:
-    frame = columns.distinct()
+    frame, (n, p) = columns.distinct(), X.shape
     if not len(frame.used):
-        return dense_fit(X.shape[1], frame, np.empty((0, 0)), np.empty(0, bool), method, follows_tails, True)
+        return dense_fit(p, frame, np.empty((0, 0)), np.empty(0, bool), method, follows_tails=False)
     fitted, Z = frame, frame.load(X)
     # The variables' own magnitudes give first scales, which correlation alone can mimic. Innovations do not.
     if follows_tails and (scales := row_scales(parts_of(Z))) is not None:
-        Z = weighted(X, frame, scales)[1]
-        independent, _, precision = _independent(row_products(Z, Z) / len(X))
+        reweigh(Z, frame, scales)
+        independent, _, precision = _independent(row_products(Z, Z) / n)
         innovations = multiply(precision / np.sqrt(np.diag(precision))[:, None], Z[independent])
-        fitted, Z = weighted(X, frame, row_scales(part * scales for part in parts_of(innovations)))
+        fitted = reweigh(frame.load(X, Z), frame, row_scales(part * scales for part in parts_of(innovations)))
 
-    correlation = row_products(Z, Z) / len(X)
+    correlation = row_products(Z, Z) / n
     independent, dependent, precision = _independent(correlation)
     coefficients = multiply(correlation[np.ix_(dependent, independent)], precision)
     is_frozen = (coefficients**2 > _INVOLVED * np.diag(precision)).any(axis=0)
     is_frozen |= columns.is_duplicated[frame.used[independent]]
-    return dense_fit(
-        X.shape[1], fitted.subset(independent), precision, is_frozen, method, follows_tails, True
-    )
+    return dense_fit(p, fitted.subset(independent), precision, is_frozen, method, follows_tails=follows_tails)
 
 
 def dense_fit(
@@ -120,8 +118,10 @@ def dense_fit(
     precision: Matrix,
     is_frozen: NDArray[np.bool_],
     method: str,
-    follows_tails: bool,
-    is_exact: bool,
+    *,
+    follows_tails: bool = True,
+    is_exact: bool = True,
+    trust: float = 1.0,
 ) -> TallModel:
     """Knockoffs of the other variables given the frozen ones, which are their own."""
     free = np.flatnonzero(~is_frozen)
@@ -129,7 +129,7 @@ def dense_fit(
     if len(free):
         factor = cholesky(among_free.copy())
         assert factor is not None
-        s, root = solve_with_root(inverse(factor), among_free, method)
+        s, root = solve_with_root(inverse(factor), among_free, method, trust)
     roots = np.sqrt(np.diag(among_free))
     everyone, whitening = s_of_all(p, frame.subset(free), s), precision[free] / roots[:, None]
     return TallModel(everyone, frame, free, whitening, s * roots, root, follows_tails, is_exact)

@@ -1,7 +1,7 @@
 """Knockoffs from a model of a few factors plus a sparse graph, which holds no p x p matrix.
 
-The covariance is `inv(O) + U U'` with O sparse, so the precision is `O - V V'`. The noise is then that of O
-alone plus `S V` times k normals.
+The covariance is `inv(O) + U U'` with O sparse, so the precision is `O - V V'` by Woodbury's identity. The
+noise is then that of O alone plus `S V` times k normals.
 """
 
 from dataclasses import dataclass
@@ -15,16 +15,14 @@ from scipy.sparse import csr_array
 from fastfwd._engine.kernels.product import SUBTRACT
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
-from ..columns import Frame, Survey
+from ..columns import Frame
 from ..kernels.neighbours import add_sources
 from ..linalg import bands, inverse_root, multiply, plus_diagonal, row_products
 from ..noise import Draw
-from .components import Components, leading_components
 from .copies import expected_knockoffs, s_of_all
-from .graph import find_edges
-from .precision import COLLINEAR, fit_precision
 from .sparse_noise import Sources, split_noise
-from .tails import Noise, parts_of, root_mean_squares, row_scales, weighted
+from .structure import Structure
+from .tails import Noise
 from .tall import TallModel, dense_fit
 
 _BATCH_ELEMENTS = 1 << 22  # of noise drawn at a time
@@ -69,67 +67,24 @@ class WideModel:
         return draw
 
 
-def wide_model(X: NDArray[Any], columns: Survey, method: str, progress: bool | None) -> WideModel | TallModel:
-    n, p = X.shape
-    frame, E, components = _without_factors(X, columns.distinct())
-    left = root_mean_squares(E)
-    E /= (left * np.sqrt(n))[:, None]
-    first, second, rss = find_edges(E, progress)
-    diagonal, entries = fit_precision(E, first, second, rss)
-    del E
-
-    is_frozen = columns.is_duplicated[frame.used] | (np.minimum(rss, 1 / diagonal) * left**2 < COLLINEAR)
-    roots = np.sqrt(diagonal)
-    frame, entries = (
-        frame._replace(spread=frame.spread * left / roots),
-        entries / roots[first] / roots[second],
-    )
-    graph = _symmetric(len(roots), first, second, entries)
-    V = _factor_precision(graph, components.loadings * (roots / left)[:, None])
+def wide_model(
+    p: int, n: int, fit: Structure, is_frozen: NDArray[np.bool_], method: str
+) -> WideModel | TallModel:
+    frame, graph, loadings, trust, _ = fit
+    pulled = graph @ loadings
+    V = multiply(pulled, inverse_root(plus_diagonal(multiply(loadings.T, pulled), 1.0), 1.0))
     if method != "maxent":
         precision = _positive_definite(graph.toarray() - row_products(V, V))
-        return dense_fit(p, frame, precision, is_frozen, method, follows_tails=True, is_exact=False)
+        return dense_fit(p, frame, precision, is_frozen, method, trust=trust, is_exact=False)
 
-    is_free = ~(is_frozen[first] | is_frozen[second])
-    s, (ends, weights) = split_noise(len(roots), first[is_free], second[is_free], entries[is_free])
+    edges = graph.tocoo()
+    is_free = (edges.row < edges.col) & ~is_frozen[edges.row] & ~is_frozen[edges.col]
+    first, second = edges.row[is_free].astype(np.int64), edges.col[is_free].astype(np.int64)
+    s, (ends, weights) = split_noise(len(V), first, second, edges.data[is_free], trust)
     s[is_frozen] = weights[is_frozen[ends]] = 0
     # The residuals lost k of their n dimensions to the factors. The noise must be as large in the others.
     sources = Sources(ends, weights * np.sqrt(n / (n - V.shape[1])))
     return WideModel(s_of_all(p, frame, s), frame, graph, V, s, sources)
-
-
-def _without_factors(X: NDArray[Any], frame: Frame) -> tuple[Frame, Matrix, Components]:
-    """The variables with observations brought to one scale and the leading components taken out.
-
-    A strong factor makes observations differ in magnitude too, so the scales are measured again without it.
-    """
-    scales = row_scales(parts_of(frame.load(X)))
-    fitted, E, components = _deflated(X, frame, scales)
-    if len(components.scores):
-        unweighted = 1.0 if scales is None else scales
-        better = row_scales(part / root_mean_squares(part)[:, None] * unweighted for part in parts_of(E))
-        if scales is not None or better is not None:
-            del E
-            return _deflated(X, frame, better)
-    return fitted, E, components
-
-
-def _deflated(X: NDArray[Any], frame: Frame, scales: Vector | None) -> tuple[Frame, Matrix, Components]:
-    frame, Z = weighted(X, frame, scales)
-    components = leading_components(Z)
-    return frame, multiply(components.removed, components.scores, Z, SUBTRACT), components
-
-
-def _symmetric(p: int, first: Indices, second: Indices, entries: Vector) -> csr_array:
-    own = np.arange(p)
-    places = np.concatenate([own, first, second]), np.concatenate([own, second, first])
-    return csr_array((np.concatenate([np.ones(p), entries, entries]), places), shape=(p, p))
-
-
-def _factor_precision(graph: csr_array, loadings: Matrix) -> Matrix:
-    """V, by Woodbury's identity."""
-    pulled = graph @ loadings
-    return multiply(pulled, inverse_root(plus_diagonal(multiply(loadings.T, pulled), 1.0), 1.0))
 
 
 def _positive_definite(precision: Matrix) -> Matrix:
