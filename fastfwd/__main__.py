@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _report(call: Callable[[], Any], truth: np.ndarray) -> None:
-    """Print the result and its accuracy. The second of two calls is timed apart from loading and compiling."""
+    """Print the result and its accuracy. A second call is timed apart from loading and compiling."""
     seconds = []
     for _ in range(2):
         start = time.perf_counter()
@@ -44,7 +44,8 @@ def main() -> None:
         X = ff.make_design(options.n, options.p, "ar1", 0.5, rng=options.seed)
         y, beta = ff.make_response(X, options.signals, options.amplitude, rng=options.seed)
         print(
-            f"Simulated {options.n} rows of {options.p} AR(1) variables; y depends on the first {options.signals}.\n"
+            f"Simulated {options.n} rows of {options.p} AR(1) variables; "
+            f"y depends on the first {options.signals}.\n"
             "The first run after installing compiles the kernels, and later runs load them.",
             flush=True,
         )

@@ -7,47 +7,60 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fastfwd._engine.kernels.product import ADD, SUBTRACT
+from fastfwd._engine.kernels.product import ADD
 from fastfwd._engine.matrices import product
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
-from .linalg import bands, cholesky, inverse, multiply, team_for
+from .linalg import bands, cholesky, inverse, team_for
 from .noise import Draw, normals
 from .solvers import solve_with_root
 
 _SINGULAR = 1e12  # the trace of an inverse correlation matrix; beyond it, Cholesky passes only by rounding
-_ROOT_COLUMNS = 128
+_NEGLIGIBLE = 1e-13  # in standard deviations
+_BAND_COLUMNS = 32
+
+
+class _Banded:
+    """A matrix cut into bands of columns, each without its leading and trailing rows of zeros.
+
+    That halves a product with a triangle, and makes one with a chain's or a block's precision linear in p.
+    """
+
+    def __init__(self, matrix: Matrix, spread: Vector) -> None:
+        """Column j is `matrix[:, j] * spread[j]`."""
+        self.parts: list[tuple[slice, slice, Matrix]] = []
+        for columns in bands(len(matrix), 1, _BAND_COLUMNS * (1 + len(matrix) // 1024)):
+            used = np.flatnonzero(np.abs(matrix[:, columns]).max(axis=1) > _NEGLIGIBLE)
+            rows = slice(used[0], used[-1] + 1) if len(used) else slice(0)
+            self.parts.append((rows, columns, matrix[rows, columns] * spread[columns]))
+        self.size = sum(part.size for _, _, part in self.parts)
+
+    def add_product(self, left: Matrix, out: Matrix) -> Matrix:
+        with team_for(len(left) * self.size):
+            for rows, columns, part in self.parts:
+                product(left[:, rows], part, out[:, columns], ADD)
+        return out
 
 
 @dataclass(frozen=True)
 class DenseModel:
     s: Vector
     mean: Vector
-    unit: Vector
-    pull: Matrix  # O S, from centred variables over `unit`
-    root: Matrix  # upper triangular
+    unit: Vector  # the standard deviation, or inf for a constant
+    pull: _Banded  # -O S, from standardised variables
+    root: _Banded
 
     @property
     def frozen(self) -> Indices:
-        return np.flatnonzero(self.root.diagonal() == 0)
+        return np.flatnonzero(np.isinf(self.unit))
 
     def prepare(self, X: NDArray[Any]) -> Draw:
-        expected = np.array(X, np.float64, order="C")
-        centred = expected - self.mean
-        centred /= self.unit
-        multiply(centred, self.pull, expected, SUBTRACT)
-
-        def draw(random: Generator) -> Matrix:
-            noise, knockoffs = normals(expected.shape, random), expected.copy()
-            with team_for(len(noise) * self.root.size // 2):
-                for band in bands(len(self.root), 1, _ROOT_COLUMNS):
-                    product(noise[:, : band.stop], self.root[: band.stop, band], knockoffs[:, band], ADD)
-            return knockoffs
-
-        return draw
+        standardized = np.subtract(X, self.mean, order="C")
+        standardized /= self.unit
+        expected = self.pull.add_product(standardized, np.array(X, np.float64, order="C"))
+        return lambda random: self.root.add_product(normals(expected.shape, random), expected.copy())
 
 
 def dense_model(correlation: Matrix, spread: Vector, mean: Vector, method: str) -> DenseModel:
@@ -59,7 +72,8 @@ def dense_model(correlation: Matrix, spread: Vector, mean: Vector, method: str) 
             "knockoff; for a covariance taken from X, use GaussianKnockoffs.estimate(X)"
         )
     s, root = solve_with_root(correlation, precision, method)
-    precision *= s * spread
-    root *= spread
+    precision *= -s
     with np.errstate(over="ignore"):
-        return DenseModel(s * spread * spread, mean, np.where(spread > 0, spread, np.inf), precision, root)
+        s = s * spread * spread
+    unit = np.where(spread > 0, spread, np.inf)
+    return DenseModel(s, mean, unit, _Banded(precision, spread), _Banded(root, spread))

@@ -12,6 +12,7 @@ from fastfwd._inputs.data import as_numeric
 from fastfwd._random import stream
 
 STRUCTURES = ("ar1", "equi", "block", "identity")
+_BAND_ELEMENTS = 1 << 17  # drawn at a time, which keeps them in cache and lets Ctrl-C through
 
 
 def make_design(
@@ -23,7 +24,15 @@ def make_design(
     """
     n = options.count(n, "n", 1)
     p, rho, width = _check_structure(p, cov, rho, block_size)
-    X = stream(rng, "design").standard_normal((n, p))
+    X, random, height = np.empty((n, p)), stream(rng, "design"), max(1, _BAND_ELEMENTS // p)
+    for top in range(0, n, height):
+        _correlate(random.standard_normal(out=X[top : top + height]), cov, rho, width)
+    return X
+
+
+def _correlate(X: NDArray[np.float64], cov: str, rho: float, width: int) -> None:
+    """Give independent standard normals the covariance, in place."""
+    n, p = X.shape
     if cov == "ar1":
         from fastfwd.simulation.kernels.autoregression import autoregress
 
@@ -33,7 +42,6 @@ def make_design(
         _equicorrelate(X[:, :whole].reshape(n, -1, width), rho)
         if whole < p:
             _equicorrelate(X[:, whole:], rho)
-    return X
 
 
 def make_covariance(

@@ -45,7 +45,7 @@ def test_evalues_over_fixed_knockoffs_hold_the_fdr_with_power():
 @pytest.mark.parametrize(
     ("design", "knockoffs"),
     [
-        ("AR(1) 0.8", lambda X, rng: rng.permutation(X)),
+        ("Smooth 2-D grid", lambda X, rng: rng.permutation(X)),
         ("t3 rows", lambda X, rng: ff.GaussianKnockoffs.estimate(X, "shrink", "equi")),
     ],
 )
