@@ -7,7 +7,7 @@ import numpy as np
 
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
-from . import tuning
+from . import routes, tuning
 from .design import Design
 from .kernels import state
 from .kernels.standardize import NOISE, SCALE
@@ -16,7 +16,7 @@ from .path import ENDS, NO_COLUMNS, Goal, Path
 from .shortlist import Search
 from .sources import Resident, Source, Streamed
 from .stepwise import stepwise_path
-from .store import PackedStore, store_of
+from .store import PackedStore, Store, store_of
 from .team import team
 from .walk import Walk
 
@@ -65,31 +65,33 @@ def greedy_path(
 ) -> Path:
     """The path of `y` under a greedy rule. `options` are those of `make_goal`."""
     goal = make_goal(design, rule, max_steps, **options)
-    steps = tuning.expected_steps(design, goal)
-    route = tuning.route_for(design, goal, steps)
-    if design.n_rows * design.n_columns * (steps + 30) < tuning.SOLO_WORK:
-        return prepare(design, route, goal, steps)(y)
+    plan = routes.plan_for(design, goal)
+    if plan.is_small:
+        return path_by(plan, design, prepare(design, plan.route), y, goal)
     with team(n_threads):
-        return prepare(design, route, goal, steps)(y)
+        return path_by(plan, design, prepare(design, plan.route), y, goal)
 
 
-def prepare(
-    design: Design, route: str, goal: Goal, steps: int, is_shared: bool = False
-) -> Callable[[Vector], Path]:
-    """Do the work on the columns that a route needs, and return the function from a response to its path."""
-    if route == "stepwise":
-        packed, capacity = PackedStore(design), tuning.stepwise_capacity(design, goal, steps)
-        return lambda y: stepwise_path(design, packed.borrowed() if is_shared else packed, y, goal, capacity)
-    if route == "shortlist":
-        store = store_of(design)
-        return lambda y: Search(design, store.borrowed() if is_shared else store, y, goal, NO_COLUMNS).run()
-    source = source_of(design) if route == "gram" else Streamed(design)
-    design.moments  # noqa: B018 - measured once, before any threads share the design
-    return lambda y: walk_path(design, source, y, goal, steps, is_whole=route == "gram")
+def prepare(design: Design, route: routes.Route) -> Store | Source:
+    """The work on the columns that a route does once, whatever the response."""
+    if route in ("stepwise", "shortlist"):
+        return store_of(design)
+    return Resident(design.load_all()) if route == "gram" and tuning.is_resident(design) else Streamed(design)
 
 
-def source_of(design: Design) -> Source:
-    return Resident(design.load_all()) if tuning.is_resident(design) else Streamed(design)
+def path_by(plan: routes.Plan, design: Design, columns: Store | Source, y: Vector, goal: Goal) -> Path:
+    if isinstance(columns, Source):
+        return walk_path(design, columns, y, goal, plan.steps, is_whole=plan.route == "gram")
+    if plan.route == "shortlist":
+        return Search(design, columns, y, goal, NO_COLUMNS).run()
+    assert isinstance(columns, PackedStore)
+    path = stepwise_path(design, columns, y, goal, plan.capacity)
+    if isinstance(path, Path):
+        return path
+    plan = routes.plan_for(design, goal, overran=plan.capacity)
+    if plan.route == "shortlist":
+        return Search(design, columns, y, goal, path).run()
+    return path_by(plan, design, prepare(design, plan.route), y, goal)
 
 
 def walk_path(

@@ -9,12 +9,13 @@ import numpy as np
 from fastfwd._runtime.jit import Matrix, Vector
 from fastfwd._runtime.threads import thread_count, thread_map
 
-from . import tuning
+from . import routes, tuning
 from .design import Design
-from .greedy import make_goal, prepare, source_of, walk_path
+from .greedy import make_goal, path_by, prepare, walk_path
 from .kernels.state import PANEL
 from .kernels.whole import REASON, UNFINISHED
 from .path import Path
+from .sources import Source
 from .team import team
 from .whole import read_record, walk_whole
 
@@ -48,31 +49,34 @@ def greedy_paths(
 ) -> Sequence[Path]:
     """`greedy_path` for each column of `Y`."""
     goal = make_goal(design, rule, max_steps, **options)
-    steps, n_responses = tuning.expected_steps(design, goal), Y.shape[1]
-    route = tuning.route_for(design, goal, steps, n_responses)
-    is_small = design.n_rows * design.n_columns * (steps + 30) * n_responses < tuning.SOLO_WORK
-    n_threads = 1 if is_small else thread_count(n_threads)
+    n_responses = Y.shape[1]
+    plan = routes.plan_for(design, goal, n_responses)
+    n_threads, gram = 1 if plan.is_small else thread_count(n_threads), None
     with team(n_threads):
-        if route == "gram":
-            source = source_of(design)
-            gram = source.gram(np.empty((0, design.n_rows)), np.empty((0, design.moments.shape[1])))
-        else:
-            path_for = prepare(design, route, goal, steps, is_shared=True)
+        columns = prepare(design, plan.route)
+        if isinstance(columns, Source) and plan.route == "gram":
+            gram = columns.gram(np.empty((0, design.n_rows)), np.empty((0, design.moments.shape[1])))
 
     def path_of(response: int) -> Path:
         y = np.ascontiguousarray(Y[:, response])
         with team(n_threads) if n_responses == 1 else nullcontext():
-            return walk_path(design, source, y, goal, steps, True, gram) if route == "gram" else path_for(y)
+            if isinstance(columns, Source):
+                return walk_path(design, columns, y, goal, plan.steps, gram is not None, gram)
+            return path_by(plan, design, columns.borrowed(), y, goal)
 
-    if route != "gram" or not tuning.walks_in_batches(design, goal, steps):
+    if (
+        gram is None
+        or not isinstance(columns, Source)
+        or not tuning.walks_in_batches(design, goal, plan.steps)
+    ):
         return thread_map(path_of, range(n_responses), n_threads)
 
     batch_size = min(_BATCH_RESPONSES * (1 + 500 // design.n_columns), -(-n_responses // n_threads))
-    capacity = min(len(goal.forced) + goal.max_steps, max(steps, PANEL))
+    capacity = min(len(goal.forced) + goal.max_steps, max(plan.steps, PANEL))
 
     def batch_from(first: int) -> list[Path | Unread]:
         responses = np.ascontiguousarray(Y[:, first : first + batch_size].T)
-        outcomes, records = walk_whole(design, source, gram, responses, goal, capacity)
+        outcomes, records = walk_whole(design, columns, gram, responses, goal, capacity)
         return [
             path_of(first + i) if outcome[REASON] == UNFINISHED else (outcome, records)
             for i, outcome in enumerate(outcomes)

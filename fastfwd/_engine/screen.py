@@ -4,7 +4,7 @@ import numpy as np
 
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
-from .kernels.packing import LENGTH, UNIT
+from .kernels.packing import ERROR, LENGTH, UNIT
 from .kernels.screening import (
     BAR,
     BOUND,
@@ -15,14 +15,14 @@ from .kernels.screening import (
     SHORTLISTED,
     SIZE,
     VECTOR_UNIT,
+    least_outside,
     replay,
 )
 from .store import Store
 from .team import board, n_workers
 
-BLUNT = (
-    0.03  # a stored column with less than this share of its squared norm outside the model gives loose bounds
-)
+# A stored column with less than this share of its squared norm outside the model gives loose bounds.
+BLUNT = 0.004
 
 
 class Screen:
@@ -31,6 +31,8 @@ class Screen:
     def __init__(self, store: Store, divides: bool) -> None:
         self.store, self.divides = store, divides
         self.limits = np.ones((N_LIMITS, store.width))
+        if divides:
+            self.limits[LEAST] = least_outside(1.0, store.scales[ERROR])
         self.bounds = self.limits[BOUND]
         self.bounds[store.scales[UNIT] == 0] = -1.0
         self._products = np.empty((0, 0), np.float32)
@@ -88,7 +90,7 @@ class Screen:
     def tighten(self, columns: Indices, norms: Vector) -> None:
         """Take the exact norms of columns' parts outside the model."""
         if self.divides:
-            self.limits[LEAST, columns] = norms**2 * (1 - 1e-9)
+            self.limits[LEAST, columns] = least_outside(norms, self.store.scales[ERROR, columns])
 
     def blunt_among(self, columns: Indices, norms: Vector, share: float) -> Indices:
         """The positions of the columns that could be stored anew, and have less than `share` of that left."""

@@ -72,7 +72,7 @@ class Search:
         self.is_eligible = design.moments[standardize.SCALE, : design.n_columns] > 0
         self.screen = None if store is None else Screen(store, divides=goal.rule == state.PARTIAL_F)
         self._rule_out(basis.order)
-        self.pace = tuning.Pace(design, goal)
+        self.pace = tuning.Pace(design)
         if self.screen is not None:
             for first in range(0, basis.rank + 1, BLOCK):
                 directions = basis.directions[first : first + BLOCK]
@@ -114,7 +114,7 @@ class Search:
             shortlist = shortlist or Shortlist(basis, np.flatnonzero(self.is_eligible))
             walk, reason = self._propose(shortlist, min(steps_left, BLOCK))
         else:
-            if self.pace.is_worth_sharpening(basis.rank, steps_left) and screen.is_mostly_blunt():
+            if tuning.is_worth_sharpening(basis.rank, steps_left) and screen.is_mostly_blunt():
                 self._rescore(np.flatnonzero(self.is_eligible))
             shortlist, walk, reason = self._propose_with_a_sure_start(screen, shortlist, steps_left)
         if walk.n_steps == 0:
@@ -169,7 +169,6 @@ class Search:
         self._rule_out(members[norms == 0])
         moments = design.moments_of(members)
         if self.screen is not None:
-            self.screen.tighten(members, norms)
             if len(blunt := self.screen.blunt_among(members, norms, blunt_share)):
                 assert isinstance(self.screen.store, PackedStore)
                 outside = (
@@ -179,6 +178,7 @@ class Search:
                 )
                 noise = moments[standardize.NOISE, blunt]
                 self.screen.store.sharpen(members[blunt], basis.in_rows(outside.T).T, norms[blunt], noise)
+            self.screen.tighten(members, norms)
 
         source, count, dimension = Resident(shortlist.outside), len(members), design.dimension - basis.rank
         walk = Walk(
@@ -196,7 +196,7 @@ class Search:
         walk.columns[state.SIZE, :count] = norms
         walk.columns[state.D, :count] = np.where(norms > 0, norms**2, np.inf)
         walk.columns[state.LABEL, :count] += members * walk.width
-        walk.start_lazily(*tuning.resident_batch(design.n_rows, len(members), length))
+        walk.start_lazily(*tuning.shortlist_batch(shortlist.outside.size, length))
         return walk
 
     def _propose(self, shortlist: Shortlist, length: int) -> tuple[Walk, int]:
@@ -208,7 +208,7 @@ class Search:
         assert self.screen is not None
         bounds, bar = self.screen.bounds, 0.0
         for part in self.basis.sweep(columns):
-            walk = self._start(Shortlist(self.basis, part), 0, 2 * BLUNT)
+            walk = self._start(Shortlist(self.basis, part), 0, 10 * BLUNT)
             rate(walk.walk, walk.columns, walk.steps)
             bounds[part] = walk.columns[state.BOUND, : len(part)]
             bar = max(bar, walk.steps[state.BAR, 0])

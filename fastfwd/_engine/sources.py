@@ -39,6 +39,7 @@ class Streamed:
 
     def __init__(self, design: Design) -> None:
         self.design = design
+        design.moments  # noqa: B018 - measured now, before any threads share the design
 
     def correlate(self, vectors: Matrix, out: Matrix) -> None:
         out[:] = self.design.stream(vectors)

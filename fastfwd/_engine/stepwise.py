@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastfwd._runtime.jit import Vector
+from fastfwd._runtime.jit import Indices, Vector
 
 from .design import Design
 from .kernels.lanes import LANES
@@ -19,8 +19,8 @@ from .team import board
 _CALL_WORK = 1 << 31  # entries screened in one kernel call; Ctrl-C is heard between calls
 
 
-def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, capacity: int) -> Path:
-    """Take up to `capacity` steps one at a time. A longer or ill-conditioned path is finished on a shortlist."""
+def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, capacity: int) -> Path | Indices:
+    """Take up to `capacity` steps one at a time. If the path is longer, returns the free steps so far."""
     n, rank = design.n_rows, 0 if goal.rule == MP else capacity
     walk, order = np.zeros(1, STATE), np.empty(capacity, np.int64)
     steps, y_moments = np.empty((N_STEP_FIELDS, capacity + 1)), np.zeros((N_MOMENTS, LANES))
@@ -42,8 +42,10 @@ def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, cap
         )  # fmt: skip
         k, n_forced = walk.view(np.int64)[:2].tolist()
         more = goal.allowance(order[n_forced:k]) if reason == PAUSED else 0
-        if reason == DOUBTFUL_COLUMN or (more and k == capacity):
+        if reason == DOUBTFUL_COLUMN:
             return Search(design, store, y, goal, order[n_forced:k]).run()
+        if reason == PAUSED and k == capacity:
+            return order[n_forced:]
         if not more:
             break
     order, factor = order[:k], coordinates[:k, :k].T.copy() if goal.factor else None

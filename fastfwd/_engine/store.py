@@ -14,6 +14,7 @@ from .kernels.standardize import CHUNK, NOISE, SCALE
 from .matrices import aligned, whole_vectors
 from .team import board, n_workers
 
+_FLOAT32_ERROR = 1e-6  # well above the rounding of a product to float32
 _RETAINED_ROWS = 4096  # up to here a raw panel stays in cache between measuring and packing
 
 
@@ -86,9 +87,10 @@ class SparseStore:
 
     def __init__(self, design: Design) -> None:
         self.design, self.width = design, design.moments.shape[1]
-        self.scales = np.ones((N_SCALES, self.width))
-        self.scales[UNIT] = self.scales[LENGTH] = design.moments[SCALE] > 0
-        self.scales[ERROR] = (64 + design.n_rows) * design.moments[NOISE]
+        self.scales = np.zeros((N_SCALES, self.width))
+        self.scales[UNIT] = design.moments[SCALE] > 0
+        # Centring after the product cancels digits in a column with a large offset.
+        self.scales[LENGTH] = 1 + (64 + design.n_rows) * design.moments[NOISE] / _FLOAT32_ERROR
 
     def borrowed(self) -> "SparseStore":
         return self
@@ -96,7 +98,7 @@ class SparseStore:
     def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
         products[: len(vectors), : self.design.n_columns] = self.design.products(vectors)
         units[:] = 1.0
-        return 1e-6  # well above the rounding to float32
+        return _FLOAT32_ERROR
 
 
 Store = PackedStore | SparseStore

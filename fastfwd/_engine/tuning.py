@@ -1,4 +1,4 @@
-"""Choices that affect speed and memory, and never the path."""
+"""Sizes of batches, blocks and shortlists. They affect speed and memory, and never the path."""
 
 import numpy as np
 
@@ -6,44 +6,14 @@ from fastfwd._runtime.jit import Vector
 
 from .basis import BLOCK
 from .design import Design
-from .kernels.state import MP, PANEL
-from .path import NO_COLUMNS, Goal
+from .kernels.state import PANEL
+from .path import Goal
 
-SOLO_WORK = 1 << 23  # elements times steps; below this, waking a thread costs more than it saves
 RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
-
-
-def expected_steps(design: Design, goal: Goal) -> int:
-    likely = 16 if goal.min_share.size else 3 * goal.allowance(NO_COLUMNS) // 2
-    steps = len(goal.forced) + min(goal.max_steps, likely)
-    return min(steps, design.n_columns if goal.rule == MP else design.dimension)
 
 
 def is_resident(design: Design) -> bool:
     return design.n_rows * max(design.n_columns, 8) <= RESIDENT_ELEMENTS
-
-
-ROUTES = "stepwise", "gram", "streamed", "shortlist"
-FORCE = None
-
-
-def route_for(design: Design, goal: Goal, steps: int, n_responses: int = 1) -> str:
-    if design.sparse is not None:
-        return "shortlist"
-    return FORCE or (
-        "gram"
-        if steps * n_responses > design.n_columns / 4 and design.n_columns * design.n_rows > 2e4
-        else "stepwise"
-        if design.n_columns * design.n_rows < 1e7
-        else "streamed"
-        if design.n_rows > 8 * design.n_columns
-        else "shortlist"
-    )
-
-
-def stepwise_capacity(design: Design, goal: Goal, steps: int) -> int:
-    most = min(len(goal.forced) + goal.max_steps, design.n_columns if goal.rule == MP else design.dimension)
-    return 1 + min(most, 4 * steps + 32)
 
 
 def walks_in_batches(design: Design, goal: Goal, steps: int) -> bool:
@@ -51,75 +21,90 @@ def walks_in_batches(design: Design, goal: Goal, steps: int) -> bool:
     return goal.more_steps is None and (steps <= PANEL or steps * design.n_columns <= 1 << 16)
 
 
-def resident_batch(n_rows: int, n_columns: int, steps: int) -> tuple[int, int]:
-    """How many Gram rows to compute at once, and how many to keep."""
-    elements = n_rows * n_columns
+def shortlist_batch(elements: int, steps: int) -> tuple[int, int]:
+    """How many Gram rows of a shortlist to compute at once, and how many to keep."""
     batch = 2 if elements < 1 << 16 else 4 if elements < 1 << 20 else 6
-    return min(batch, max(1, steps)), min(steps, 96) + 2 * batch
+    return min(batch, max(1, steps)), steps + 2 * batch
 
 
 def prefers_complement(design: Design, rank: int, steps_left: int) -> bool:
     return 3 * rank > design.n_rows > 100 and 6 * steps_left > design.n_rows
 
 
+def is_worth_sharpening(rank: int, steps_left: int) -> bool:
+    """Whether enough of the path is left to repay projecting and storing every column anew."""
+    return steps_left > 4 * rank + 24
+
+
 def shortlists_everything(design: Design, rank: int) -> bool:
-    return design.n_rows * design.n_columns <= RESIDENT_ELEMENTS or design.n_columns <= max(48, 2 * rank)
+    """Whether to project all columns, which needs a float64 copy of them."""
+    n, p = design.n_rows, design.n_columns
+    is_float64_in_memory = all(_is_in_memory(block) and block.itemsize == 8 for block in design.blocks)
+    is_tall_and_modest = p <= n and n * p <= 1 << 26 and is_float64_in_memory
+    return n * p <= RESIDENT_ELEMENTS or p <= max(48, 2 * rank) or is_tall_and_modest
+
+
+def _is_in_memory(array: object) -> bool:
+    return (
+        isinstance(array, np.ndarray)
+        and not isinstance(array, np.memmap)
+        and not isinstance(array.base, np.memmap)
+    )
 
 
 class Passes:
-    """Sizes the batches of Gram rows for streamed data, where a pass costs as much as about twenty rows."""
+    """Sizes the batches of Gram rows for streamed data. Costs are counted in rows."""
 
-    _OVERHEAD = 20
+    _READING = 20  # the cost of a pass that computes no row
 
     def __init__(self, design: Design, steps: int) -> None:
         self.n_rows, self.n_columns = design.n_rows, design.n_columns
         self.n_slots = min(design.n_columns, 2 * steps + 256)
         self.costs: list[int] = []
-        self.n_steps = 0
+        self.steps_before: list[int] = []
 
     def next_batch(
         self, shares: Vector, n_steps: int, n_forcing: int, steps_left: int, min_share: Vector
     ) -> int | None:
-        """How many rows to compute, or None for all. `shares` is the part of the RSS that each column would remove."""
-        gained, self.n_steps = n_steps - self.n_steps, n_steps
+        """How many rows to compute, or None for all. `shares` is the part of the RSS each column would remove."""
+        gained = n_steps - self.steps_before[-1] if self.costs else 0
         if min_share.size:
-            steps_left = min(steps_left, 2 + int(np.count_nonzero(shares >= min_share[0])), 16 + 2 * n_steps)
+            steps_left = min(steps_left, 2 + int(np.count_nonzero(shares >= min_share[0])), 64 + 2 * n_steps)
+        count = min(steps_left + steps_left // 16 + 2, 512)
         # Until the clear signals are in, the order of the other columns says little.
-        n_signals = int(np.count_nonzero(shares * self.n_rows > 25))
-        count = n_forcing + min(
-            steps_left + steps_left // 16 + 2, max(12, 2 * gained, min(n_signals, 24)) if n_signals else 512
-        )
-        expected = count + self._OVERHEAD
+        if n_signals := int(np.count_nonzero(shares * self.n_rows > 25)):
+            count = min(count, max(12, 2 * gained, min(n_signals, 24)))
+        cost = still_to_pay = n_forcing + count + self._READING
         if len(self.costs) > 1:
-            expected = max(expected, steps_left * sum(self.costs[-2:]) // max(1, gained + self.gained_before))
-        self.gained_before = gained
-        self.costs.append(count + self._OVERHEAD)
-        whole = 0.55 * self.n_columns + self._OVERHEAD
-        return None if expected > whole or sum(self.costs) > 1.5 * whole else count
+            still_to_pay = max(
+                cost, steps_left * sum(self.costs[-2:]) // max(1, n_steps - self.steps_before[-2])
+            )
+        self.costs.append(cost)
+        self.steps_before.append(n_steps)
+        whole = 0.55 * self.n_columns + self._READING
+        return None if still_to_pay > whole or sum(self.costs) > 1.5 * whole else n_forcing + count
 
 
 class Pace:
     """Sizes each round of a shortlist search from the shape, and from how many steps recent rounds kept."""
 
-    def __init__(self, design: Design, goal: Goal) -> None:
+    def __init__(self, design: Design) -> None:
         self.n_rows, self.n_columns = design.n_rows, design.n_columns
         self.run_length = min(24.0, design.n_rows / 24)
 
     def record(self, proposed: int, kept: int) -> None:
-        self.run_length = 0.6 * self.run_length + 0.4 * (
-            kept if kept < proposed else max(1.5 * kept, self.run_length)
-        )
+        could_keep = kept if kept < proposed else max(1.5 * kept + 1, self.run_length)
+        self.run_length = 0.6 * self.run_length + 0.4 * could_keep
 
     def next_round(self, rank: int, steps_left: int, size: int) -> tuple[int, int]:
-        wanted = A * self.n_columns / (4 + min(0.04 * rank, 0.02 * (self.n_rows - rank)))
-        wanted = max(MIN, min(wanted, 2048, 2 * RESIDENT_ELEMENTS / self.n_rows))
+        """The size of the shortlist and the number of steps to propose. `size` is the last round's."""
+        # A shortlist should cost about half as much as the pass that verifies it. Both are per row here.
+        per_column = 4 + min(0.04 * rank, 0.02 * (self.n_rows - rank))
+        wanted = 0.06 * self.n_columns / per_column * min(1.0, self.run_length / 8)
+        wanted = max(48, min(wanted, 2048, 2 * RESIDENT_ELEMENTS / self.n_rows))
         if not 0.7 < size / wanted < 1.4:
             size = 32 * round(wanted / 32)
-        length = min(BLOCK, int(self.run_length * OVER) | 1)
+        length = min(
+            BLOCK, max(3, int(1.1 * self.run_length) | 1)
+        )  # with the residual, an even number of vectors
         return size, steps_left if steps_left <= min(BLOCK, 1.3 * length) else length
-
-    def is_worth_sharpening(self, rank: int, steps_left: int) -> bool:
-        return steps_left > 4 * rank
-
-
-A, MIN, OVER = 0.06, 48, 1.1

@@ -1,6 +1,6 @@
 import pytest
 
-from fastfwd._engine import design, tuning
+from fastfwd._engine import design, routes, tuning
 
 # The route, and whether the columns are copied.
 SETTINGS = {
@@ -18,14 +18,18 @@ SETTINGS = {
 def route(request, monkeypatch):
     """Send small problems down each route of the engine, with helper threads at work."""
     name, is_resident = SETTINGS[request.param]
-    monkeypatch.setattr(tuning, "SOLO_WORK", 0)
-    monkeypatch.setattr(tuning, "route_for", lambda *arguments: name)
+
+    def plan(shape, steps, most, may_step):
+        capacity = 7 if request.param == "cramped_stepwise" else most + 1
+        return routes.Plan(
+            name if may_step else "shortlist" if shape.p > shape.n else "gram", steps, capacity, False
+        )
+
+    monkeypatch.setattr(routes, "_plan", plan)
     monkeypatch.setattr(tuning, "is_resident", lambda design: is_resident)
     monkeypatch.setattr(tuning, "shortlists_everything", lambda design, rank: is_resident)
     if name == "shortlist":
         monkeypatch.setattr(design, "SMALL_SPARSE", 0)
-    if request.param == "cramped_stepwise":
-        monkeypatch.setattr(tuning, "stepwise_capacity", lambda design, goal, steps: len(goal.forced) + 7)
     if request.param == "tiny_shortlist":
         monkeypatch.setattr(tuning, "prefers_complement", lambda design, rank, left: rank > 5)
         monkeypatch.setattr(tuning.Pace, "next_round", lambda self, rank, left, size: (5, min(left, 4)))

@@ -1,10 +1,11 @@
 """Replaying a block of steps for all columns from rounded inner products, under proven error bounds."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numba import types
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from fastfwd._runtime.jit import Indices, Matrix, kernel, subroutine
@@ -30,6 +31,15 @@ SHORTLISTED = -0.5
 VECTOR_UNIT, SIZE, LEVER, BAR = range(N_BLOCK_FIELDS := 4)
 
 _TASK_COLUMNS = 8 * PANEL_WIDTH
+
+
+@register_jitable
+def least_outside(norm: Any, error: Any) -> Any:
+    """The LEAST to start from, for a column with this norm outside the model and this ERROR.
+
+    The stored column's error is one fixed vector, so over orthonormal directions it is paid for once, here.
+    """
+    return norm * norm * (1.0 - 1e-9) - error * (norm * 2.0 + error * 3.0)
 
 
 @subroutine
@@ -109,7 +119,8 @@ def _replay_columns(
     earliest = spread_out(-n_steps)  # negated, so that `larger` finds the minimum
     for j in range(task * _TASK_COLUMNS, smaller((task + 1) * _TASK_COLUMNS, limits.shape[1]), LANES):
         unit, least, status = load(scales, UNIT, j), load(limits, LEAST, j), load(limits, BOUND, j)
-        error = load(scales, ERROR, j) + load(scales, LENGTH, j) * vector_error
+        step_error = load(scales, LENGTH, j) * vector_error
+        error = load(scales, ERROR, j) + step_error
         # Summing back from the final residual keeps the error in c proportional to the residual at each step.
         c = spread_out(0.0)
         for t in range(last + 1):
@@ -122,7 +133,7 @@ def _replay_columns(
             along = load(products, t, j) * (unit * block[VECTOR_UNIT, t])
             c -= along * block[SIZE, t]
             if divides:
-                most = magnitude(along) + error
+                most = magnitude(along) + step_error
                 least -= most * most
         earliest = larger(earliest, if_less(status, 0.0, -n_steps, beaten))
         if commit:

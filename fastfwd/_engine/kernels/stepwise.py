@@ -25,7 +25,7 @@ from .machine import smaller
 from .packing import ERROR, LENGTH, PANEL_WIDTH, UNIT, Packed, pack_vectors
 from .projecting import dot, project_row, take_direction
 from .reading import read_column
-from .screening import LEAST, Products, multiply_panels
+from .screening import LEAST, Products, least_outside, multiply_panels
 from .state import (
     BAR,
     BOUND,
@@ -63,14 +63,12 @@ def _screen_panels(
     for panel in range(n_panels * task // n_tasks, n_panels * (task + 1) // n_tasks):
         multiply_panels(0, worker, panel, 1, n_pairs, packed, rounded, products)
         for j in range(panel * PANEL_WIDTH, (panel + 1) * PANEL_WIDTH, LANES):
-            unit, error = (
-                load(scales, UNIT, j),
-                load(scales, ERROR, j) + load(scales, LENGTH, j) * vector_error,
-            )
+            unit, step_error = load(scales, UNIT, j), load(scales, LENGTH, j) * vector_error
+            error = load(scales, ERROR, j) + step_error
             reach = magnitude(load(products, RESIDUAL, j)) * unit * units[RESIDUAL] + error * norm
             bound = reach * reach
             if divides:
-                most = magnitude(load(products, NEWEST, j)) * unit * units[NEWEST] + error
+                most = magnitude(load(products, NEWEST, j)) * unit * units[NEWEST] + step_error
                 least = load(limits, LEAST, j) - most * most
                 store(limits, LEAST, j, least)
                 bound = if_less(0.0, least, bound / least, math.inf)
@@ -94,7 +92,7 @@ def _next_reaching(limits: Matrix, level: float, start: int) -> int:
 @subroutine
 def _rescore(
     walk: State, j: int, catalogue: IndexMatrix, n_rows: int, moments: Matrix, root_weights: Vector, vectors: Matrix,
-    row: int, coordinates: Vector, contender: Matrix, steps: Matrix, limits: Matrix,
+    row: int, coordinates: Vector, contender: Matrix, steps: Matrix, scales: Matrix, limits: Matrix,
 ) -> float:  # fmt: skip
     """Put column j's part outside the model in a row of `vectors`, and give it a float64 bound.
 
@@ -114,10 +112,8 @@ def _rescore(
     )
     contender[D, 0] = squares if contender[SIZE, 0] > span_floor(noise) else math.inf
     rate(walk, contender, steps)
-    limits[screening.BOUND, j], limits[LEAST, j] = (
-        contender[BOUND, 0],
-        squares if state.rule == PARTIAL_F else 1.0,
-    )
+    limits[screening.BOUND, j] = contender[BOUND, 0]
+    limits[LEAST, j] = least_outside(contender[SIZE, 0], scales[ERROR, j])
     return steps[BAR, state.n_steps]
 
 
@@ -154,7 +150,7 @@ def step_through(
             rss,
         )
         for j in range(0, limits.shape[1], LANES):
-            store(limits, LEAST, j, 1.0)
+            store(limits, LEAST, j, least_outside(spread_out(1.0), load(scales, ERROR, j)))
             store(limits, screening.BOUND, j, if_less(0.0, load(scales, UNIT, j), 0.0, -1.0))
 
     n_tasks = smaller(board[WORKERS], limits.shape[1] // PANEL_WIDTH) if packed.size > _PARALLEL_STORE else 1
@@ -201,13 +197,15 @@ def step_through(
         if peaks[0] < 0:
             return EXHAUSTED
         data = catalogue, n_rows, moments, root_weights, vectors
-        bar = _rescore(walk, held, *data, NEWEST, coordinates[k], contender, steps, limits)
+        bar = _rescore(walk, held, *data, NEWEST, coordinates[k], contender, steps, scales, limits)
         squares, rival = contender[D, 0], -1 if is_forcing else _next_reaching(limits, bar, 0)
         while rival >= 0:
             if rival != held:
-                least = _rescore(walk, rival, *data, RIVAL, coordinates[k + 1], contender, steps, limits)
+                least = _rescore(
+                    walk, rival, *data, RIVAL, coordinates[k + 1], contender, steps, scales, limits
+                )
                 bar, winner, effort = least if least > bar else bar, -1, effort + 1
-                if effort > 16 * k + 64 + catalogue.shape[0] // 8 and effort * n_rows * (k + 4) > 1 << 20:
+                if effort > 4 * k + 64 + catalogue.shape[0] // 8 and effort * n_rows * (k + 4) > 1 << 20:
                     return DOUBTFUL_COLUMN
             if limits[screening.BOUND, rival] >= steps[RSS, k]:
                 break  # it leaves no residual, so later columns can only tie
@@ -219,7 +217,7 @@ def step_through(
         if winner < 0:
             return EXHAUSTED
         if winner != held:
-            _rescore(walk, winner, *data, NEWEST, coordinates[k], contender, steps, limits)
+            _rescore(walk, winner, *data, NEWEST, coordinates[k], contender, steps, scales, limits)
             squares = contender[D, 0]
 
         pivot, noise = math.sqrt(squares), moments[standardize.NOISE, winner]
