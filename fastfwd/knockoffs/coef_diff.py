@@ -16,7 +16,7 @@ from .kernels.lasso import descend
 from .linalg import team_for
 from .pairs import Pairs
 
-F_ENTER = 2.0
+F_ENTER = 4.0
 _EXTRA_ROUNDS = 2
 _MAX_SWEEPS = 200
 _CALL_WORK = 1 << 28  # multiply-adds in one kernel call; Ctrl-C is heard between calls

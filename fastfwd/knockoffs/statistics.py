@@ -67,7 +67,7 @@ def stat_partial_f(
 def stat_coef_diff(X: Any, X_k: Any, y: Any, *, n_threads: int | None = None) -> Vector:
     """The knockoff statistic `W[j] = abs(b[j]) - abs(b[j + p])`, with about a cross-validated lasso's power.
 
-    Forward selection on `[X, X_k]` proposes columns until the entering F is under 2. The coefficients b are a
+    Forward selection on `[X, X_k]` proposes columns until the entering F is under 4. The coefficients b are a
     lasso refit on standardised columns and response, with a penalty set from the residual norm, so no random
     numbers are used. Swapping pairs flips exactly their signs. An n x m `y` gives an m x p result.
     """
