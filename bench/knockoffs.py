@@ -86,7 +86,7 @@ def large_default(n: int, p: int) -> Callable[[], object]:
 
 def time_and_peak(make: Callable[[int, int], Callable[[], object]]) -> tuple[float, float]:
     """Seconds for one call after a smaller warm-up, and the process's peak gigabytes, X included."""
-    make(N, LARGE_P // 20)()
+    make(N, LARGE_P // 5)()
     call, start = make(N, LARGE_P), time.perf_counter()
     call()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

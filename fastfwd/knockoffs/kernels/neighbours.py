@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
+
 from fastfwd._engine.kernels.screening import Products
 from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector, kernel, reducing_subroutine, subroutine
 
 TARGET, OUTSIDE, FACTOR = range(3)  # rows of the workspace
+RUN = 128
 DEPENDENT = 1e-8  # a candidate with less of its squared norm outside the model adds nothing
 
 
@@ -50,13 +53,20 @@ def keep_strongest(
     """Offer each correlation above the diagonal to both its variables. `floors` are their weakest yet."""
     width = len(column_units) if left + len(column_units) < len(floors) else len(floors) - left
     for row in range(len(row_units)):
-        j = top + row
-        for column in range(j + 1 - left if j >= left else 0, width):
-            k, strength = left + column, abs(products[row, column] * row_units[row] * column_units[column])
-            if strength > floors[j]:
-                _offer(j, k, strength, partners, strengths, floors)
-            if strength > floors[k]:
-                _offer(k, j, strength, partners, strengths, floors)
+        j, unit = top + row, row_units[row]
+        for start in range(j + 1 - left if j >= left else 0, width, RUN):
+            stop = start + RUN if start + RUN < width else width
+            # Nearly every run has nothing to offer, which this loop finds out in vector lanes.
+            floor, n_offers = floors[j], 0
+            for column in range(np.uint64(start), np.uint64(stop)):
+                strength = abs(products[row, column] * unit * column_units[column])
+                n_offers += (strength > floor) | (strength > floors[np.uint64(left) + column])
+            for place in range(start, stop if n_offers else start):
+                k, strength = left + place, abs(products[row, place] * unit * column_units[place])
+                if strength > floors[j]:
+                    _offer(j, k, strength, partners, strengths, floors)
+                if strength > floors[k]:
+                    _offer(k, j, strength, partners, strengths, floors)
 
 
 @kernel
