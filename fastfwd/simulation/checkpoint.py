@@ -87,10 +87,9 @@ def open_checkpoint(path: str | os.PathLike[str], trial: str, seed: int) -> Iter
 
 @contextmanager
 def _connect(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
+    address = f"{path.as_uri()}?mode={mode}"
     try:
-        with closing(
-            sqlite3.connect(f"{path.as_uri()}?mode={mode}", _LOCK_WAIT_SECONDS, uri=True)
-        ) as database:
+        with closing(sqlite3.connect(address, timeout=_LOCK_WAIT_SECONDS, uri=True)) as database:
             yield database
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
