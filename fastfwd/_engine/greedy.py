@@ -67,7 +67,10 @@ def greedy_path(
     goal = make_goal(design, rule, max_steps, **options)
     plan = routes.plan_for(design, goal)
     if plan.is_small:
-        return path_by(plan, design, prepare(design, plan.route), y, goal)
+        columns = (
+            PackedStore(design, is_brief=True) if plan.route == "stepwise" else prepare(design, plan.route)
+        )
+        return path_by(plan, design, columns, y, goal)
     with team(n_threads):
         return path_by(plan, design, prepare(design, plan.route), y, goal)
 

@@ -14,10 +14,10 @@ from .design import Design
 from .greedy import make_goal, path_by, prepare, walk_path
 from .kernels.state import PANEL
 from .kernels.whole import REASON, UNFINISHED
-from .path import Path
+from .path import Path, read_record
 from .sources import Source
 from .team import team
-from .whole import read_record, walk_whole
+from .whole import walk_whole
 
 _BATCH_RESPONSES = 48
 
@@ -41,7 +41,10 @@ class _Paths(Sequence[Path]):
         if isinstance(position, slice):
             return _Paths(self._items[position], self._weight_unit)
         item = self._items[position]
-        return item if isinstance(item, Path) else read_record(*item, self._weight_unit)
+        if isinstance(item, Path):
+            return item
+        (reason, k, n_forced, start, stop), records = item
+        return read_record(records[start:stop], reason, k, n_forced, self._weight_unit)
 
 
 def greedy_paths(

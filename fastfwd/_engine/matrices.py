@@ -1,8 +1,10 @@
 """Matrices laid out for the kernels, and products of them."""
 
+import threading
+from collections.abc import Callable
 from ctypes import addressof, c_char
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,6 +17,10 @@ from .kernels.product import ASSIGN, multiply
 from .team import board
 
 CALL_WORK = 1 << 33  # multiply-adds in one kernel call; Ctrl-C is heard between calls
+_REUSED_ELEMENTS = 1 << 16  # up to here, allocating scratch takes a good part of a whole call
+
+Arrays = TypeVar("Arrays")
+_reusable = threading.local()
 
 
 def whole_vectors(length: int) -> int:
@@ -31,6 +37,16 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[An
     """An uninitialised array that starts on a cache line."""
     memory = np.empty(prod(shape) + CACHE_LINE, dtype)
     return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory)) % CACHE_LINE)
+
+
+def reused(allocate: Callable[..., Arrays], n_elements: int, *sizes: int) -> Arrays:
+    """`allocate(*sizes)`. If small, the same arrays as last time on this thread: they last until it asks again."""
+    if n_elements > _REUSED_ELEMENTS:
+        return allocate(*sizes)
+    kept = getattr(_reusable, allocate.__name__, None)
+    if kept is None or kept[0] != sizes:
+        setattr(_reusable, allocate.__name__, kept := (sizes, allocate(*sizes)))
+    return kept[1]
 
 
 def product(a: Matrix, b: Matrix, out: Matrix | None = None, mode: int = ASSIGN) -> Matrix:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
+from .kernels.records import FACTOR_ROW, MOMENTS_ROW, ORDER_ROW, PROJECTION_ROW, RSS_ROW
 from .kernels.residuals import back_substitute
 from .kernels.standardize import GAIN, MEAN, SCALE, SHIFT
 from .kernels.state import EXHAUSTED, FITTED, PAUSED, SHARE
@@ -82,6 +83,22 @@ class Path(NamedTuple):
         coefficients = self.projections[:k].copy()
         back_substitute(self.factor, np.arange(k), coefficients)
         return coefficients
+
+
+def read_record(record: Vector, reason: int, k: int, n_forced: int, weight_unit: float) -> Path:
+    """A path that shares no memory with the record it is read from."""
+    table = record.reshape(-1, k + 1).copy()
+    return Path(
+        table[ORDER_ROW, :k].astype(np.int64),
+        n_forced,
+        table[RSS_ROW],
+        table[PROJECTION_ROW, :k],
+        ENDS[reason],
+        table[FACTOR_ROW:] if len(table) == FACTOR_ROW + k else None,
+        table[MOMENTS_ROW:FACTOR_ROW, :k],
+        table[MOMENTS_ROW:FACTOR_ROW, k],
+        weight_unit,
+    )
 
 
 def _centres(moments: np.ndarray) -> Vector:

@@ -1,17 +1,21 @@
 """The driver of the step-by-step route."""
 
+from typing import Any
+
 import numpy as np
 
 from fastfwd._runtime.jit import Indices, Vector
 
 from .design import Design
 from .kernels.lanes import LANES
+from .kernels.packing import PANEL_WIDTH
+from .kernels.records import record_size
 from .kernels.screening import N_LIMITS
 from .kernels.standardize import N_MOMENTS
-from .kernels.state import DOUBTFUL_COLUMN, MP, N_COLUMN_FIELDS, N_STEP_FIELDS, PAUSED, PROJECTION, RSS, STATE
+from .kernels.state import DOUBTFUL_COLUMN, MP, N_COLUMN_FIELDS, N_STEP_FIELDS, PAUSED, STATE
 from .kernels.stepwise import FIRST_DIRECTION, step_through
-from .matrices import aligned, whole_vectors
-from .path import ENDS, NO_COLUMNS, Goal, Path
+from .matrices import aligned, reused, whole_vectors
+from .path import NO_COLUMNS, Goal, Path, read_record
 from .shortlist import Search
 from .store import PackedStore
 from .team import board
@@ -19,37 +23,45 @@ from .team import board
 _CALL_WORK = 1 << 31  # entries screened in one kernel call; Ctrl-C is heard between calls
 
 
-def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, capacity: int) -> Path | Indices:
-    """Take up to `capacity` steps one at a time. If the path is longer, returns the free steps so far."""
-    n, rank = design.n_rows, 0 if goal.rule == MP else capacity
-    walk, order = np.zeros(1, STATE), np.empty(capacity, np.int64)
-    steps, y_moments = np.empty((N_STEP_FIELDS, capacity + 1)), np.zeros((N_MOMENTS, LANES))
-    coordinates = np.zeros((capacity + 1, rank + 1))
-    scratch = (
+def _step_scratch(n: int, p: int, capacity: int, projects: bool) -> tuple[Any, ...]:
+    """The arguments of `step_through` from `walk` to `record`."""
+    rank = capacity * projects
+    return (
+        np.empty(1, STATE),
         aligned((FIRST_DIRECTION + rank, whole_vectors(n))),
-        aligned((N_LIMITS + 1, store.width)),
-        np.empty((2, store.width), np.float32),
+        aligned((N_LIMITS + 1, whole_vectors(max(1, p)))),
+        aligned((2, p + -p % PANEL_WIDTH), np.float32),
         np.empty((2, whole_vectors(n)), np.int16),
         np.empty((N_COLUMN_FIELDS + 1, LANES)),
+        np.zeros((N_MOMENTS, LANES)),
+        np.empty((N_STEP_FIELDS, capacity + 1)),
+        np.empty(capacity, np.int64),
+        np.empty((capacity + 1, rank + 1)),
+        np.empty(record_size(capacity, projects)),
     )
-    n_free, more, longest_call = 0, goal.allowance(NO_COLUMNS), 1 + _CALL_WORK // (1 + n * store.width)
-    while True:
+
+
+def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, capacity: int) -> Path | Indices:
+    """Take up to `capacity` steps one at a time. If the path is longer, returns the free steps so far."""
+    n, p = design.n_rows, design.n_columns
+    scratch = reused(_step_scratch, (n + 2 * capacity) * capacity + 4 * p, n, p, capacity, goal.rule != MP)
+    order, record = scratch[-3], scratch[-1]
+    n_free, more, longest_call, is_new = (
+        0,
+        goal.allowance(NO_COLUMNS),
+        1 + _CALL_WORK // (1 + n * store.width),
+        True,
+    )
+    while more or is_new:
         n_free += min(more, longest_call)
-        reason = step_through(
-            board(), y[None], design.catalogue, design.moments, design.root_weights, design.mass, design.dimension,
-            store.packed, store.scales, goal.rule, n_free, goal.forced, goal.min_share, goal.floor,
-            walk, *scratch, y_moments, steps, order, coordinates,
+        reason, k, n_forced = step_through(
+            board(), is_new, y[None], design.catalogue, design.moments, design.root_weights, design.mass,
+            design.dimension, store.packed, store.scales,
+            goal.rule, n_free, goal.forced, goal.min_share, goal.floor, *scratch, goal.factor,
         )  # fmt: skip
-        k, n_forced = walk.view(np.int64)[:2].tolist()
-        more = goal.allowance(order[n_forced:k]) if reason == PAUSED else 0
         if reason == DOUBTFUL_COLUMN:
-            return Search(design, store, y, goal, order[n_forced:k]).run()
+            return Search(design, store, y, goal, order[n_forced:k].copy()).run()
         if reason == PAUSED and k == capacity:
-            return order[n_forced:]
-        if not more:
-            break
-    order, factor = order[:k], coordinates[:k, :k].T.copy() if goal.factor else None
-    return Path(
-        order, n_forced, steps[RSS, : k + 1], steps[PROJECTION, :k], ENDS[reason], factor,
-        design.moments.take(order, axis=1), y_moments[:, 0], design.weight_unit,
-    )  # fmt: skip
+            return order[n_forced:].copy()
+        more, is_new = goal.allowance(order[n_forced:k]) if reason == PAUSED else 0, False
+    return read_record(record[: record_size(k, goal.factor)], reason, k, n_forced, design.weight_unit)

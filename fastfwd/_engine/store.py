@@ -7,11 +7,20 @@ import numpy as np
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
 from .design import CALL_ELEMENTS, Design
-from .kernels.lanes import LANES
-from .kernels.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT, pack, pack_vectors, replace_columns
+from .kernels.packing import (
+    ERROR,
+    LENGTH,
+    N_SCALES,
+    PANEL_WIDTH,
+    UNIT,
+    Packed,
+    pack,
+    pack_vectors,
+    replace_columns,
+)
 from .kernels.screening import Products, multiply_packed
 from .kernels.standardize import CHUNK, NOISE, SCALE
-from .matrices import aligned, whole_vectors
+from .matrices import aligned, padded, reused, whole_vectors
 from .team import board, n_workers
 
 _FLOAT32_ERROR = 1e-6  # well above the rounding of a product to float32
@@ -26,19 +35,28 @@ def _holds_bytes(design: Design) -> bool:
     )
 
 
-class PackedStore:
-    """Dense columns as int16, or as int8 if they are bytes. Packing also measures the design."""
+def _allocate_store(n: int, p: int, is_bytes: bool, workers: int) -> tuple[Packed, Matrix, Matrix]:
+    """The store, its scales, and a tile for each worker."""
+    n_panels, tile_height = -(-p // PANEL_WIDTH), n if n <= _RETAINED_ROWS else CHUNK
+    packed = aligned((n_panels * ((n + 1) // 2), PANEL_WIDTH * (2 - is_bytes)), np.int16)
+    tile = aligned((workers * tile_height, padded(min(p, PANEL_WIDTH))))
+    return packed, aligned((N_SCALES, n_panels * PANEL_WIDTH)), tile
 
-    def __init__(self, design: Design) -> None:
-        self.root_weights, n = design.root_weights, design.n_rows
+
+class PackedStore:
+    """Dense columns as int16, or as int8 if they are bytes. Packing also measures the design.
+
+    A store that `is_brief` lasts only until this thread makes another such store.
+    """
+
+    def __init__(self, design: Design, is_brief: bool = False) -> None:
+        self.root_weights, n, p, workers = design.root_weights, design.n_rows, design.n_columns, n_workers()
         self.is_bytes = _holds_bytes(design)
-        self.n_pairs, n_panels = (n + 1) // 2, -(-design.n_columns // PANEL_WIDTH)
-        self.width = n_panels * PANEL_WIDTH
-        self.packed = aligned((n_panels * self.n_pairs, PANEL_WIDTH * (2 - self.is_bytes)), np.int16)
-        moments, self.scales = design.blank_moments(), np.empty((N_SCALES, self.width))
-        tile_height = n if n <= _RETAINED_ROWS else CHUNK
-        workers = n_workers()
-        tile = aligned((workers * tile_height, PANEL_WIDTH + LANES))
+        sizes = n, p, self.is_bytes, workers
+        arrays = reused(_allocate_store, (n + 10) * (p + 64), *sizes) if is_brief else _allocate_store(*sizes)
+        (self.packed, self.scales, tile), moments = arrays, design.blank_moments()
+        self.n_pairs, self.width = (n + 1) // 2, self.scales.shape[1]
+        n_panels, tile_height = self.width // PANEL_WIDTH, len(tile) // workers
         step = workers * (1 + CALL_ELEMENTS // (PANEL_WIDTH * n * workers))
         for first in range(0, n_panels, step):
             bad = pack(

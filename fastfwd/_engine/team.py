@@ -25,7 +25,7 @@ board = _current.get
 
 
 def n_workers() -> int:
-    return int(board()[WORKERS])
+    return board().item(WORKERS)
 
 
 def _help(shared: Board, worker: int) -> None:

@@ -5,19 +5,12 @@ import numpy as np
 from fastfwd._runtime.jit import Matrix, Vector
 
 from .design import Design
+from .kernels.records import record_size
 from .kernels.standardize import N_MOMENTS
 from .kernels.state import MP, N_COLUMN_FIELDS, N_STEP_FIELDS, STATE
-from .kernels.whole import (
-    FACTOR_ROW,
-    MOMENTS_ROW,
-    N_OUTCOME_FIELDS,
-    ORDER_ROW,
-    PROJECTION_ROW,
-    RSS_ROW,
-    walk_each,
-)
+from .kernels.whole import N_OUTCOME_FIELDS, walk_each
 from .matrices import aligned, padded
-from .path import ENDS, Goal, Path
+from .path import Goal
 from .sources import Source
 from .team import board
 
@@ -31,7 +24,7 @@ def walk_whole(
     if not len(source.data):
         source.correlate(design.standardize(responses)[0], rows[:count])
     outcomes = np.empty((count, N_OUTCOME_FIELDS), np.int64)
-    records = np.empty(count * (FACTOR_ROW + capacity * goal.factor) * (capacity + 1))
+    records = np.empty(count * record_size(capacity, goal.factor))
     walk_each(
         board(), responses, design.root_weights, design.mass, design.n_columns, design.dimension,
         source.data, design.moments, gram, np.arange(width),
@@ -41,20 +34,3 @@ def walk_whole(
     )  # fmt: skip
     listed = outcomes.tolist()
     return listed, records[: listed[-1][-1]].copy()
-
-
-def read_record(outcome: list[int], records: Vector, weight_unit: float) -> Path:
-    """The path of a finished walk."""
-    reason, k, n_forced, start, stop = outcome
-    table = records[start:stop].reshape(-1, k + 1).copy()
-    return Path(
-        table[ORDER_ROW, :k].astype(np.int64),
-        n_forced,
-        table[RSS_ROW],
-        table[PROJECTION_ROW, :k],
-        ENDS[reason],
-        table[FACTOR_ROW:] if len(table) == FACTOR_ROW + k else None,
-        table[MOMENTS_ROW:FACTOR_ROW, :k],
-        table[MOMENTS_ROW:FACTOR_ROW, k],
-        weight_unit,
-    )

@@ -19,6 +19,7 @@ from .machine import CACHE_LINE, DOUBLE, FLOAT, INT32, INT64, emit_prefetch, poi
 DTYPES = tuple(map(np.dtype, ["f8", "f4", "i1", "u1", "i8", "i4", "i2", "u8", "u4", "u2"]))
 ITEM_SIZES = tuple(dtype.itemsize for dtype in DTYPES)
 N_COMMON = 5  # these many leading dtypes also get the loops over eight scattered columns
+GATHERED_ROWS = 16  # read from each group of eight columns before the next group
 CATALOGUE_ROW_BYTES = 24
 
 
@@ -65,26 +66,19 @@ def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
 
 
 def _for_each_dtype(dtypes: tuple[np.dtype, ...]) -> Callable[[Callable[..., None]], Any]:
-    """Make `copy(code, source, source_step, target, target_step, count)` from the body of its loop."""
+    """Make `copy(code, source, target, stride, count)` from its loop for one dtype. `source` is a tuple."""
 
     def make(emit: Callable[..., None]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            code, source, source_step, target, target_step, count = arguments
+            code, source, target, stride, count = arguments
             for position, dtype in enumerate(dtypes):
-                is_this = builder.icmp_signed("==", code, INT64(position))
-                with builder.if_then(is_this), _rolled_loop(builder, count) as index:
-                    emit(builder, dtype, index, source, source_step, target, target_step)
+                with builder.if_then(builder.icmp_signed("==", code, INT64(position))):
+                    parts = cgutils.unpack_tuple(builder, source)
+                    emit(builder, dtype, _rolled_loop(builder, count), target, stride, *parts)
 
-        def copy(
-            typing_context: Any,
-            code: Any,
-            source: Any,
-            source_step: Any,
-            target: Any,
-            target_step: Any,
-            count: Any,
-        ) -> Any:
-            return types.void(*[types.int64] * 6), generate
+        def copy(typing_context: Any, code: Any, source: Any, target: Any, stride: Any, count: Any) -> Any:
+            integers = types.UniTuple(types.int64, len(source))
+            return types.void(types.int64, integers, types.int64, types.int64, types.int64), generate
 
         return intrinsic(copy)
 
@@ -93,56 +87,70 @@ def _for_each_dtype(dtypes: tuple[np.dtype, ...]) -> Callable[[Callable[..., Non
 
 @_for_each_dtype(DTYPES)
 def copy_items(
-    builder: Any, dtype: np.dtype, i: Any, source: Any, step: Any, target: Any, stride: Any
+    builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, source: Any, step: Any
 ) -> None:
     """One item at a time."""
-    item = _load(builder, _item_type(dtype), _at(builder, source, i, step))
-    _store(builder, _widen(builder, dtype, item), _at(builder, target, i, stride))
+    with loop as i:
+        item = _load(builder, _item_type(dtype), _at(builder, source, i, step))
+        _store(builder, _widen(builder, dtype, item), _at(builder, target, i, stride))
 
 
 @_for_each_dtype(DTYPES)
-def copy_vectors(builder: Any, dtype: np.dtype, i: Any, source: Any, ahead: Any, target: Any, _: Any) -> None:
-    """Contiguous items, eight at a time, prefetching `ahead` bytes on."""
-    address = _at(builder, source, i, LANES * dtype.itemsize)
-    emit_prefetch(builder, builder.add(address, ahead), locality=2)
-    _store(builder, _load_vector(builder, dtype, address), _at(builder, target, i, 8 * LANES))
-
-
-def _column_addresses(builder: Any, entries: Any, offset: Any) -> list[Any]:
-    starts = (
-        _load(builder, INT64, _at(builder, entries, lane, CATALOGUE_ROW_BYTES)) for lane in range(LANES)
-    )
-    return [builder.add(start, offset) for start in starts]
-
-
-@_for_each_dtype(DTYPES[:N_COMMON])
-def gather_row(builder: Any, dtype: np.dtype, i: Any, entries: Any, offset: Any, target: Any, _: Any) -> None:
-    """The items `offset` bytes into the columns of some catalogue entries, eight columns at a time."""
-    vector = ir.VectorType(_item_type(dtype), LANES)(ir.Undefined)
-    for lane, address in enumerate(
-        _column_addresses(builder, _at(builder, entries, i, LANES * CATALOGUE_ROW_BYTES), offset)
-    ):
-        vector = builder.insert_element(vector, _load(builder, _item_type(dtype), address), INT32(lane))
-    _store(builder, _widen(builder, dtype, vector), _at(builder, target, i, 8 * LANES))
-
-
-@_for_each_dtype(DTYPES[:N_COMMON])
-def transpose_columns(
-    builder: Any, dtype: np.dtype, i: Any, entries: Any, offset: Any, target: Any, stride: Any
+def copy_vectors(
+    builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, source: Any, ahead: Any
 ) -> None:
-    """Eight contiguous columns from `offset` bytes in, eight rows at a time."""
-    addresses = _column_addresses(builder, entries, _at(builder, offset, i, LANES * dtype.itemsize))
-    for address in addresses:
-        emit_prefetch(
-            builder, builder.add(address, INT64(max(128 * dtype.itemsize, 8 * CACHE_LINE))), locality=2
-        )
-    vectors = [_load_vector(builder, dtype, address) for address in addresses]
-    for size in 1, 2, 4:  # swap the off-diagonal blocks of this size
-        low = [lane + (LANES - size) * bool(lane & size) for lane in range(LANES)]
-        for first in (row for row in range(LANES) if not row & size):
-            pair = vectors[first], vectors[first + size]
-            vectors[first] = shuffle(builder, *pair, low)
-            vectors[first + size] = shuffle(builder, *pair, (position + size for position in low))
-    first_row = _at(builder, target, builder.mul(i, INT64(LANES)), stride)
-    for row, vector in enumerate(vectors):
-        _store(builder, vector, _at(builder, first_row, row, stride))
+    """Contiguous items, eight at a time, prefetching `ahead` bytes on."""
+    with loop as i:
+        address = _at(builder, source, i, LANES * dtype.itemsize)
+        emit_prefetch(builder, builder.add(address, ahead), locality=2)
+        _store(builder, _load_vector(builder, dtype, address), _at(builder, target, i, stride))
+
+
+def _column_addresses(builder: Any, entries: Any, n_columns: Any, offset: Any) -> list[Any]:
+    """Eight addresses from consecutive catalogue rows. Lanes past `n_columns` repeat the first."""
+    rows = (
+        builder.select(builder.icmp_signed("<", INT64(j), n_columns), INT64(j), INT64(0))
+        for j in range(LANES)
+    )
+    return [
+        builder.add(_load(builder, INT64, _at(builder, entries, j, CATALOGUE_ROW_BYTES)), offset)
+        for j in rows
+    ]
+
+
+@_for_each_dtype(DTYPES[:N_COMMON])
+def gather_rows(
+    builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, step: Any, *columns: Any
+) -> None:
+    """Eight columns anywhere in memory, a row at a time."""
+    addresses = _column_addresses(builder, *columns)
+    with loop as i:
+        vector = ir.VectorType(_item_type(dtype), LANES)(ir.Undefined)
+        for lane, address in enumerate(addresses):
+            if lane in (0, 3, 4, 7):
+                emit_prefetch(
+                    builder, _at(builder, address, builder.add(i, INT64(GATHERED_ROWS)), step), locality=2
+                )
+            item = _load(builder, _item_type(dtype), _at(builder, address, i, step))
+            vector = builder.insert_element(vector, item, INT32(lane))
+        _store(builder, _widen(builder, dtype, vector), _at(builder, target, i, stride))
+
+
+@_for_each_dtype(DTYPES[:N_COMMON])
+def transpose_rows(builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, *columns: Any) -> None:
+    """Eight contiguous columns, eight rows at a time."""
+    starts, ahead = _column_addresses(builder, *columns), INT64(max(128 * dtype.itemsize, 8 * CACHE_LINE))
+    with loop as i:
+        addresses = [_at(builder, start, i, LANES * dtype.itemsize) for start in starts]
+        for address in addresses:
+            emit_prefetch(builder, builder.add(address, ahead), locality=2)
+        vectors = [_load_vector(builder, dtype, address) for address in addresses]
+        for size in 1, 2, 4:  # swap the off-diagonal blocks of this size
+            low = [lane + (LANES - size) * bool(lane & size) for lane in range(LANES)]
+            for first in (row for row in range(LANES) if not row & size):
+                pair = vectors[first], vectors[first + size]
+                vectors[first] = shuffle(builder, *pair, low)
+                vectors[first + size] = shuffle(builder, *pair, (position + size for position in low))
+        first_row = _at(builder, target, builder.mul(i, INT64(LANES)), stride)
+        for row, vector in enumerate(vectors):
+            _store(builder, vector, _at(builder, first_row, row, stride))

@@ -2,6 +2,7 @@
 
 from fastfwd._runtime.jit import ConstMatrix, ConstVector, Indices, Matrix, Vector, kernel, subroutine
 
+from .lanes import LANES, if_less, lane_numbers, larger, largest, load_rest, magnitude, spread_out, total
 from .machine import smaller
 from .standardize import CHUNK, GAIN, MEAN, PEAK, REACH, SCALE, SHIFT, conclude, needs_another_pass
 
@@ -14,21 +15,23 @@ def _measure_entries(
     moments[GAIN, j], moments[SHIFT, j], moments[PEAK, j] = 1.0, 0.0, 0.0
     attempt = 0
     while True:
-        gain, shift, reach = moments[GAIN, j], moments[SHIFT, j], 0.0
+        gain, shift, reach = moments[GAIN, j], moments[SHIFT, j], spread_out(0.0)
         moments[MEAN, j], moments[SCALE, j] = -shift * zero_mass, shift * shift * zero_mass
-        for top in range(0, values.size, CHUNK):
-            sums = squares = 0.0
-            for i in range(top, smaller(top + CHUNK, values.size)):
-                weight = root_weights[i] if root_weights.size else 1.0
-                if weight:
-                    value = (values[i] * gain - shift) * weight
-                    sums += value * weight
-                    squares += value * value
-                    if abs(values[i]) > reach:
-                        reach = abs(values[i])
-            moments[MEAN, j] += sums
-            moments[SCALE, j] += squares
-        moments[REACH, j] = reach
+        for top in range(0, values.size, LANES * CHUNK):
+            sums = squares = spread_out(0.0)
+            for i in range(top, smaller(top + LANES * CHUNK, values.size), LANES):
+                weight = if_less(lane_numbers(), values.size - i, 1.0, 0.0)
+                weight = load_rest(root_weights, i) if root_weights.size else weight
+                raw = if_less(0.0, weight, load_rest(values, i), 0.0)
+                value = (raw * gain - shift) * weight
+                sums, squares, reach = (
+                    sums + value * weight,
+                    squares + value * value,
+                    larger(reach, magnitude(raw)),
+                )
+            moments[MEAN, j] += total(sums)
+            moments[SCALE, j] += total(squares)
+        moments[REACH, j] = largest(reach)
         if not needs_another_pass(moments, j, j + 1, attempt, mass):
             break
         attempt += 1

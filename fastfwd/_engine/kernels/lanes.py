@@ -10,9 +10,21 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .machine import DOUBLE, INT32, INT64, broadcast, call, emit_address, pointer, shuffle
+from .machine import (
+    DOUBLE,
+    INT32,
+    INT64,
+    broadcast,
+    call,
+    emit_address,
+    first_lanes,
+    masked_load,
+    pointer,
+    shuffle,
+)
 
 LANES = 8
 _VECTOR = ir.VectorType(DOUBLE, LANES)
@@ -67,6 +79,18 @@ def load(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 
 @intrinsic
+def load_rest(typing_context: Any, vector: Any, start: Any) -> Any:
+    """Up to eight items of a contiguous vector of any length, then zeros."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = emit_address(context, builder, vector, arguments[0], arguments[1:], [INT64(1)])
+        left = builder.sub(context.make_array(vector)(context, builder, arguments[0]).nitems, arguments[1])
+        return masked_load(builder, address, _VECTOR, first_lanes(builder, left, LANES))
+
+    return Lanes(vector, types.int64), generate
+
+
+@intrinsic
 def store(typing_context: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = arguments[3] if value == Lanes else broadcast(builder, arguments[3], LANES)
@@ -108,12 +132,14 @@ def if_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: An
 
 
 @intrinsic
-def any_at_least(typing_context: Any, values: Any, level: Any) -> Any:
+def first_at_least(typing_context: Any, values: Any, level: Any) -> Any:
+    """The first lane that reaches `level`, or LANES if none does."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         mask = builder.fcmp_ordered(">=", *_as_vectors(context, builder, signature, arguments))
-        return builder.icmp_unsigned("!=", builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(LANES)(0))
+        return builder.zext(builder.cttz(builder.bitcast(mask, ir.IntType(LANES)), cgutils.false_bit), INT64)
 
-    return types.boolean(values, level), generate
+    return types.int64(values, level), generate
 
 
 def _emit_larger(builder: Any, kept: Any, other: Any) -> Any:

@@ -47,6 +47,16 @@ def broadcast(builder: Any, scalar: Any, n_lanes: int) -> Any:
     return shuffle(builder, vector, vector, [0] * n_lanes)
 
 
+def first_lanes(builder: Any, count: Any, n_lanes: int) -> Any:
+    numbers = ir.Constant(ir.VectorType(INT64, n_lanes), list(range(n_lanes)))
+    return builder.icmp_signed("<", numbers, broadcast(builder, count, n_lanes))
+
+
+def masked_load(builder: Any, address: Any, kind: Any, mask: Any) -> Any:
+    name = f"llvm.masked.load.v{kind.count}f64.p0"
+    return call(builder, name, kind, pointer(builder, address, kind), INT32(8), mask, kind(None))
+
+
 def emit_prefetch(builder: Any, address: Any, locality: int = 3) -> None:
     """A hint that never faults, whatever the address."""
     target = pointer(builder, address, BYTE)
@@ -79,14 +89,6 @@ def block_address(typing_context: Any, array: Any, row: Any, column: Any, n_rows
         return emit_address(context, builder, array, arguments[0], arguments[1:3], arguments[3:])
 
     return types.int64(array, *[types.int64] * 4), generate
-
-
-@intrinsic
-def prefetch(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        emit_prefetch(builder, arguments[0], locality=2)
-
-    return types.void(types.int64), generate
 
 
 @intrinsic

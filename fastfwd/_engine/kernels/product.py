@@ -48,39 +48,23 @@ def multiply_block(
             for i in range(top, smaller(bottom, j + width) if upper else bottom, TILE_ROWS):
                 rows = smaller(TILE_ROWS, bottom - i)
                 c_at, a_at = block_address(c, i, j, rows, width), block_address(a, i, k, rows, depth)
-                ahead = 8 * b_stride
+                layout = (
+                    c_at,
+                    c_stride,
+                    a_at,
+                    a_stride,
+                    a_step,
+                    b_at,
+                    b_stride,
+                    rows,
+                    width,
+                    depth,
+                    8 * b_stride,
+                )
                 if width == FLOAT_WIDTH:
-                    float_tile(
-                        c_at,
-                        c_stride,
-                        a_at,
-                        a_stride,
-                        a_step,
-                        b_at,
-                        b_stride,
-                        rows,
-                        width,
-                        depth,
-                        overwrite,
-                        sign,
-                        ahead,
-                    )
+                    float_tile(layout, overwrite, sign)
                 else:
-                    edge_tile(
-                        c_at,
-                        c_stride,
-                        a_at,
-                        a_stride,
-                        a_step,
-                        b_at,
-                        b_stride,
-                        rows,
-                        width,
-                        depth,
-                        overwrite,
-                        sign,
-                        ahead,
-                    )
+                    edge_tile(layout, overwrite, sign)
             j += width
 
 

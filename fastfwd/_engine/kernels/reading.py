@@ -6,9 +6,18 @@ One compiled reader therefore serves every array, pair of arrays and data frame.
 
 from fastfwd._runtime.jit import IndexMatrix, Matrix, kernel, subroutine
 
-from .converting import ITEM_SIZES, N_COMMON, copy_items, copy_vectors, gather_row, transpose_columns
+from .converting import (
+    CATALOGUE_ROW_BYTES,
+    GATHERED_ROWS,
+    ITEM_SIZES,
+    N_COMMON,
+    copy_items,
+    copy_vectors,
+    gather_rows,
+    transpose_rows,
+)
 from .lanes import LANES, store
-from .machine import block_address, prefetch
+from .machine import block_address, smaller
 
 ADDRESS, STRIDE, DTYPE = range(3)
 
@@ -23,21 +32,20 @@ def describe(catalogue: IndexMatrix, address: int, row_stride: int, column_strid
 
 
 @subroutine
-def _vectors_alike(catalogue: IndexMatrix, j: int, stop: int, size: int, adjacent: bool) -> int:
-    """How many groups of eight from column j on share its dtype and stride, and are (or are not) adjacent."""
+def _span_alike(catalogue: IndexMatrix, j: int, stop: int, size: int, adjacent: bool) -> int:
+    """How many columns from j on, in groups of eight, share its dtype and stride and are (or are not) adjacent."""
     end = j
-    while end + LANES <= stop:
-        is_alike = is_adjacent = True
-        for at in range(end, end + LANES):
+    while end < stop:
+        is_alike, is_adjacent, origin = True, end + LANES <= stop, j if adjacent else end
+        for at in range(end, smaller(end + LANES, stop)):
             is_alike &= (catalogue[at, DTYPE] == catalogue[j, DTYPE]) & (
                 catalogue[at, STRIDE] == catalogue[j, STRIDE]
             )
-            origin = j if adjacent else end
             is_adjacent &= catalogue[at, ADDRESS] == catalogue[origin, ADDRESS] + (at - origin) * size
         if not is_alike or is_adjacent != adjacent:
             break
         end += LANES
-    return (end - j) // LANES
+    return smaller(end, stop) - j
 
 
 @subroutine
@@ -51,41 +59,47 @@ def read_tile(
     out_top: int,
     out_left: int,
 ) -> None:
-    """Copy rows `top:top + height` of `width` columns into `out` as float64, and zero up to a whole vector."""
+    """Copy rows `top:top + height` of `width` columns into `out` as float64.
+
+    What fills the last vector of each row is finite if those columns are.
+    """
     out_stride, j, stop = 8 * out.shape[1], first, first + width
-    for i in range(height if width % LANES else 0):
-        store(out, out_top + i, out_left + width // LANES * LANES, 0.0)
     while j < stop:
         stride, code = catalogue[j, STRIDE], catalogue[j, DTYPE]
-        size, count, done = ITEM_SIZES[code], 1, 0
-        n_adjacent = _vectors_alike(catalogue, j, stop, size, True)
-        n_scattered = _vectors_alike(catalogue, j, stop, size, False) if code < N_COMMON else 0
-        if n_adjacent or n_scattered:
-            count = LANES * (n_adjacent + n_scattered)
-        target, entries = (
-            block_address(out, out_top, out_left + j - first, height, count),
-            block_address(catalogue, j, 0, count, 3),
-        )
+        size, left = ITEM_SIZES[code], out_left + j - first
+        n_adjacent = _span_alike(catalogue, j, stop, size, True)
+        count = n_adjacent or (_span_alike(catalogue, j, stop, size, False) if code < N_COMMON else 0)
+        target = block_address(out, out_top, left, height, (count + LANES - 1) // LANES * LANES or LANES)
         if n_adjacent:
             for i in range(height):
-                source = catalogue[j, ADDRESS] + (top + i) * stride
-                copy_vectors(code, source, 8 * stride, target + i * out_stride, 0, n_adjacent)
-            done = height
-        elif n_scattered and stride == size:
-            for group in range(n_scattered):
-                entries = block_address(catalogue, j + group * LANES, 0, LANES, 3)
-                transpose_columns(
-                    code, entries, top * size, target + group * 8 * LANES, out_stride, height // LANES
-                )
-            done = height // LANES * LANES
-        if n_scattered:
-            entries = block_address(catalogue, j, 0, count, 3)
-            for i in range(done, height):
-                for at in range(j, j + count, 3):
-                    prefetch(catalogue[at, ADDRESS] + (top + i + 8) * stride)
-                gather_row(code, entries, (top + i) * stride, target + i * out_stride, 0, n_scattered)
-        elif not n_adjacent:
-            copy_items(code, catalogue[j, ADDRESS] + top * stride, stride, target, out_stride, height)
+                source = catalogue[j, ADDRESS] + (top + i) * stride, 8 * stride
+                copy_vectors(code, source, target + i * out_stride, 8 * LANES, count // LANES)
+        elif count:
+            entries, done = (
+                block_address(catalogue, j, 0, count, 3),
+                height // LANES * LANES * (stride == size),
+            )
+            for at in range(0, count if done else 0, LANES):
+                columns = entries + at * CATALOGUE_ROW_BYTES, count - at, top * size
+                transpose_rows(code, columns, target + 8 * at, out_stride, height // LANES)
+            for i in range(done, height, GATHERED_ROWS):
+                for at in range(0, count, LANES):
+                    rows = stride, entries + at * CATALOGUE_ROW_BYTES, count - at, (top + i) * stride
+                    gather_rows(
+                        code,
+                        rows,
+                        target + i * out_stride + 8 * at,
+                        out_stride,
+                        smaller(GATHERED_ROWS, height - i),
+                    )
+        else:
+            count = smaller(LANES, stop - j)
+            for i in range(height if count < LANES else 0):
+                store(out, out_top + i, left, 0.0)
+            for at in range(count):
+                step = catalogue[j + at, STRIDE]
+                source = catalogue[j + at, ADDRESS] + top * step, step
+                copy_items(catalogue[j + at, DTYPE], source, target + 8 * at, out_stride, height)
         j += count
 
 
@@ -95,6 +109,6 @@ def read_column(catalogue: IndexMatrix, j: int, n_rows: int, out: Matrix, row: i
     source, stride, code = catalogue[j, ADDRESS], catalogue[j, STRIDE], catalogue[j, DTYPE]
     target, done = block_address(out, row, 0, 1, n_rows), 0
     if stride == ITEM_SIZES[code]:
-        copy_vectors(code, source, 512, target, 0, n_rows // LANES)
+        copy_vectors(code, (source, 512), target, 8 * LANES, n_rows // LANES)
         done = n_rows // LANES * LANES
-    copy_items(code, source + done * stride, stride, target + 8 * done, 8, n_rows - done)
+    copy_items(code, (source + done * stride, stride), target + 8 * done, 8, n_rows - done)

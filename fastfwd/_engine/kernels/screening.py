@@ -15,7 +15,7 @@ from .lanes import LANES, if_less, larger, largest, load, magnitude, spread_out,
 from .machine import block_address, smaller
 from .packing import ERROR, LENGTH, PANEL_WIDTH, UNIT, Packed
 from .standardize import CHUNK
-from .tile import PAIR_WIDTH, TILE_ROWS, int8_tile, int16_tile
+from .tile import PAIR_EDGE_WIDTH, PAIR_WIDTH, TILE_ROWS, int8_tile, int16_edge_tile, int16_tile
 
 # Row t holds the products with direction t. The row after the last direction is for the final residual.
 Products = Annotated[NDArray[np.float32], types.float32[:, ::1]]
@@ -44,70 +44,47 @@ def least_outside(norm: Any, error: Any) -> Any:
 
 @subroutine
 def multiply_panels(
-    task: int,
-    worker: int,
-    first: int,
-    count: int,
-    n_pairs: int,
-    packed: Packed,
-    vectors: Packed,
+    task: int, worker: int, first: int, count: int, n_pairs: int, n_columns: int, packed: Packed, vectors: Packed,
     products: Products,
-) -> None:
+) -> None:  # fmt: skip
     """Each task takes `count` panels, starting from panel `first`."""
-    n_vectors = vectors.shape[0]
-    b_stride, a_stride, c_stride = packed.strides[0], vectors.strides[0], products.strides[0]
-    is_bytes = packed.shape[1] == PANEL_WIDTH
+    n_vectors, is_bytes = vectors.shape[0], packed.shape[1] == PANEL_WIDTH
+    b_stride, a_stride, c_stride, per_column = (
+        packed.strides[0],
+        vectors.strides[0],
+        products.strides[0],
+        2 - is_bytes,
+    )
     for panel in range(first + task * count, first + (task + 1) * count):
-        if panel * n_pairs >= packed.shape[0]:
-            return
+        width = smaller(PANEL_WIDTH, n_columns - panel * PANEL_WIDTH)
         for top in range(0, n_pairs, CHUNK // 2):
             depth = smaller(CHUNK // 2, n_pairs - top)
-            for j in range(0, PANEL_WIDTH, PAIR_WIDTH):
-                span = PAIR_WIDTH if is_bytes else 2 * PAIR_WIDTH
-                b = block_address(packed, panel * n_pairs + top, j if is_bytes else 2 * j, depth, span)
+            for j in range(0, width, PAIR_WIDTH):
+                b = block_address(
+                    packed, panel * n_pairs + top, j * per_column, depth, PAIR_WIDTH * per_column
+                )
                 for t in range(0, n_vectors, TILE_ROWS):
-                    rows, ahead = smaller(TILE_ROWS, n_vectors - t), 32 * b_stride
+                    rows = smaller(TILE_ROWS, n_vectors - t)
                     c = block_address(products, t, panel * PANEL_WIDTH + j, rows, PAIR_WIDTH)
                     a = block_address(vectors, t, 2 * top, rows, 2 * depth)
+                    layout = c, c_stride, a, a_stride, 4, b, b_stride, rows, PAIR_WIDTH, depth, 32 * b_stride
                     if is_bytes:
-                        int8_tile(
-                            c,
-                            c_stride,
-                            a,
-                            a_stride,
-                            4,
-                            b,
-                            b_stride,
-                            rows,
-                            PAIR_WIDTH,
-                            depth,
-                            top == 0,
-                            1.0,
-                            ahead,
-                        )
+                        int8_tile(layout, top == 0, 1.0)
+                    elif n_vectors == 2 and width - j <= PAIR_EDGE_WIDTH:
+                        int16_edge_tile(layout, top == 0, 1.0)
                     else:
-                        int16_tile(
-                            c,
-                            c_stride,
-                            a,
-                            a_stride,
-                            4,
-                            b,
-                            b_stride,
-                            rows,
-                            PAIR_WIDTH,
-                            depth,
-                            top == 0,
-                            1.0,
-                            ahead,
-                        )
+                        int16_tile(layout, top == 0, 1.0)
 
 
 @kernel
 def multiply_packed(board: Board, n_pairs: int, packed: Packed, vectors: Packed, products: Products) -> None:
     """Multiply every stored column by an even number of packed vectors."""
     n_panels = packed.shape[0] // n_pairs
-    share_out(board, (n_panels + 7) // 8, job(multiply_panels, (0, 8, n_pairs, packed, vectors, products)))
+    share_out(
+        board,
+        (n_panels + 7) // 8,
+        job(multiply_panels, (0, 8, n_pairs, n_panels * PANEL_WIDTH, packed, vectors, products)),
+    )
 
 
 @subroutine

@@ -10,7 +10,7 @@ import math
 from fastfwd._runtime.jit import IndexMatrix, Matrix, Vector, kernel, subroutine
 
 from .jobs import WORKERS, Board, job, share_out
-from .lanes import LANES, if_less, larger, load, magnitude, root, spread_out, store
+from .lanes import LANES, if_less, lane_numbers, larger, load, magnitude, root, spread_out, store
 from .machine import smaller
 from .reading import read_tile
 
@@ -82,7 +82,7 @@ def conclude(moments: Matrix, first: int, stop: int, mass: float) -> None:
         sums = load(moments, MEAN, j)
         mean = sums / (mass if mass else math.inf)
         squares = load(moments, SCALE, j) - mean * sums
-        scale = if_less(0.0, squares, 1.0 / root(squares), 0.0)
+        scale = if_less(lane_numbers(), stop - j, if_less(0.0, squares, 1.0 / root(squares), 0.0), 0.0)
         noise = (magnitude(load(moments, SHIFT, j) + mean) * math.sqrt(mass) * scale + 1.0) * EPSILON
         scale, noise = (
             if_less(noise, _CONSTANT_NOISE, scale, 0.0),
@@ -115,7 +115,9 @@ def measure_band(
                 for row in range(MEAN, N_MOMENTS if top == 0 else 0):
                     store(moments, row, first + j, 0.0)
                 _sum_chunk(tile, at, tile_left + j, top, height, root_weights, moments, first + j)
-        pending = needs_another_pass(moments, first, first + width, attempt, mass)
+        pending = needs_another_pass(
+            moments, first, first + (width + LANES - 1) // LANES * LANES, attempt, mass
+        )
         attempt += 1
     conclude(moments, first, first + width, mass)
 

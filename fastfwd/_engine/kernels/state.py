@@ -11,7 +11,7 @@ from fastfwd._runtime.jit import ConstVector, Matrix, kernel, subroutine
 
 from . import standardize
 from .machine import smaller
-from .tolerances import product_rounding
+from .tolerances import perfect_fit_floor, product_rounding
 
 MP, OMP, PARTIAL_F = range(3)
 
@@ -86,6 +86,28 @@ def begin(
         columns[SIZE, j], columns[NOISE, j], columns[LABEL, j] = 1.0, noise, j
         worst_noise = noise if noise > worst_noise else worst_noise
     state.worst_noise = worst_noise
+
+
+@subroutine
+def begin_for(
+    walk: State, columns: Matrix, steps: Matrix, moments: Matrix, n_columns: int, n_rows: int, dimension: int,
+    rule: int, floor: float, y_moments: Matrix, response: int,
+) -> None:  # fmt: skip
+    """`begin`, from a standardised response."""
+    least = perfect_fit_floor(y_moments[standardize.NOISE, response])
+    rss = 1.0 if y_moments[standardize.SCALE, response] > 0 else 0.0
+    begin(
+        walk,
+        columns,
+        steps,
+        moments,
+        n_columns,
+        n_rows,
+        dimension,
+        rule,
+        least if least > floor else floor,
+        rss,
+    )
 
 
 @subroutine

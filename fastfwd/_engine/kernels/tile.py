@@ -24,6 +24,8 @@ from .machine import (
     broadcast,
     call,
     emit_prefetch,
+    first_lanes,
+    masked_load,
     pointer,
     shuffle,
 )
@@ -70,12 +72,10 @@ class _Float64Edge(_Float64):
 
     def __init__(self, builder: Any, width: Any) -> None:
         self.builder = builder
-        lanes = ir.Constant(ir.VectorType(INT64, self.n_lanes), list(range(self.n_lanes)))
-        self.mask = builder.icmp_signed("<", lanes, broadcast(builder, width, self.n_lanes))
+        self.mask = first_lanes(builder, width, self.n_lanes)
 
     def load_c(self, address: Any) -> Any:
-        source, name = pointer(self.builder, address, self.c_type), f"llvm.masked.load.v{self.n_lanes}f64.p0"
-        return call(self.builder, name, self.c_type, source, INT32(8), self.mask, self.c_type(None))
+        return masked_load(self.builder, address, self.c_type, self.mask)
 
     def store_c(self, value: Any, address: Any) -> None:
         target, name = pointer(self.builder, address, self.c_type), f"llvm.masked.store.v{self.n_lanes}f64.p0"
@@ -110,6 +110,12 @@ class _Int16Pairs(_Float64):
         return self.builder.sitofp(partial, self.c_type)
 
 
+class _Int16Edge(_Int16Pairs):
+    """One vector of them."""
+
+    n_vectors = 1
+
+
 class _Int8Pairs(_Int16Pairs):
     """The same with B stored as int8."""
 
@@ -118,7 +124,7 @@ class _Int8Pairs(_Int16Pairs):
 
 
 def _emit_tile(builder: Any, kind: Any, n_rows: int, arguments: Any) -> None:
-    c, c_stride, a, a_row_stride, a_step, b, b_stride, _, _, depth, overwrite, sign, ahead = arguments
+    c, c_stride, a, a_row_stride, a_step, b, b_stride, _, _, depth, ahead, overwrite, sign = arguments
 
     def offset(address: Any, count: Any, stride: Any) -> Any:
         return builder.add(address, builder.mul(count, stride))
@@ -154,37 +160,28 @@ def _emit_tile(builder: Any, kind: Any, n_rows: int, arguments: Any) -> None:
 
 def _tile_intrinsic(kind: Any, heights: range) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        arguments = [*cgutils.unpack_tuple(builder, arguments[0]), *arguments[1:]]
         n_rows, width = arguments[7:9]
         for height in heights:
             with builder.if_then(builder.icmp_signed("==", n_rows, INT64(height))):
                 _emit_tile(builder, kind(builder, width), height, arguments)
 
-    def tile(
-        typing_context: Any,
-        c: Any,
-        c_stride: Any,
-        a: Any,
-        a_row_stride: Any,
-        a_step: Any,
-        b: Any,
-        b_stride: Any,
-        n_rows: Any,
-        width: Any,
-        depth: Any,
-        overwrite: Any,
-        sign: Any,
-        ahead: Any,
-    ) -> Any:
-        """`C = sign * A @ B`, or `C += ...`, on addresses and byte strides. Prefetches `ahead` bytes past B."""
-        return types.void(*[types.int64] * 10, types.boolean, types.float64, types.int64), generate
+    def tile(typing_context: Any, layout: Any, overwrite: Any, sign: Any) -> Any:
+        """`C = sign * A @ B`, or `C += ...`.
+
+        `layout` holds, in bytes: C's address and row stride; A's address and two strides; B's address and row
+        stride. Then the tile's rows, columns and depth, and how many bytes past B to prefetch.
+        """
+        return types.void(types.UniTuple(types.int64, 11), types.boolean, types.float64), generate
 
     return intrinsic(tile)
 
 
 FLOAT_WIDTH, EDGE_WIDTH = _Float64.n_lanes * _VECTORS, _Float64.n_lanes
-PAIR_WIDTH = _Int16Pairs.n_lanes * _VECTORS
+PAIR_WIDTH, PAIR_EDGE_WIDTH = _Int16Pairs.n_lanes * _VECTORS, _Int16Pairs.n_lanes
 
 float_tile = _tile_intrinsic(_Float64, range(1, TILE_ROWS + 1))
 edge_tile = _tile_intrinsic(_Float64Edge, range(1, TILE_ROWS + 1))
 int16_tile = _tile_intrinsic(_Int16Pairs, range(2, TILE_ROWS + 1, 2))
 int8_tile = _tile_intrinsic(_Int8Pairs, range(2, TILE_ROWS + 1, 2))
+int16_edge_tile = _tile_intrinsic(_Int16Edge, range(2, 3))

@@ -1,7 +1,4 @@
-"""Whole short walks in one call, for many responses on one Gram matrix.
-
-Each leaves a *record*: a table of k + 1 columns, stored flat, with the rows below.
-"""
+"""Whole short walks in one call, for many responses on one Gram matrix."""
 
 from fastfwd._runtime.jit import (
     ConstMatrix,
@@ -11,7 +8,6 @@ from fastfwd._runtime.jit import (
     Matrix,
     Vector,
     kernel,
-    subroutine,
 )
 
 from .entries import standardize_responses
@@ -19,51 +15,24 @@ from .greedy import advance
 from .jobs import Board
 from .lanes import LANES, load, store
 from .product import ASSIGN, multiply
+from .records import record_size, write_record
 from .residuals import absorb, back_substitute, subtract_columns
-from .standardize import N_MOMENTS, NOISE, SCALE
 from .state import (
     MP,
     N_COLUMN_FIELDS,
     NEEDS_RESIDUAL,
     PAUSED,
     PENDING,
-    PROJECTION,
     REFINED_GROWTH,
-    RSS,
     SHARE,
     C,
     State,
-    begin,
+    begin_for,
 )
-from .tolerances import perfect_fit_floor
-
-# The moments are those of the entered columns, then of the response. R follows, if it is kept.
-ORDER_ROW, RSS_ROW, PROJECTION_ROW, MOMENTS_ROW = range(4)
-FACTOR_ROW = MOMENTS_ROW + N_MOMENTS
 
 # Columns of `outcomes`. UNFINISHED is the REASON of a walk that needs more than this kernel does.
 REASON, N_STEPS, N_FORCED, START, STOP = range(N_OUTCOME_FIELDS := 5)
 UNFINISHED = -1
-
-
-@subroutine
-def _write_record(
-    k: int, order: Indices, steps: Matrix, factor: Matrix, moments: Matrix, y_moments: Matrix, response: int,
-    record: Vector,
-) -> None:  # fmt: skip
-    for i in range(record.size):
-        record[i] = 0.0
-    for i in range(k + 1):
-        record[RSS_ROW * (k + 1) + i] = steps[RSS, i]
-        for row in range(N_MOMENTS):
-            record[(MOMENTS_ROW + row) * (k + 1) + i] = (
-                moments[row, order[i]] if i < k else y_moments[row, response]
-            )
-    for i in range(k):
-        record[ORDER_ROW * (k + 1) + i], record[PROJECTION_ROW * (k + 1) + i] = order[i], steps[PROJECTION, i]
-    for i in range(record.size // (k + 1) - FACTOR_ROW):
-        for later in range(i, k):
-            record[(FACTOR_ROW + i) * (k + 1) + later] = factor[i, order[later]]
 
 
 @kernel
@@ -90,9 +59,9 @@ def walk_each(
     multiply(board, correlations, long, data, ASSIGN, False)
     stop = 0
     for response in range(count):
-        least = perfect_fit_floor(y_moments[NOISE, response])
-        least, rss = least if least > floor else floor, 1.0 if y_moments[SCALE, response] > 0 else 0.0
-        begin(walk, columns, steps, moments, n_columns, n_rows, dimension, rule, least, rss)
+        begin_for(
+            walk, columns, steps, moments, n_columns, n_rows, dimension, rule, floor, y_moments, response
+        )
         state.shares_cache = True
         for j in range(0, width, LANES):
             store(columns, C, j, load(correlations, response, j))
@@ -123,7 +92,9 @@ def walk_each(
         if is_cut_short or reason > SHARE:
             reason = UNFINISHED
         else:
-            stop += (FACTOR_ROW + k * keeps_factor) * (k + 1)
-            _write_record(k, order, steps, factor, moments, y_moments, response, records[start:stop])
+            stop += record_size(k, keeps_factor)
+            write_record(
+                k, order, steps, factor, True, moments, y_moments, response, keeps_factor, records[start:stop]
+            )
         outcome[REASON], outcome[N_STEPS], outcome[N_FORCED] = reason, k, state.n_forced
         outcome[START], outcome[STOP] = start, stop
