@@ -11,6 +11,8 @@ from fastfwd._runtime.threads import pool, thread_count
 
 from .kernels.jobs import BOARD_SIZE, CLOSED, WORKERS, Board, serve
 
+_SHORTEST_NAP, _LONGEST_NAP = 1e-5, 5e-3  # seconds
+
 
 def _new_board(n_workers: int) -> Board:
     board = np.zeros(BOARD_SIZE, np.int64)
@@ -29,8 +31,12 @@ def n_workers() -> int:
 
 
 def _help(shared: Board, worker: int) -> None:
-    while not serve(shared, worker):
-        time.sleep(1e-5)  # give the core away while the caller works alone
+    """Serve until the board closes. The longer the caller works alone, the more of the core is given away."""
+    nap = _SHORTEST_NAP
+    while not shared[CLOSED]:
+        nap = _SHORTEST_NAP if serve(shared, worker) else min(2 * nap, _LONGEST_NAP)
+        if not shared[CLOSED]:
+            time.sleep(nap)
 
 
 @contextmanager

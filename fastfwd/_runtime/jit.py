@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from inspect import signature
 from pathlib import Path
+from threading import Thread
 from typing import Annotated, Any, TypeVar, cast
 
 import numba
@@ -67,7 +68,16 @@ class Compiled:
         return types.Dispatcher(self.dispatcher)
 
     def __call__(self, *arguments: Any) -> Any:
+        if "dispatcher" not in self.__dict__:
+            # On the main thread, LLVM's callbacks would swallow Ctrl-C. Any error recurs below.
+            with suppress(RuntimeError):  # no thread can start
+                (compiling := Thread(target=self._try_compiling)).start()
+                compiling.join()
         return self.dispatcher(*arguments)
+
+    def _try_compiling(self) -> None:
+        with suppress(Exception):
+            _ = self.dispatcher
 
 
 def _decorator(is_entry: bool, **options: Any) -> Callable[[Function], Function]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
@@ -70,7 +70,10 @@ def thread_map(
         finally:
             waiting.clear()
 
-    helpers = [pool().submit(work) for _ in range(n_workers - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # the pool closes when the main thread ends; the caller then works alone
+        for _ in range(n_workers - 1):
+            helpers.append(pool().submit(work))
     work()
     for helper in helpers:
         if not helper.cancel():

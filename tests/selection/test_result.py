@@ -284,7 +284,7 @@ def test_the_plot_draws_each_score_against_its_cutoff(table, pyplot, rule):
     [
         {},
         {"size": 6},
-        {"f_enter": 6.0, "force": [9], "exclude": [0]},
+        {"f_enter": 6.0, "max_size": 30, "force": [9], "exclude": [0]},
         {"p_enter": 0.01, "intercept": False, "weights": np.arange(50) % 3},
         {"size": 4, "groups": [[1, 2, 3]]},
     ],

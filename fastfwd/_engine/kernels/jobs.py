@@ -133,10 +133,10 @@ def share_out(board: Board, n_tasks: int, work: Job) -> None:
 
 @kernel
 def serve(board: Board, worker: int) -> bool:
-    """Take tasks until the board is closed (True) or has been idle for a while (False)."""
-    idle = 0
-    while idle < _IDLE_POLLS:
-        if _poll(board, CLOSED):
-            return True
-        idle = 0 if _take_task(board, worker) else idle + 1
-    return False
+    """Take tasks until the board is closed or has been idle for a while. Returns whether there were any."""
+    idle, was_busy = 0, False
+    while idle < _IDLE_POLLS and not _poll(board, CLOSED):
+        idle += 1
+        if _take_task(board, worker):
+            idle, was_busy = 0, True
+    return was_busy
