@@ -1,4 +1,7 @@
+import os
 import shutil
+
+import pytest
 
 from tests.guest import jobs
 from tests.guest.processes import ROOT, evaluate, finish, start
@@ -48,3 +51,24 @@ def test_a_cpu_without_avx2(tmp_path):
     """
     answer = evaluate(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=tmp_path)
     assert answer == ["generic", "", jobs.selections()]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+def test_ctrl_c_is_never_lost_in_a_compile(tmp_path):
+    code = """
+        import os, signal, threading
+        import scipy.linalg
+        from tests.guest import jobs
+        jobs.ff.forward_select
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        n_stopped = 0
+        for _ in range(20):
+            (timer := threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])).start()
+            try:
+                jobs.small()
+                timer.join()
+            except KeyboardInterrupt:
+                n_stopped += 1
+        print(json.dumps([n_stopped, jobs.small()]))
+    """
+    assert evaluate(code, NUMBA_CACHE_DIR=tmp_path) == [20, jobs.small()]
