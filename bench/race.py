@@ -1,14 +1,13 @@
 """Race the peers on the headline shapes: `python -m bench.race [row numbers]`."""
 
 import sys
-import tracemalloc
 from typing import NamedTuple
 
 import numpy as np
 
 import fastfwd as ff
 from bench import peers
-from bench.timing import best_seconds, format_seconds, print_table
+from bench.timing import best_seconds, format_seconds, peak_bytes, print_table
 
 
 class Race(NamedTuple):
@@ -62,14 +61,6 @@ def check_agreement(race, X, y, peer):
     ours = ff.entry_order(X, response, peers.RULE_OF[peer], steps)
     if set(ours) != set(peer(X, response, steps)):
         raise SystemExit(f"{peers.NAME_OF[peer]} disagrees on {race}")
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def run(race, rate):

@@ -1,6 +1,7 @@
 """The one way every benchmark takes a time and prints a table."""
 
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
 
 # OpenBLAS and OpenMP threads spin for about 100 ms after a call, and would slow whatever is timed next.
@@ -16,6 +17,15 @@ def best_seconds(call: Callable[[], object], budget: float = 1.0, min_runs: int 
         call()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most memory that a call has allocated at once. Kernels allocate none, so Python sees it all."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def format_seconds(seconds: float) -> str:

@@ -78,6 +78,20 @@ class Rule(NamedTuple):
             return p_value(f, df, df_resid) <= self.level * _ALLOWANCE
         return drop * _ALLOWANCE >= left * self.needed_ratio(df, df_resid, step)
 
+    def columns_pass(self, drops: Floats, left: Floats, n_forced: int) -> NDArray[np.bool_]:
+        """`passes` for consecutive steps of one column each."""
+        if self.kind == "p_enter":
+            steps = np.arange(len(drops))
+            return self.passes(drops, left, 1, self.dimension - n_forced - 1 - steps, steps)
+        return drops >= left * _column_ratios(self, n_forced, len(drops))
+
+
+@lru_cache(maxsize=256)
+def _column_ratios(rule: Rule, n_forced: int, count: int) -> Floats:
+    """Cached because working them out takes a third of a small call."""
+    steps = np.arange(count)
+    return rule.needed_ratio(1, rule.dimension - n_forced - 1 - steps, steps) / _ALLOWANCE
+
 
 @lru_cache(maxsize=32)
 def loose_shares(rule: Rule) -> Floats | None:

@@ -55,10 +55,8 @@ def cut_columns(path: Path, rule: Rule) -> tuple[int, str]:
     count = max(0, min(n_tried, int(rule.dimension) - 1 - first))
     if rule.kind != "size" and count:
         last = first + count
-        drops, steps = np.square(path.projections[first:last]), np.arange(count)
-        passed = rule.passes(
-            drops, path.rss[first + 1 : last + 1], 1, rule.dimension - first - 1 - steps, steps
-        )
+        drops, left = np.square(path.projections[first:last]), path.rss[first + 1 : last + 1]
+        passed = rule.columns_pass(drops, left, first)
         if not passed[failure := int(passed.argmin())]:
             return failure, "entry_rule"
     is_fitted = path.end == "fitted" and count == n_tried

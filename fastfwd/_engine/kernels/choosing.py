@@ -15,7 +15,7 @@ def errors(walk: State, steps: Matrix) -> tuple[float, float, float, float]:
     k = state.n_steps
     # Noise in a column points in no particular direction, so little of it lies along the residual.
     per_noise = 4.0 * math.sqrt(steps[RSS, k] / (state.dimension - k * (state.rule != MP)))
-    per_size = state.rounding * math.sqrt(state.magnitude)
+    per_size = state.rounding * math.sqrt(state.magnitude * (1.0 + state.spread))
     return (
         per_size,
         per_noise,
