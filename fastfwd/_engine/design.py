@@ -8,20 +8,17 @@ import numpy as np
 
 from fastfwd._runtime.jit import IndexMatrix, Indices, Matrix, Vector
 
+from . import sparse
 from .kernels.comparing import COMPARED_AT_ONCE, HALF, ORIGIN, interleave_halves
 from .kernels.converting import DTYPES
-from .kernels.entries import measure_sparse, standardize_responses
+from .kernels.entries import standardize_responses
 from .kernels.lanes import LANES
 from .kernels.reading import describe
 from .kernels.standardize import (
     BAND,
     CHUNK,
-    GAIN,
-    MEAN,
     N_MOMENTS,
     NOISE,
-    SCALE,
-    SHIFT,
     load_standardized,
     measure,
 )
@@ -79,24 +76,18 @@ class Design:
         self.sparse: Any = None
         is_dense = all(isinstance(block, np.ndarray) for block in blocks)
         if not is_dense and sum(prod(block.shape) for block in blocks) <= SMALL_SPARSE:
-            blocks, is_dense = (
-                [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks],
-                True,
-            )
+            blocks = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
+            is_dense = True
         self.blocks, self.keep = blocks, keep
         if is_dense:
             self.catalogue = catalogue_of(blocks) if keep is None else catalogue_of(blocks).take(keep, axis=0)
             self.n_columns = len(self.catalogue)
         else:
-            self.sparse = _one_sparse_matrix(blocks, keep)
+            self.sparse = sparse.as_one_matrix(blocks, keep)
             self.n_columns = self.sparse.shape[1]
 
-        self.root_weights, self.weight_unit, total_weight, n_used = (
-            _NO_WEIGHTS,
-            1.0,
-            float(self.n_rows),
-            self.n_rows,
-        )
+        self.root_weights, self.weight_unit = _NO_WEIGHTS, 1.0
+        total_weight, n_used = float(self.n_rows), self.n_rows
         if weights is not None:
             self.weight_unit = float(np.sqrt(weights.max()))
             self.root_weights = np.sqrt(weights) / self.weight_unit
@@ -111,21 +102,13 @@ class Design:
         The column that is smaller at the first row where they differ comes first. Returns, by new position,
         +1 for the first half, -1 for the second, and 0 where the two are identical. Call it before any other use.
         """
-        outcome, p = np.zeros((2, self.n_columns), np.int64), self.n_columns // 2
+        outcome = np.zeros((2, self.n_columns), np.int64)
         if self.sparse is None:
             catalogue, self.catalogue = self.catalogue, np.empty_like(self.catalogue)
             tile = np.empty((64, 2 * COMPARED_AT_ONCE + LANES))
             interleave_halves(catalogue, self.n_rows, tile, self.catalogue, outcome)
         else:
-            difference = (self.sparse[:, :p] - self.sparse[:, p:]).sorted_indices()
-            differs, signs = np.diff(difference.indptr) > 0, outcome[HALF, ::2]
-            signs[differs] = np.where(difference.data[difference.indptr[:-1][differs]] > 0, -1, 1)
-            first = np.arange(p) + p * (signs < 0)
-            outcome[HALF, 1::2], outcome[ORIGIN, ::2], outcome[ORIGIN, 1::2] = (
-                -signs,
-                first,
-                (first + p) % (2 * p),
-            )
+            sparse.order_halves(self.sparse, outcome)
             self.sparse = self.sparse[:, outcome[ORIGIN]]
         self.keep = outcome[ORIGIN]
         return outcome[HALF]
@@ -138,7 +121,7 @@ class Design:
             if self.sparse is None:
                 self._measure(moments, aligned((n_workers() * CHUNK, padded(BAND))), keep=False)
             else:
-                self._measure_sparse(moments)
+                sparse.measure(self.sparse, self.root_weights, self.mass, moments)
                 for column in np.flatnonzero(np.isnan(moments[NOISE]))[:1]:
                     self.refuse(column)
                 self.adopt(moments)
@@ -159,34 +142,13 @@ class Design:
         width = BAND * (1 + CALL_ELEMENTS // (BAND * self.n_rows))
         for left in range(0, self.n_columns, width):
             right = min(left + width, self.n_columns)
+            weighting = self.root_weights, self.mass
             column = measure(
-                board(),
-                self.catalogue,
-                left,
-                right,
-                self.n_rows,
-                self.root_weights,
-                self.mass,
-                moments,
-                out,
-                keep,
+                board(), self.catalogue, left, right, self.n_rows, *weighting, moments, out, keep
             )
             if column >= 0:
                 self.refuse(column)
         self._moments = moments
-
-    def _measure_sparse(self, moments: Matrix) -> None:
-        starts, root_weights = self.sparse.indptr.astype(np.int64), self.root_weights
-        zero_masses = (self.n_rows - np.diff(starts)).astype(float)
-        if root_weights.size:
-            root_weights = root_weights[self.sparse.indices]
-            owners = np.repeat(np.arange(self.n_columns), np.diff(starts))
-            stored_masses = np.bincount(owners, root_weights**2, self.n_columns)
-            n_absent = np.count_nonzero(self.root_weights) - np.bincount(
-                owners, root_weights > 0, self.n_columns
-            )
-            zero_masses = np.where(n_absent > 0, np.square(self.root_weights).sum() - stored_masses, 0.0)
-        measure_sparse(starts, self.sparse.data, root_weights, zero_masses, self.mass, moments)
 
     def load_all(self) -> Matrix:
         """`load` for every dense column, reading each once."""
@@ -227,14 +189,11 @@ class Design:
 
     def products(self, vectors: Matrix) -> Matrix:
         """`vectors @ Z` for the standardised columns Z, in one pass."""
-        if self.sparse is not None:
-            moments = self.moments[:, : self.n_columns]
-            weighted = vectors * self.root_weights if self.root_weights.size else vectors
-            raw = (self.sparse.T @ weighted.T).T * moments[GAIN]
-            return (raw - weighted.sum(axis=1, keepdims=True) * (moments[SHIFT] + moments[MEAN])) * moments[
-                SCALE
-            ]
-        return self.stream(vectors)[:, : self.n_columns]
+        if self.sparse is None:
+            return self.stream(vectors)[:, : self.n_columns]
+        out = np.empty((len(vectors), self.n_columns))
+        sparse.multiply(self.sparse, self.root_weights, self.moments, vectors, out)
+        return out
 
     def stream(self, vectors: Matrix, chosen: Indices | None = None, is_square: bool = False) -> Matrix:
         """The products of `vectors`, then of the `chosen` columns, with all dense columns. Rows are padded."""
@@ -259,11 +218,3 @@ class Design:
         out, moments = np.empty(responses.shape), np.zeros((N_MOMENTS, padded(len(responses))))
         standardize_responses(responses, self.root_weights, self.mass, moments, out)
         return out, moments
-
-
-def _one_sparse_matrix(blocks: Sequence[Any], keep: Indices | None) -> Any:
-    from scipy import sparse
-
-    parts = [sparse.csc_array(block.reshape(block.shape[0], -1), dtype=float) for block in blocks]
-    whole = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csc")
-    return whole if keep is None else whole[:, keep]

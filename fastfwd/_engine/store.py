@@ -6,6 +6,7 @@ import numpy as np
 
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
+from . import sparse
 from .design import CALL_ELEMENTS, Design
 from .kernels.packing import (
     ERROR,
@@ -114,7 +115,8 @@ class SparseStore:
         return self
 
     def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
-        products[: len(vectors), : self.design.n_columns] = self.design.products(vectors)
+        design = self.design
+        sparse.multiply(design.sparse, design.root_weights, design.moments, vectors, products)
         units[:] = 1.0
         return _FLOAT32_ERROR
 

@@ -91,6 +91,11 @@ class Pace:
     def __init__(self, design: Design) -> None:
         self.n_rows, self.n_columns = design.n_rows, design.n_columns
         self.run_length = min(24.0, design.n_rows / 24)
+        self.largest_size, self.longest = min(2048, 2 * RESIDENT_ELEMENTS / design.n_rows), BLOCK
+        if design.sparse is None and design.blocks[0].itemsize == 1:
+            # Beside bytes, the shortlist and the products of a pass would each outweigh a tenth of the input.
+            self.largest_size = min(self.largest_size, design.n_columns / 200)
+            self.longest = min(BLOCK, max(3, design.n_rows // 48) | 1)
 
     def record(self, proposed: int, kept: int) -> None:
         could_keep = kept if kept < proposed else max(1.5 * kept + 1, self.run_length)
@@ -101,10 +106,9 @@ class Pace:
         # A shortlist should cost about half as much as the pass that verifies it. Both are per row here.
         per_column = 4 + min(0.04 * rank, 0.02 * (self.n_rows - rank))
         wanted = 0.06 * self.n_columns / per_column * min(1.0, self.run_length / 8)
-        wanted = max(48, min(wanted, 2048, 2 * RESIDENT_ELEMENTS / self.n_rows))
+        wanted = max(48, min(wanted, self.largest_size))
         if not 0.7 < size / wanted < 1.4:
             size = 32 * round(wanted / 32)
-        length = min(
-            BLOCK, max(3, int(1.1 * self.run_length) | 1)
-        )  # with the residual, an even number of vectors
-        return size, steps_left if steps_left <= min(BLOCK, 1.3 * length) else length
+        # An odd length makes, with the residual, an even number of vectors.
+        length = min(self.longest, max(3, int(1.1 * self.run_length) | 1))
+        return size, steps_left if steps_left <= min(self.longest, 1.3 * length) else length

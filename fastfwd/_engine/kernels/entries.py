@@ -1,6 +1,6 @@
 """Measuring columns entry by entry: responses, and sparse columns."""
 
-from fastfwd._runtime.jit import ConstMatrix, ConstVector, Indices, Matrix, Vector, kernel, subroutine
+from fastfwd._runtime.jit import ConstMatrix, ConstVector, Matrix, Vector, kernel, subroutine
 
 from .lanes import LANES, if_less, lane_numbers, larger, largest, load_rest, magnitude, spread_out, total
 from .machine import smaller
@@ -8,7 +8,7 @@ from .standardize import CHUNK, GAIN, MEAN, PEAK, REACH, SCALE, SHIFT, conclude,
 
 
 @subroutine
-def _measure_entries(
+def measure_entries(
     values: ConstVector, root_weights: ConstVector, zero_mass: float, mass: float, moments: Matrix, j: int
 ) -> None:
     """The sums for a column made of `values`, and of zeros with a total weight of `zero_mass`."""
@@ -55,25 +55,9 @@ def standardize_responses(
 ) -> None:
     """Measure each row of `responses`, and write it standardised to `out`."""
     for j in range(responses.shape[0]):
-        _measure_entries(responses[j], root_weights, 0.0, mass, moments, j)
+        measure_entries(responses[j], root_weights, 0.0, mass, moments, j)
     conclude(moments, 0, responses.shape[0], mass)
     for j in range(responses.shape[0]):
         for i in range(responses.shape[1]):
             out[j, i] = responses[j, i]
         standardize_row(out, j, responses.shape[1], root_weights, moments, j)
-
-
-@kernel
-def measure_sparse(
-    starts: Indices,
-    values: ConstVector,
-    root_weights: ConstVector,
-    zero_masses: Vector,
-    mass: float,
-    moments: Matrix,
-) -> None:
-    """Measure the columns of a CSC matrix. `root_weights` has one entry per value, or none."""
-    for j in range(starts.size - 1):
-        entries = slice(starts[j], starts[j + 1])
-        _measure_entries(values[entries], root_weights[entries], zero_masses[j], mass, moments, j)
-    conclude(moments, 0, starts.size - 1, mass)
