@@ -13,7 +13,8 @@ from fastfwd._engine.kernels.product import ADD
 from fastfwd._engine.matrices import product
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
-from .linalg import bands, cholesky, inverse, team_for
+from .cholesky import inverse_of
+from .linalg import bands, team_for
 from .noise import Draw, normals
 from .solvers import solve_with_root
 
@@ -65,8 +66,7 @@ class DenseModel:
 
 def dense_model(correlation: Matrix, spread: Vector, mean: Vector, method: str) -> DenseModel:
     """`spread` holds the standard deviations. A variable of spread 0 is its own knockoff."""
-    factor = cholesky(correlation.copy())
-    if factor is None or not np.trace(precision := inverse(factor)) < _SINGULAR:
+    if (precision := inverse_of(correlation, _SINGULAR)) is None:
         raise ValueError(
             "cov is not positive definite, or is singular to rounding, so some variable would be its own "
             "knockoff; for a covariance taken from X, use GaussianKnockoffs.estimate(X)"

@@ -1,17 +1,16 @@
-"""Factorisations by SciPy's LAPACK, and products by the engine.
+"""Matrix products by the engine.
 
-The engine's products give the same bits for any thread count, and leave no BLAS threads spinning beside it.
+They give the same bits for any thread count, and leave no BLAS threads spinning beside its own.
 """
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
-from scipy.linalg import lapack
 
-from fastfwd._engine.kernels.product import ADD, ASSIGN, mirror
+from fastfwd._engine.kernels.product import ADD, ASSIGN
 from fastfwd._engine.matrices import product
-from fastfwd._engine.team import ALONE, team
+from fastfwd._engine.team import team
 from fastfwd._runtime.jit import Matrix
 
 _TEAM_WORK = 1 << 23  # multiply-adds; below this, waking helpers costs more than they save
@@ -50,19 +49,6 @@ def plus_diagonal(matrix: Matrix, diagonal: np.ndarray | float) -> Matrix:
     """Add in place."""
     matrix.flat[:: len(matrix) + 1] += diagonal
     return matrix
-
-
-def cholesky(matrix: Matrix) -> Matrix | None:
-    """The upper triangular U with `U'U = matrix`, in its place, or None if it is not positive definite."""
-    factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-    return None if failed else factor.T
-
-
-def inverse(factor: Matrix) -> Matrix:
-    """The inverse of a matrix, in place of its `cholesky` factor."""
-    upper = lapack.dpotri(factor.T, lower=True, overwrite_c=True)[0].T
-    mirror(ALONE, upper)
-    return upper
 
 
 def inverse_root(matrix: Matrix, least: float) -> Matrix:

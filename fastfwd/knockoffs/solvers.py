@@ -16,11 +16,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, eigvalsh, lapack
 
 from fastfwd._runtime.jit import Matrix, Vector
 
-from .linalg import cholesky, inverse, plus_diagonal
+from .cholesky import back_substitute, cholesky, inverse
+from .linalg import multiply, plus_diagonal
 
 METHODS = ("maxent", "mvr", "sdp", "equi")
 
@@ -48,7 +48,8 @@ def solve_s(correlation: Matrix, precision: Matrix, method: str) -> Vector:
     """s for a positive definite correlation matrix, whose inverse is `precision`."""
     p = len(correlation)
     if method == "equi":
-        largest = eigvalsh(precision, driver="evd", check_finite=False)[-1]
+        # Single precision drops the digits that depend on LAPACK's thread count.
+        largest = float(np.float32(np.linalg.eigvalsh(precision)[-1]))
         return np.full(p, min(1.0, 2 * (1 - _MARGIN) / largest))
     # Conditional variances bound s from above, within a factor of two, and are usually close to it.
     s = (0.5 if method == "sdp" else 0.85) / np.diag(precision)
@@ -89,9 +90,9 @@ def _minimise(objective: Objective, correlation: Matrix, point: Point, tolerance
     """Newton steps, until one promises to gain less than `tolerance` or rounding stops the descent."""
     for _ in range(_MAX_STEPS):
         gradient, hessian = objective.derivatives(point)
-        if (factor := cholesky(hessian)) is None:
+        if (factor := cholesky(np.column_stack([hessian, -gradient]))) is None:
             break
-        step = -lapack.dpotrs(factor.T, gradient, lower=True)[0]
+        step = back_substitute(factor, factor[:, -1:].copy())[:, 0]
         del hessian, factor
         promise = -(gradient * step).sum()
         if (better := _line_search(objective, correlation, point, step, promise)) is None:
@@ -131,9 +132,9 @@ def _variance(point: Point) -> float:
 
 def _variance_derivatives(point: Point) -> tuple[Vector, Matrix]:
     s, _, M = point
-    square = blas.dgemm(2.0, M.T, M.T).T
-    gradient = np.diag(square) / 2 - s**-2
-    square *= M
+    square = multiply(M, M)
+    gradient = np.diag(square) - s**-2
+    square *= 2 * M
     return gradient, plus_diagonal(square, 2 * s**-3)
 
 

@@ -129,6 +129,12 @@ def test_dependence_that_the_model_misses_shrinks_s():
     assert np.mean(estimate(X).s / X.var(axis=0)) < 0.5  # the true conditional variance
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_nearly_singular_data_gets_knockoffs_of_its_own_size(seed):
+    X = ff.make_design(150, 300, "identity", rng=seed).cumsum(axis=1).cumsum(axis=1)
+    assert_allclose(estimate(X).sample(X, rng=0).std(axis=0), X.std(axis=0), rtol=0.3)
+
+
 def test_independent_rare_events_get_knockoffs_as_heavy_tailed():
     X = np.random.default_rng(0).random((300, 200)) < 0.03
     X_k = estimate(X).sample(X, rng=0)

@@ -45,7 +45,7 @@ def test_evalues_over_fixed_knockoffs_hold_the_fdr_with_power():
 @pytest.mark.parametrize(
     ("design", "knockoffs"),
     [
-        ("Smooth 2-D grid", lambda X, rng: rng.permutation(X)),
+        ("Rare events", lambda X, rng: ff.GaussianKnockoffs(np.diag(X.var(axis=0) + 1e-3))),
         ("t3 rows", lambda X, rng: ff.GaussianKnockoffs.estimate(X, "shrink", "equi")),
     ],
 )

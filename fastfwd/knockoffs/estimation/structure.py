@@ -9,11 +9,14 @@ from scipy.sparse import csr_array
 from fastfwd._runtime.jit import Matrix, Vector
 
 from ..columns import Frame
+from ..linalg import inverse_root, multiply, plus_diagonal
 from .components import leading_components
 from .graph import find_edges
 from .misfit import trust_in
 from .precision import COLLINEAR, fit_precision
 from .tails import parts_of, reweigh, root_mean_squares, row_scales
+
+_STRENGTHS = (1.0, 0.99, 0.9, 0.7, 0.4, 0.0)  # of the edges, tried in turn
 
 
 class Structure(NamedTuple):
@@ -22,6 +25,7 @@ class Structure(NamedTuple):
     frame: Frame
     graph: csr_array  # O
     loadings: Matrix  # U
+    V: Matrix  # the precision is O - V V'
     trust: float
     is_collinear: NDArray[np.bool_]
 
@@ -66,10 +70,24 @@ def _fit_graph(frame: Frame, E: Matrix, loadings: Matrix, units: Vector, progres
     is_collinear = np.minimum(rss, 1 / diagonal) * (left * units) ** 2 < COLLINEAR
 
     roots, own = np.sqrt(diagonal), np.arange(p)
-    entries = entries / roots[first] / roots[second]
+    entries, loadings = entries / roots[first] / roots[second], loadings * (roots / left)[:, None]
     places = np.concatenate([own, first, second]), np.concatenate([own, second, first])
-    graph = csr_array((np.concatenate([np.ones(p), entries, entries]), places), shape=(p, p))
+    for strength in _STRENGTHS:
+        graph = csr_array(
+            (np.concatenate([np.ones(p), np.tile(strength * entries, 2)]), places), shape=(p, p)
+        )
+        if (V := _woodbury(graph, loadings)) is not None:
+            break
+    else:  # even the identity failed, so the factors leave nothing but rounding
+        V, is_collinear = np.zeros(loadings.shape), np.ones(p, bool)
     E *= (roots * np.sqrt(n))[:, None]
-    trust = trust_in(graph, E, n - 1 - loadings.shape[1])
+    trust = trust_in(graph, E, max(1, n - 1 - loadings.shape[1]))
     frame = frame._replace(spread=frame.spread * left / roots)
-    return Structure(frame, graph, loadings * (roots / left)[:, None], trust, is_collinear)
+    return Structure(frame, graph, loadings, V, trust, is_collinear)
+
+
+def _woodbury(graph: csr_array, loadings: Matrix) -> Matrix | None:
+    """V, or None where it shows that O is not positive definite, as can happen on nearly singular data."""
+    pulled = graph @ loadings
+    V = multiply(pulled, inverse_root(plus_diagonal(multiply(loadings.T, pulled), 1.0), 1e-6))
+    return V if np.einsum("jk,jk->j", V, V).max() < 1 + 1e-3 else None

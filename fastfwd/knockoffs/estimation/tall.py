@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy.linalg import lapack, solve_triangular
 
 from fastfwd._engine.kernels.product import SUBTRACT
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
+from ..cholesky import back_substitute, cholesky, inverse_of
 from ..columns import Frame, Survey
-from ..linalg import cholesky, inverse, multiply, row_products
+from ..linalg import multiply, row_products
 from ..noise import Draw, normals
 from ..solvers import solve_with_root
 from .copies import expected_knockoffs, s_of_all
@@ -57,7 +57,7 @@ class TallModel:
             if complement and len(white):
                 if noise.is_shuffled.any():
                     white += _GAUSSIAN_SHARE * normals(white.shape, random)
-                mixing = multiply(mixing, complement.whiten(white))
+                mixing = back_substitute(complement.project(white), self.root.copy()).T
             white *= scales
             knockoffs = expected.copy()
             knockoffs[frame.used] += multiply(frame.spread[:, None] * mixing, white)
@@ -77,19 +77,25 @@ class _Complement:
         self.precision = np.zeros(gram.shape)
         self.precision[np.ix_(independent, independent)] = precision / len(scales)
 
-    def whiten(self, noise: Matrix) -> Matrix:
-        """Project the noise in place. Returns the matrix that then makes its covariance the identity."""
+    def project(self, noise: Matrix) -> Matrix:
+        """Project the noise in place. Returns the Cholesky factor of its covariance."""
         multiply(multiply(row_products(noise, self.span), self.precision), self.span, noise, SUBTRACT)
         factor = cholesky(row_products(noise, noise) / noise.shape[1])
         assert factor is not None
-        return solve_triangular(factor, np.eye(len(factor)), check_finite=False).T
+        return factor
 
 
 def _independent(gram: Matrix) -> tuple[Indices, Indices, Matrix]:
-    """Variables that span all, by pivoted Cholesky; the rest; and the inverse of the former's Gram matrix."""
-    factor, pivots, rank, _ = lapack.dpstrf(gram, tol=_DEPENDENT, lower=True)
-    precision, order = inverse(np.ascontiguousarray(factor[:rank, :rank].T)), np.argsort(pivots[:rank])
-    return pivots[:rank][order] - 1, pivots[rank:] - 1, precision[np.ix_(order, order)]
+    """Variables that span all; the rest; and the inverse of the former's Gram matrix."""
+    order, rank = np.arange(len(gram)), len(gram)
+    if (precision := inverse_of(gram, 1 / _DEPENDENT)) is None:
+        from scipy.linalg.lapack import dpstrf
+
+        _, pivots, rank, _ = dpstrf(gram, tol=_DEPENDENT)
+        order = np.append(np.sort(pivots[:rank]), pivots[rank:]).astype(np.int64) - 1
+        precision = inverse_of(gram[np.ix_(order[:rank], order[:rank])])
+        assert precision is not None
+    return order[:rank], order[rank:], precision
 
 
 def tall_model(X: NDArray[Any], columns: Survey, method: str, follows_tails: bool) -> TallModel:
@@ -127,9 +133,12 @@ def dense_fit(
     free = np.flatnonzero(~is_frozen)
     s, root, among_free = np.empty(0), np.empty((0, 0)), precision[np.ix_(free, free)]
     if len(free):
-        factor = cholesky(among_free.copy())
-        assert factor is not None
-        s, root = solve_with_root(inverse(factor), among_free, method, trust)
+        given_frozen = inverse_of(among_free)
+        assert given_frozen is not None
+        unit = np.sqrt(np.diag(given_frozen))
+        units = np.outer(unit, unit)
+        s, root = solve_with_root(given_frozen / units, among_free * units, method, trust)
+        s, root = s * unit**2, root * unit
     roots = np.sqrt(np.diag(among_free))
     everyone, whitening = s_of_all(p, frame.subset(free), s), precision[free] / roots[:, None]
     return TallModel(everyone, frame, free, whitening, s * roots, root, follows_tails, is_exact)

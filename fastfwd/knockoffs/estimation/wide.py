@@ -15,9 +15,10 @@ from scipy.sparse import csr_array
 from fastfwd._engine.kernels.product import SUBTRACT
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
+from ..cholesky import inverse_of
 from ..columns import Frame
 from ..kernels.neighbours import add_sources
-from ..linalg import bands, inverse_root, multiply, plus_diagonal, row_products
+from ..linalg import bands, multiply, row_products
 from ..noise import Draw
 from .copies import expected_knockoffs, s_of_all
 from .sparse_noise import Sources, split_noise
@@ -70,9 +71,7 @@ class WideModel:
 def wide_model(
     p: int, n: int, fit: Structure, is_frozen: NDArray[np.bool_], method: str
 ) -> WideModel | TallModel:
-    frame, graph, loadings, trust, _ = fit
-    pulled = graph @ loadings
-    V = multiply(pulled, inverse_root(plus_diagonal(multiply(loadings.T, pulled), 1.0), 1.0))
+    frame, graph, _, V, trust, _ = fit
     if method != "maxent":
         precision = _positive_definite(graph.toarray() - row_products(V, V))
         return dense_fit(p, frame, precision, is_frozen, method, trust=trust, is_exact=False)
@@ -89,5 +88,7 @@ def wide_model(
 
 def _positive_definite(precision: Matrix) -> Matrix:
     """Regressions fitted one by one need not add up to a positive definite matrix, which the solvers need."""
+    if inverse_of(precision, 1e9) is not None:
+        return precision
     values, vectors = np.linalg.eigh(precision)
     return row_products(vectors * np.maximum(np.abs(values), 1e-9), vectors)
