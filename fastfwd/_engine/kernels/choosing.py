@@ -5,6 +5,7 @@ import math
 from fastfwd._runtime.jit import Matrix, kernel, subroutine
 
 from .lanes import LANES, if_less, larger, largest, load, magnitude, spread_out, store
+from .standardize import EPSILON
 from .state import BAR, BOUND, LABEL, MAX_GROWTH, MP, NOISE, PARTIAL_F, PROBE, RSS, SIZE, C, D, State
 
 
@@ -13,9 +14,10 @@ def errors(walk: State, steps: Matrix) -> tuple[float, float, float, float]:
     """The error in c per unit of SIZE and of NOISE; in d per squared SIZE, as a rule and at worst."""
     state = walk[0]
     k = state.n_steps
-    # Noise in a column points in no particular direction, so little of it lies along the residual.
-    per_noise = 4.0 * math.sqrt(steps[RSS, k] / (state.dimension - k * (state.rule != MP)))
-    per_size = state.rounding * math.sqrt(state.magnitude * (1.0 + state.spread))
+    # Noise in a column or in the residual points in no particular direction, so little of it lies along the other.
+    along = 4.0 / math.sqrt(state.dimension - k * (state.rule != MP))
+    per_noise = along * math.sqrt(steps[RSS, k])
+    per_size = along * EPSILON + state.rounding * math.sqrt(state.magnitude * (1.0 + state.spread))
     return (
         per_size,
         per_noise,
