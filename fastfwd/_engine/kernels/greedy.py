@@ -77,7 +77,7 @@ def _record_step(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j:
         state.model_noise = noise if 0 <= state.model_noise < noise else state.model_noise
         state.magnitude += z * z * growth
     state.drift += abs(z) * noise / pivot
-    steps[RSS, k + 1] = steps[RSS, k] - z * z
+    steps[RSS, k + 1] = steps[RSS, k] - z * z if steps[RSS, k] > z * z else 0.0
     steps[PROJECTION, k] = steps[PENDING, k] = z
     columns[D, j] = math.inf
     state.n_steps += 1
