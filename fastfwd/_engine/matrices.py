@@ -35,7 +35,7 @@ def padded(n_columns: int) -> int:
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """An uninitialised array that starts on a cache line."""
-    memory = np.empty(prod(shape) + CACHE_LINE, dtype)
+    memory: Any = np.empty(prod(shape) + CACHE_LINE, dtype)
     return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory)) % CACHE_LINE)
 
 

@@ -83,9 +83,8 @@ class Screen:
         """Whether most columns have lost so much to the model that storing them anew would tighten the bounds."""
         sample = slice(None, None, 1 + self.store.width // 64)
         is_blunt = self.limits[LEAST, sample] < BLUNT * self.store.scales[LENGTH, sample] ** 2
-        return self.store.can_sharpen and 2 * np.count_nonzero(is_blunt & (self.bounds[sample] > -1)) > len(
-            is_blunt
-        )
+        n_blunt = int(np.count_nonzero(is_blunt & (self.bounds[sample] > -1)))
+        return self.store.can_sharpen and 2 * n_blunt > len(is_blunt)
 
     def tighten(self, columns: Indices, norms: Vector) -> None:
         """Take the exact norms of columns' parts outside the model."""

@@ -57,7 +57,7 @@ def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, cap
         reason, k, n_forced = step_through(
             board(), is_new, y[None], design.catalogue, design.moments, design.root_weights, design.mass,
             design.dimension, store.packed, store.scales,
-            goal.rule, n_free, goal.forced, goal.min_share, goal.floor, *scratch, goal.factor,
+            goal.rule, n_free, goal.forced, goal.min_share, goal.floor, goal.factor, *scratch,
         )  # fmt: skip
         if reason == DOUBTFUL_COLUMN:
             return Search(design, store, y, goal, order[n_forced:k].copy()).run()

@@ -104,9 +104,9 @@ def _take_step(walk: State, squares: float, noise: float, vectors: Matrix, steps
 def step_through(
     board: Board, is_new: bool, response: ConstMatrix, catalogue: IndexMatrix, moments: Matrix, root_weights: Vector,
     mass: float, dimension: int, packed: Packed, scales: Matrix,
-    rule: int, n_free: int, forced: Indices, min_share: ConstVector, floor: float,
+    rule: int, n_free: int, forced: Indices, min_share: ConstVector, floor: float, keeps_factor: bool,
     walk: State, vectors: Matrix, limits: Matrix, products: Products, rounded: Packed, small: Matrix,
-    y_moments: Matrix, steps: Matrix, order: Indices, coordinates: Matrix, record: Vector, keeps_factor: bool,
+    y_moments: Matrix, steps: Matrix, order: Indices, coordinates: Matrix, record: Vector,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Walk until `n_free` free steps are taken. Returns why it stopped, and the numbers of all and of forced steps.
 
