@@ -1,12 +1,13 @@
-"""Checks of a covariance model: a whole matrix or its factors, and a mean."""
+"""Checks of a covariance model: a whole matrix or its factors, a mean, and the order of its variables."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import real_array
-from fastfwd._inputs.data import as_numeric
+from fastfwd._inputs.table import Table
 
 MAX_DENSE = 15_000  # variables; solving for s holds about six p x p matrices, 11 GB at this limit
 _ASYMMETRY = 1e-6  # of a correlation; allows for a matrix computed in float32
@@ -23,9 +24,17 @@ def check_dense_size(p: int, what: str) -> None:
         )
 
 
-def as_correlation(cov: Any) -> tuple[Array, Array]:
+def check_same_order(names: Sequence[Hashable] | None, table: Table, owner: str) -> None:
+    """Variables are paired by position, so refuse the table's own labels in another order."""
+    if names is None or table.names is None or set(names) != set(table.names):
+        return
+    for j, (theirs, own) in enumerate(zip(names, table.names, strict=True)):
+        if theirs != own:
+            raise ValueError(f"column {j} of {table.argument} is {own!r}, but {owner} has {theirs!r} there")
+
+
+def as_correlation(table: Table) -> tuple[Array, Array]:
     """A new, exactly symmetric correlation matrix, and the standard deviations."""
-    table = as_numeric(cov, "cov")
     if table.shape[0] != table.shape[1]:
         raise ValueError(
             f"cov must be square, got shape {table.shape}; for data, use GaussianKnockoffs.estimate"

@@ -1,11 +1,12 @@
 """The sampler of Gaussian model-X knockoffs."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, Protocol, Self
 
 from numpy.typing import NDArray
 
 from fastfwd._inputs import options
-from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean
+from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean, check_same_order
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.table import Table
 from fastfwd._random import stream
@@ -40,6 +41,7 @@ class GaussianKnockoffs:
     mean : Zero by default.
     method : How s is chosen: "maxent" (maximum entropy), "mvr", "sdp" or "equi". The last two can lose all
         power on strongly correlated designs.
+    n_threads : By default, all that the process may use.
 
     Attributes
     ----------
@@ -48,25 +50,30 @@ class GaussianKnockoffs:
 
     _model: Model
     _origin: str
-    _names: list[Any] | None = None
+    _names: Sequence[Hashable] | None
 
-    def __init__(self, cov: Any, mean: Any = None, method: str = "maxent") -> None:
+    def __init__(
+        self, cov: Any, mean: Any = None, method: str = "maxent", *, n_threads: int | None = None
+    ) -> None:
         method = options.choice(method, "method", METHODS)
-        correlation, spread = as_correlation(cov)
-        self._model = dense_model(correlation, spread, as_mean(mean, len(spread)), method)
-        self._origin = f"given covariance, {method}"
+        table = as_numeric(cov, "cov")
+        correlation, spread = as_correlation(table)
+        with limit_threads(options.threads(n_threads)):
+            self._model = dense_model(correlation, spread, as_mean(mean, len(spread)), method)
+        self._origin, self._names = f"given covariance, {method}", table.names
 
     @classmethod
     def _of(cls, model: Model, origin: str, names: Any = None) -> Self:
         sampler = cls.__new__(cls)
-        sampler._model, sampler._origin, sampler._names = model, origin, names and list(names)
+        sampler._model, sampler._origin, sampler._names = model, origin, names
         return sampler
 
     @classmethod
-    def from_factors(cls, d: Any, U: Any, mean: Any = None) -> Self:
+    def from_factors(cls, d: Any, U: Any, mean: Any = None, *, n_threads: int | None = None) -> Self:
         """The sampler for `cov = diag(d) + U @ U.T`, with maximum-entropy s. That matrix is never formed."""
         d, U = as_factors(d, U)
-        return cls._of(factor_model(d, U, as_mean(mean, len(d))), "given factors, maxent")
+        with limit_threads(options.threads(n_threads)):
+            return cls._of(factor_model(d, U, as_mean(mean, len(d))), "given factors, maxent")
 
     @classmethod
     def estimate(
@@ -111,11 +118,7 @@ class GaussianKnockoffs:
     def _prepare(self, table: Table) -> Draw:
         if (p := len(self._model.s)) != table.shape[1]:
             raise ValueError(f"the sampler is for {p} variables, but X has {table.shape[1]} columns")
-        for j, (fitted, given) in enumerate(zip(self._names or (), table.names or (), strict=False)):
-            if fitted != given:
-                raise ValueError(
-                    f"column {j} of X is {given!r}, but the sampler was fitted with {fitted!r} there"
-                )
+        check_same_order(self._names, table, "the sampler")
         return self._model.prepare(table.dense(None))
 
     def __repr__(self) -> str:

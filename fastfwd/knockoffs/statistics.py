@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastfwd._inputs import options
+from fastfwd._inputs.covariance import check_same_order
 from fastfwd._inputs.data import as_numeric, as_response, as_responses, check_same_rows
 from fastfwd._inputs.table import Table
 from fastfwd._runtime.jit import Vector
@@ -19,6 +20,7 @@ def as_knockoffs(X_k: Any, originals: Table, argument: str = "X_k") -> Table:
     if knockoffs.shape != originals.shape:
         raise ValueError(f"{argument} has shape {knockoffs.shape}, but X has shape {originals.shape}")
     check_same_rows(knockoffs, originals)
+    check_same_order(knockoffs.names, originals, argument)
     return knockoffs
 
 

@@ -173,10 +173,14 @@ def test_a_frames_names_are_carried_and_escaped(frame):
     assert all(name in str(result) for name in result.names)
     assert "<b>" not in result._repr_html_()
     assert result.to_frame().query("selected")["variable"].tolist() == result.names
-    with pytest.raises(
-        ValueError, match="column 0 of X is '<b>é59', but the sampler was fitted with '<b>é0'"
-    ):
-        ff.GaussianKnockoffs.estimate(table).sample(table[names[::-1]])
+
+
+def test_columns_in_another_order_are_refused():
+    X, y = problem()
+    table = pd.DataFrame(X).add_prefix("v")
+    for knockoffs in (ff.GaussianKnockoffs.estimate(table), ff.GaussianKnockoffs(table.cov()), table + 1):
+        with pytest.raises(ValueError, match=r"column 0 of X is 'v59', but .* has 'v0' there"):
+            ff.knockoff_filter(table.iloc[:, ::-1], y, pickle.loads(pickle.dumps(knockoffs)))
 
 
 def test_the_result_pickles_and_lets_go_of_x():
