@@ -5,7 +5,7 @@ import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
 
 # OpenBLAS and OpenMP threads spin for about 100 ms after a call, and would slow whatever is timed next.
-SETTLE_SECONDS = 0.2
+SETTLE_SECONDS = 0.15
 
 
 def best_seconds(call: Callable[[], object], budget: float = 1.0, min_runs: int = 3) -> float:
