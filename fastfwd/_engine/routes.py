@@ -46,7 +46,7 @@ class Shape(NamedTuple):
         }
         if p <= max(_SMALL_GRAM if count == 1 else _SHARED_GRAM, 1.3 * n):
             updates = 0.02 * rank * p * min(p, 3 * rank if count > 1 else p) + k * (200 + 0.6 * p)
-            handover = 500e3 + 0.1 * n * k * (k + p / 2) if saturation > 0.95 and n > 50 else 0
+            handover = 500e3 + 0.1 * n * k * (k + p / 2) if saturation > 0.975 else 0
             handover += 70e3 * (saturation > 0.7 and count == 1)  # the RSS falls far, and is refreshed
             costs["gram"] = (
                 45e3

@@ -28,7 +28,7 @@ C, D, SIZE, NOISE, LABEL, BOUND = range(N_COLUMN_FIELDS := 6)
 PROJECTION, PENDING, RSS, PROBE, BAR = range(N_STEP_FIELDS := 5)
 
 PANEL = 48  # steps between updates of the cached Gram rows
-MAX_GROWTH = 1e5  # of rounding error, in a pivot or the RSS: about eleven digits remain
+MAX_GROWTH = 1e5  # of rounding error, in a pivot or the RSS: at least ten digits remain
 REFINED_GROWTH = 1e3  # past this, the final coefficients get one step of iterative refinement
 
 STATE = np.dtype(
@@ -124,7 +124,7 @@ def reason_to_stop(walk: State, steps: Matrix, is_forcing: bool, capacity: int, 
     state = walk[0]
     k = state.n_steps
     rss, floor = steps[RSS, k], state.floor + 2.0 * state.drift
-    if state.magnitude > 3.0 * MAX_GROWTH * (rss if rss > floor * floor else floor * floor):
+    if state.magnitude > MAX_GROWTH * (rss if rss > floor * floor else floor * floor):
         return NEEDS_RESIDUAL
     if not is_forcing:
         if state.fell_short:
