@@ -4,6 +4,7 @@ The calling thread posts a job on a board and works through its tasks. Helper th
 watching claim tasks too, so no job waits for a thread to wake, and none fails if a helper never comes.
 """
 
+import os
 from typing import Annotated, Any
 
 from llvmlite import ir
@@ -13,13 +14,14 @@ from numba.extending import intrinsic
 
 from fastfwd._runtime.jit import Indices, kernel, subroutine
 
-from .machine import INT64, IS_X86, call, emit_address, pointer
+from .machine import INT32, INT64, IS_X86, call, emit_address, pointer
 
 Board = Indices
 Job = Annotated[tuple[int, int], types.UniTuple(types.int64, 2)]
 
 WORKERS, CLOSED, FUNCTION, ARGUMENTS, TASKS, UNCLAIMED, FINISHED, FAILED = range(BOARD_SIZE := 8)
-_IDLE_POLLS = 25_000 if IS_X86 else 500_000  # about half a millisecond
+_POLLS_PER_YIELD = 128 if IS_X86 else 2048  # a few microseconds
+_IDLE_POLLS = 200 * _POLLS_PER_YIELD
 
 _TASK_TYPE = ir.FunctionType(INT64, [INT64] * 3)
 
@@ -90,19 +92,23 @@ def _decrement_from(typing_context: Any, board: Any, field: Any, expected: Any) 
 
 
 @intrinsic
-def _pause(typing_context: Any) -> Any:
+def _wait(typing_context: Any, n_polls: Any) -> Any:
+    """Pause between polls. Now and then offer the core, in case there are more threads than cores."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         if IS_X86:
             call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        is_due = builder.icmp_signed("==", builder.srem(values[0], INT64(_POLLS_PER_YIELD)), INT64(0))
+        with builder.if_then(is_due):
+            call(builder, "SwitchToThread" if os.name == "nt" else "sched_yield", INT32)
 
-    return types.void(), generate
+    return types.void(types.int64), generate
 
 
 @subroutine
 def _take_task(board: Board, worker: int) -> bool:
     unclaimed = _poll(board, UNCLAIMED)
     if unclaimed == 0:
-        _pause()
         return False
     if _decrement_from(board, UNCLAIMED, unclaimed):
         # The job cannot be replaced before this task is finished, so its fields are safe to read now.
@@ -124,8 +130,11 @@ def share_out(board: Board, n_tasks: int, work: Job) -> None:
         board[TASKS] = n_tasks
         board[FINISHED] = 0
         _add(board, UNCLAIMED, n_tasks)
+        idle = 0
         while _poll(board, FINISHED) < n_tasks:
-            _take_task(board, 0)
+            if not _take_task(board, 0):
+                idle += 1
+                _wait(idle)
         failed = board[FAILED]
     if failed:
         raise IndexError("a fastfwd kernel went out of bounds")
@@ -136,7 +145,9 @@ def serve(board: Board, worker: int) -> bool:
     """Take tasks until the board is closed or has been idle for a while. Returns whether there were any."""
     idle, was_busy = 0, False
     while idle < _IDLE_POLLS and not _poll(board, CLOSED):
-        idle += 1
         if _take_task(board, worker):
             idle, was_busy = 0, True
+        else:
+            idle += 1
+            _wait(idle)
     return was_busy
