@@ -23,7 +23,7 @@ from .kernels.standardize import (
     measure,
 )
 from .kernels.streaming import GROUP, stream_products
-from .matrices import CALL_WORK, aligned, padded
+from .matrices import CALL_WORK, aligned, padded, whole_vectors
 from .team import board, n_workers
 
 CALL_ELEMENTS = 1 << 26  # read in one kernel call; Ctrl-C is heard between calls
@@ -215,6 +215,9 @@ class Design:
 
     def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
         """Rows of responses, treated like the columns, and their moments."""
-        out, moments = np.empty(responses.shape), np.zeros((N_MOMENTS, padded(len(responses))))
+        out, moments = (
+            np.empty((len(responses), whole_vectors(self.n_rows))),
+            np.zeros((N_MOMENTS, padded(len(responses)))),
+        )
         standardize_responses(responses, self.root_weights, self.mass, moments, out)
-        return out, moments
+        return out[:, : self.n_rows], moments

@@ -111,7 +111,9 @@ def walk_path(
     goal = goal._replace(floor=max(goal.floor, perfect_fit_floor(y_moments[NOISE, 0])))
     capacity = min(design.n_columns, max(steps, state.PANEL * goal.is_open_ended)) + 1
     null_rss = float(y_moments[SCALE, 0] > 0)
-    walk = Walk(source, design.moments, design.n_columns, design.dimension, residual, null_rss, goal, capacity)
+    walk = Walk(
+        source, design.moments, design.n_columns, design.dimension, residual, null_rss, goal, capacity
+    )
     if is_whole:
         walk.start_with_gram(gram)
     else:

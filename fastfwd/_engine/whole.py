@@ -9,7 +9,7 @@ from .kernels.records import record_size
 from .kernels.standardize import N_MOMENTS
 from .kernels.state import MP, N_COLUMN_FIELDS, N_STEP_FIELDS, STATE
 from .kernels.whole import N_OUTCOME_FIELDS, walk_each
-from .matrices import aligned, padded
+from .matrices import aligned, padded, whole_vectors
 from .path import Goal
 from .sources import Source
 from .team import board
@@ -29,7 +29,7 @@ def walk_whole(
         board(), responses, design.root_weights, design.mass, design.n_columns, design.dimension,
         source.data, design.moments, gram, np.arange(width),
         goal.rule, goal.max_steps, goal.forced, goal.min_share, goal.floor, goal.factor,
-        np.empty(1, STATE), rows, np.empty_like(responses), np.empty((N_STEP_FIELDS, capacity + 1)),
+        np.empty(1, STATE), rows, np.empty((count, whole_vectors(design.n_rows))), np.empty((N_STEP_FIELDS, capacity + 1)),
         np.zeros((N_MOMENTS, padded(count))), np.empty(capacity, np.int64), outcomes, records,
     )  # fmt: skip
     listed = outcomes.tolist()

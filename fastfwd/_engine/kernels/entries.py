@@ -1,10 +1,30 @@
 """Measuring columns entry by entry: responses, and sparse columns."""
 
+from typing import Any
+
 from fastfwd._runtime.jit import ConstMatrix, ConstVector, Matrix, Vector, kernel, subroutine
 
-from .lanes import LANES, if_less, lane_numbers, larger, largest, load_rest, magnitude, spread_out, total
+from .lanes import (
+    LANES,
+    if_less,
+    lane_numbers,
+    larger,
+    largest,
+    load,
+    load_rest,
+    magnitude,
+    spread_out,
+    store,
+    total,
+)
 from .machine import smaller
 from .standardize import CHUNK, GAIN, MEAN, PEAK, REACH, SCALE, SHIFT, conclude, needs_another_pass
+
+
+@subroutine
+def _weights_from(root_weights: ConstVector, i: int, n_rows: int) -> Any:
+    """The root weights of eight rows, with zeros past the last."""
+    return load_rest(root_weights, i) if root_weights.size else if_less(lane_numbers(), n_rows - i, 1.0, 0.0)
 
 
 @subroutine
@@ -20,8 +40,7 @@ def measure_entries(
         for top in range(0, values.size, LANES * CHUNK):
             sums = squares = spread_out(0.0)
             for i in range(top, smaller(top + LANES * CHUNK, values.size), LANES):
-                weight = if_less(lane_numbers(), values.size - i, 1.0, 0.0)
-                weight = load_rest(root_weights, i) if root_weights.size else weight
+                weight = _weights_from(root_weights, i, values.size)
                 raw = if_less(0.0, weight, load_rest(values, i), 0.0)
                 value = (raw * gain - shift) * weight
                 sums, squares, reach = (
@@ -41,19 +60,19 @@ def measure_entries(
 def standardize_row(
     vectors: Matrix, row: int, n_rows: int, root_weights: Vector, moments: Matrix, j: int
 ) -> None:
-    """Standardise in place a row that holds the raw values of measured column j."""
+    """Standardise in place a row that holds the raw values of measured column j, and zero its padding."""
     gain, shift, mean, scale = moments[GAIN, j], moments[SHIFT, j], moments[MEAN, j], moments[SCALE, j]
-    for i in range(n_rows):
-        vectors[row, i] = ((vectors[row, i] * gain - shift) - mean) * scale
-    for i in range(root_weights.size):
-        vectors[row, i] = vectors[row, i] * root_weights[i] if root_weights[i] else 0.0
+    for i in range(0, n_rows, LANES):
+        weight = _weights_from(root_weights, i, n_rows)
+        value = ((load(vectors, row, i) * gain - shift) - mean) * scale * weight
+        store(vectors, row, i, if_less(0.0, weight, value, 0.0))
 
 
 @kernel
 def standardize_responses(
     responses: ConstMatrix, root_weights: Vector, mass: float, moments: Matrix, out: Matrix
 ) -> None:
-    """Measure each row of `responses`, and write it standardised to `out`."""
+    """Measure each row of `responses`, and write it standardised to `out`, whose rows are padded."""
     for j in range(responses.shape[0]):
         measure_entries(responses[j], root_weights, 0.0, mass, moments, j)
     conclude(moments, 0, responses.shape[0], mass)

@@ -56,16 +56,17 @@ def project_row(vectors: Matrix, row: int, first: int, count: int, coordinates: 
 
 @subroutine
 def take_direction(
-    vectors: Matrix, row: int, squares: float, residuals: Matrix, before: int, after: int
+    vectors: Matrix, row: int, norm: float, projection: float, residuals: Matrix, before: int, after: int
 ) -> float:
-    """Normalise a row whose squared norm is `squares`, and take it out of a residual. Returns the projection."""
-    inverse = 1.0 / math.sqrt(squares)
-    along = dot(vectors, row, residuals, before) * inverse
+    """Normalise a row, and take a residual's `projection` on it out. Returns the squared norm of what is left."""
+    inverse, squares = 1.0 / norm, spread_out(0.0)
     for at in range(0, vectors.shape[1], LANES):
         direction = load(vectors, row, at) * inverse
+        left = load(residuals, before, at) - direction * projection
         store(vectors, row, at, direction)
-        store(residuals, after, at, load(residuals, before, at) - direction * along)
-    return along
+        store(residuals, after, at, left)
+        squares += left * left
+    return total(squares)
 
 
 @kernel
@@ -87,7 +88,7 @@ def orthonormalize(
         squares = project_row(vectors, t, 0, t if orthogonal else 0, coordinates[t])
         if t > 0 and not squares > 1e-6 * before:
             return t
-        coordinates[t, t] = math.sqrt(squares)
-        projections[t] = take_direction(vectors, t, squares, residuals, t, t + 1)
-        rss[t] = dot(residuals, t + 1, residuals, t + 1)
+        norm = coordinates[t, t] = math.sqrt(squares)
+        projections[t] = dot(vectors, t, residuals, t) / norm
+        rss[t] = take_direction(vectors, t, norm, projections[t], residuals, t, t + 1)
     return vectors.shape[0]

@@ -30,6 +30,7 @@ SHORTLISTED = -0.5
 # or NaN for a step that needs no proof.
 VECTOR_UNIT, SIZE, LEVER, BAR = range(N_BLOCK_FIELDS := 4)
 
+_CACHED_STORE = 1 << 18  # entries; a store this small needs little prefetching
 _TASK_COLUMNS = 8 * PANEL_WIDTH
 
 
@@ -55,6 +56,7 @@ def multiply_panels(
         products.strides[0],
         2 - is_bytes,
     )
+    ahead = b_stride * (32 if packed.size > _CACHED_STORE else 4)
     for panel in range(first + task * count, first + (task + 1) * count):
         width = smaller(PANEL_WIDTH, n_columns - panel * PANEL_WIDTH)
         for top in range(0, n_pairs, CHUNK // 2):
@@ -67,7 +69,7 @@ def multiply_panels(
                     rows = smaller(TILE_ROWS, n_vectors - t)
                     c = block_address(products, t, panel * PANEL_WIDTH + j, rows, PAIR_WIDTH)
                     a = block_address(vectors, t, 2 * top, rows, 2 * depth)
-                    layout = c, c_stride, a, a_stride, 4, b, b_stride, rows, PAIR_WIDTH, depth, 32 * b_stride
+                    layout = c, c_stride, a, a_stride, 4, b, b_stride, rows, PAIR_WIDTH, depth, ahead
                     if is_bytes:
                         int8_tile(layout, top == 0, 1.0)
                     elif n_vectors == 2 and width - j <= PAIR_EDGE_WIDTH:

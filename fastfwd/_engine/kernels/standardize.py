@@ -69,7 +69,12 @@ def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, mas
             if not 1e-120 < reach < 1e120:
                 moments[GAIN, j] = math.ldexp(1.0, smaller(1000, -math.frexp(reach)[1]))
             moments[SHIFT, j], is_needed = 0.0, True
-        elif 0.8 * mass * squares < sums * sums and mass and attempt < 4 and squares > mass * (EPSILON * shift) ** 2:
+        elif (
+            0.8 * mass * squares < sums * sums
+            and mass
+            and attempt < 4
+            and squares > mass * (EPSILON * shift) ** 2
+        ):
             moments[SHIFT, j], is_needed = shift + sums / mass, True
     return is_needed
 

@@ -88,16 +88,18 @@ def _settle_bound(
 
 
 @subroutine
-def _take_step(walk: State, squares: float, noise: float, vectors: Matrix, steps: Matrix) -> None:
-    """Enter the column whose part outside the model is the NEWEST vector."""
+def _take_step(walk: State, contender: Matrix, vectors: Matrix, steps: Matrix) -> None:
+    """Enter the column in `contender`, whose part outside the model is the NEWEST vector."""
     state = walk[0]
-    k = state.n_steps
-    z = steps[PROJECTION, k] = take_direction(vectors, NEWEST, squares, vectors, RESIDUAL, RESIDUAL)
+    k, pivot, noise = state.n_steps, contender[SIZE, 0], contender[NOISE, 0]
+    z = steps[PROJECTION, k] = contender[C, 0] / pivot
+    state.magnitude = steps[RSS, k + 1] = take_direction(
+        vectors, NEWEST, pivot, z, vectors, RESIDUAL, RESIDUAL
+    )
     for at in range(0, vectors.shape[1] if state.rule != MP else 0, LANES):
         store(vectors, FIRST_DIRECTION + k, at, load(vectors, NEWEST, at))
-    state.magnitude = steps[RSS, k + 1] = dot(vectors, RESIDUAL, vectors, RESIDUAL)
     state.model_noise = noise if noise > state.model_noise else state.model_noise
-    state.drift += abs(z) * noise / math.sqrt(squares)
+    state.drift += abs(z) * noise / pivot
 
 
 @kernel
@@ -165,12 +167,12 @@ def step_through(
         bar = least_score(walk, contender, steps, 0) if squares < math.inf else 0.0
         if not is_forcing and (squares == math.inf or next_reaching(limits, bar, 0) >= 0):
             _settle_bound(walk, held, contender, steps, scales, limits)
-            rival = next_reaching(limits, bar, 0)
+            rival, described = next_reaching(limits, bar, 0), held
             while rival >= 0 and reason < 0:
                 if rival != held:
                     _project_column(walk, rival, *data, RIVAL, coordinates[k + 1])
                     least = _settle_bound(walk, rival, contender, steps, scales, limits)
-                    bar, effort = least if least > bar else bar, effort + 1
+                    bar, effort, described = least if least > bar else bar, effort + 1, -1
                     if effort > 4 * k + 64 + catalogue.shape[0] // 8 and effort * n_rows * (k + 4) > 1 << 20:
                         reason = DOUBTFUL_COLUMN
                 # Once a column leaves no residual, later ones can only tie.
@@ -183,15 +185,15 @@ def step_through(
             if winner < 0 or reason >= 0:
                 reason = EXHAUSTED if reason < 0 else reason
                 break
-            if winner != held:
-                squares = _project_column(walk, winner, *data, NEWEST, coordinates[k])
-        if rule != MP and k > 0 and math.sqrt(squares) <= SUSPECT_MARGIN * span_floor(state.model_noise):
+            if winner != described:
+                _project_column(walk, winner, *data, NEWEST, coordinates[k])
+        if rule != MP and k > 0 and contender[SIZE, 0] <= SUSPECT_MARGIN * span_floor(state.model_noise):
             reason = DOUBTFUL_COLUMN
             break
 
         order[k], limits[screening.BOUND, winner] = winner, -1.0
-        coordinates[k, k if rule != MP else 0] = math.sqrt(squares)
-        _take_step(walk, squares, moments[standardize.NOISE, winner], vectors, steps)
+        coordinates[k, k if rule != MP else 0] = contender[SIZE, 0]
+        _take_step(walk, contender, vectors, steps)
         if not is_forcing:
             judge_share(walk, steps, min_share, steps[PROJECTION, k] * steps[PROJECTION, k])
         state.n_steps, state.n_forced = k + 1, state.n_forced + is_forcing
