@@ -65,9 +65,7 @@ def check_agreement(race, X, y, peer):
 
 def run(race, rate):
     X, y = problem(race.n, race.p, race.n_responses)
-    rivals = (
-        [peers.numpy_matching_pursuit] if race.rule == "mp" else peers.contenders(race.n, race.p, race.steps)
-    )
+    rivals = [peers.numpy_matching_pursuit] if race.rule == "mp" else peers.contenders(race.n, race.p, race.steps)
     rivals = rivals if race.n_responses == 1 else [peers.spams_omp]
     times = {peer: best_seconds(lambda peer=peer: peer(X, y, race.steps), min_runs=2) for peer in rivals}
     fastest, call = min(times, key=times.get), our_call(race, X, y)
@@ -92,14 +90,5 @@ if __name__ == "__main__":
     rate = product_rate()
     print(f"Matrix-product rate: {rate / 1e9:.0f} GFLOP/s in float64\n")
     chosen = [RACES[int(number) - 1] for number in sys.argv[1:]] or RACES
-    header = [
-        "Job",
-        "n x p, steps",
-        "fastfwd",
-        "Fastest peer",
-        "Ratio",
-        "Target",
-        "Share of rate",
-        "Peak memory",
-    ]
+    header = ["Job", "n x p, steps", "fastfwd", "Fastest peer", "Ratio", "Target", "Share of rate", "Peak memory"]
     print_table(header, (run(race, rate) for race in chosen))

@@ -64,9 +64,7 @@ def data_for(case, seed):
     X = np.asarray(X, case.dtype, order=case.order)
     rng = np.random.default_rng(seed)
     signals = X[:, rng.choice(case.p, min(case.p // 2, 10), replace=False)].astype(float)
-    return X, signals / signals.std(axis=0) @ rng.choice([-1.0, 1.0], signals.shape[1]) + rng.standard_normal(
-        case.n
-    )
+    return X, signals / signals.std(axis=0) @ rng.choice([-1.0, 1.0], signals.shape[1]) + rng.standard_normal(case.n)
 
 
 def greedy_peers(case, X, y):
@@ -81,17 +79,13 @@ def halves(case, X):
 
 
 def forward_select(case, X, y):
-    return lambda: ff.forward_select(X, y, size=case.steps, n_threads=case.n_threads), greedy_peers(
-        case, X, y
-    )
+    return lambda: ff.forward_select(X, y, size=case.steps, n_threads=case.n_threads), greedy_peers(case, X, y)
 
 
 def default_rule(case, X, y):
     """The peers are told how many steps the rule took."""
     steps = max(1, ff.forward_select(X, y).n_steps)
-    return lambda: ff.forward_select(X, y, n_threads=case.n_threads), greedy_peers(
-        case._replace(steps=steps), X, y
-    )
+    return lambda: ff.forward_select(X, y, n_threads=case.n_threads), greedy_peers(case._replace(steps=steps), X, y)
 
 
 def entry_order(case, X, y):
@@ -100,9 +94,7 @@ def entry_order(case, X, y):
 
 def stat_partial_f(case, X, y):
     A, B = halves(case, X)
-    return lambda: ff.stat_partial_f(A, B, y, max_steps=case.steps, n_threads=case.n_threads), greedy_peers(
-        case, X, y
-    )
+    return lambda: ff.stat_partial_f(A, B, y, max_steps=case.steps, n_threads=case.n_threads), greedy_peers(case, X, y)
 
 
 def stat_forward_selection(case, X, y):
@@ -157,9 +149,7 @@ def make_response(case, X, y):
 
 
 def factor_sampler(case):
-    return ff.GaussianKnockoffs.from_factors(
-        np.ones(case.p), np.random.default_rng(0).normal(size=(case.p, 3))
-    )
+    return ff.GaussianKnockoffs.from_factors(np.ones(case.p), np.random.default_rng(0).normal(size=(case.p, 3)))
 
 
 def sample(case, X, y):
@@ -193,14 +183,7 @@ def stat_coef_diff(case, X, y):
     }
 
 
-RACED = [
-    forward_select,
-    default_rule,
-    entry_order,
-    stat_partial_f,
-    stat_forward_selection,
-    forward_select_many,
-]
+RACED = [forward_select, default_rule, entry_order, stat_partial_f, stat_forward_selection, forward_select_many]
 FLOORED = [
     score_candidates, partial_f, knockoff_threshold, evaluate, make_design, make_response, sample,
     filter_with_sampler, default_filter, fixed_knockoffs, stat_coef_diff,
@@ -244,9 +227,7 @@ def report(results, n_worst):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--cases", type=int, default=30, help="for each raced job; a fifth as many for the rest"
-    )
+    parser.add_argument("--cases", type=int, default=30, help="for each raced job; a fifth as many for the rest")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--worst", type=int, default=10, help="rows to print")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))

@@ -17,9 +17,7 @@ def measure(benchmark, call):
     return benchmark.pedantic(call, rounds=5, warmup_rounds=1)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "order"), [("float64", "C"), ("float64", "F"), ("float32", "C"), ("int8", "C")]
-)
+@pytest.mark.parametrize(("dtype", "order"), [("float64", "C"), ("float64", "F"), ("float32", "C"), ("int8", "C")])
 def test_forward_select(benchmark, wide, dtype, order):
     X, y = np.asarray(10 * wide[0], dtype, order=order), wide[1]
     fit = measure(benchmark, lambda: ff.forward_select(X, y, size=100))
@@ -33,9 +31,7 @@ def test_default_rule(benchmark, wide):
 @pytest.mark.parametrize("omp", [False, True])
 def test_statistic(benchmark, wide, omp):
     X, y = wide
-    W = measure(
-        benchmark, lambda: ff.stat_forward_selection(X[:, :25_000], X[:, 25_000:], y, omp, max_steps=300)
-    )
+    W = measure(benchmark, lambda: ff.stat_forward_selection(X[:, :25_000], X[:, 25_000:], y, omp, max_steps=300))
     assert sorted(np.argsort(W)[-10:]) == list(range(10))
 
 

@@ -50,10 +50,7 @@ def greedy_path(X, y, rule, max_steps=None, *, forced=(), weights=None, intercep
         else:
             break
         order.append(j)
-        if rule == "mp":
-            residual = residual - (Z[:, j] @ residual) * Z[:, j]
-        else:
-            residual = outside_of(Z[:, order], target)
+        residual = outside_of(Z[:, [j]], residual) if rule == "mp" else outside_of(Z[:, order], target)
         rss.append(residual @ residual)
     return order, np.array(rss)
 

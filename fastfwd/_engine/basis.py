@@ -75,9 +75,7 @@ class Basis:
 
     def sweep(self, columns: Indices) -> "list[Indices]":
         """`columns` in groups small enough for `outside`."""
-        width = (
-            64 * (1 + _SWEEP_ELEMENTS // (64 * self.design.n_rows)) if self.design.n_rows < 1 << 16 else 16
-        )
+        width = 64 * (1 + _SWEEP_ELEMENTS // (64 * self.design.n_rows)) if self.design.n_rows < 1 << 16 else 16
         return [columns[first : first + width] for first in range(0, len(columns), width)]
 
     def propose(self, columns: Indices, outside: Matrix, coordinates: Matrix) -> Block:
@@ -100,14 +98,7 @@ class Basis:
         vectors[done] = residuals[done]
         in_rows = self.in_rows(vectors[: done + 1])
         return Block(
-            columns[:done],
-            vectors[:done],
-            in_rows,
-            projections[:done],
-            residuals,
-            rss[:done],
-            pivots,
-            dependent,
+            columns[:done], vectors[:done], in_rows, projections[:done], residuals, rss[:done], pivots, dependent
         )
 
     def in_rows(self, vectors: Matrix) -> Matrix:
@@ -161,10 +152,7 @@ class Basis:
             triangle, self._triangle = self._triangle[:k, :k], np.zeros((capacity, capacity))
             self._triangle[:k, :k] = triangle
             if len(self._directions) < design.n_rows:
-                directions, self._directions = (
-                    self.directions,
-                    aligned((min(capacity, design.n_rows), design.n_rows)),
-                )
+                directions, self._directions = (self.directions, aligned((min(capacity, design.n_rows), design.n_rows)))
                 self._directions[:k] = directions
 
     def extend(self, columns: Indices) -> int:
@@ -191,9 +179,7 @@ class Basis:
         drops = np.where(is_eligible, products[-1] ** 2 / np.maximum(outside_squares, 1e-3), np.nan)
         left = rss - drops
         # Either difference may have cancelled. Those columns are projected explicitly.
-        is_delicate = (outside_squares < 1e-3 + 1e4 * self._peak_noise + 8 * moments[NOISE]) | (
-            left < 1e-3 * rss
-        )
+        is_delicate = (outside_squares < 1e-3 + 1e4 * self._peak_noise + 8 * moments[NOISE]) | (left < 1e-3 * rss)
         for part in self.sweep(np.flatnonzero(is_eligible & is_delicate)):
             outside, coordinates = self.outside(part)
             for position, column in enumerate(part):
@@ -213,15 +199,7 @@ class Basis:
         moments = design.moments.take(self.order, axis=1)
         rss = np.array(self.rss)
         return Path(
-            self.order,
-            n_forced,
-            rss,
-            self.projections,
-            end,
-            triangle,
-            moments,
-            self.y_moments,
-            design.weight_unit,
+            self.order, n_forced, rss, self.projections, end, triangle, moments, self.y_moments, design.weight_unit
         )
 
 

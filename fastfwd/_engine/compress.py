@@ -43,11 +43,7 @@ class CompressedBasis(Basis):
 
     def path(self, n_forced: int = 0, end: End = "steps", factor: bool = True) -> Path:
         moments = self.original.moments.take(self.order, axis=1)
-        return (
-            super()
-            .path(n_forced, end, factor)
-            ._replace(moments=moments, weight_unit=self.original.weight_unit)
-        )
+        return super().path(n_forced, end, factor)._replace(moments=moments, weight_unit=self.original.weight_unit)
 
 
 def _triangle(design: Design, response: Vector, gram: Matrix) -> Matrix:

@@ -14,14 +14,7 @@ from .kernels.converting import DTYPES
 from .kernels.entries import standardize_responses
 from .kernels.lanes import LANES
 from .kernels.reading import describe
-from .kernels.standardize import (
-    BAND,
-    CHUNK,
-    N_MOMENTS,
-    NOISE,
-    load_standardized,
-    measure,
-)
+from .kernels.standardize import BAND, CHUNK, N_MOMENTS, NOISE, load_standardized, measure
 from .kernels.streaming import GROUP, stream_products
 from .matrices import CALL_WORK, aligned, padded, whole_vectors
 from .team import board, n_workers
@@ -29,9 +22,7 @@ from .team import board, n_workers
 CALL_ELEMENTS = 1 << 26  # read in one kernel call; Ctrl-C is heard between calls
 SMALL_SPARSE = 1 << 20  # elements; a sparse matrix no larger than this is faster as a dense one
 _TILE_ELEMENTS = 1 << 18
-_CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {
-    np.dtype(bool): DTYPES.index(np.dtype(np.uint8))
-}
+_CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): DTYPES.index(np.dtype(np.uint8))}
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -51,9 +42,7 @@ def catalogue_of(blocks: Sequence[np.ndarray]) -> IndexMatrix:
     catalogue, first = np.empty((sum([block.size // len(block) for block in blocks]), 3), np.int64), 0
     for block in blocks:
         strides, width = block.strides, block.size // len(block)
-        describe(
-            catalogue[first : first + width], block.ctypes.data, strides[0], strides[-1], _CODES[block.dtype]
-        )
+        describe(catalogue[first : first + width], block.ctypes.data, strides[0], strides[-1], _CODES[block.dtype])
         first += width
     return catalogue
 
@@ -143,9 +132,7 @@ class Design:
         for left in range(0, self.n_columns, width):
             right = min(left + width, self.n_columns)
             weighting = self.root_weights, self.mass
-            column = measure(
-                board(), self.catalogue, left, right, self.n_rows, *weighting, moments, out, keep
-            )
+            column = measure(board(), self.catalogue, left, right, self.n_rows, *weighting, moments, out, keep)
             if column >= 0:
                 self.refuse(column)
         self._moments = moments

@@ -67,9 +67,7 @@ def greedy_path(
     goal = make_goal(design, rule, max_steps, **options)
     plan = routes.plan_for(design, goal)
     if plan.is_small:
-        columns = (
-            PackedStore(design, is_brief=True) if plan.route == "stepwise" else prepare(design, plan.route)
-        )
+        columns = PackedStore(design, is_brief=True) if plan.route == "stepwise" else prepare(design, plan.route)
         return path_by(plan, design, columns, y, goal)
     with team(n_threads):
         return path_by(plan, design, prepare(design, plan.route), y, goal)
@@ -98,22 +96,14 @@ def path_by(plan: routes.Plan, design: Design, columns: Store | Source, y: Vecto
 
 
 def walk_path(
-    design: Design,
-    source: Source,
-    y: Vector,
-    goal: Goal,
-    steps: int,
-    is_whole: bool,
-    gram: Matrix | None = None,
+    design: Design, source: Source, y: Vector, goal: Goal, steps: int, is_whole: bool, gram: Matrix | None = None
 ) -> Path:
     """Walk on inner products for as long as they are accurate, then hand over to explicit projections."""
     residual, y_moments = design.standardize(y[None])
     goal = goal._replace(floor=max(goal.floor, perfect_fit_floor(y_moments[NOISE, 0])))
     capacity = min(design.n_columns, max(steps, state.PANEL * goal.is_open_ended)) + 1
     null_rss = float(y_moments[SCALE, 0] > 0)
-    walk = Walk(
-        source, design.moments, design.n_columns, design.dimension, residual, null_rss, goal, capacity
-    )
+    walk = Walk(source, design.moments, design.n_columns, design.dimension, residual, null_rss, goal, capacity)
     if is_whole:
         walk.start_with_gram(gram)
     else:
@@ -137,6 +127,4 @@ def walk_path(
     factor = walk.factor[:k].take(order, axis=1) if goal.factor else None
     rss, projections = walk.steps[state.RSS, : k + 1], walk.steps[state.PROJECTION, :k]
     moments = design.moments.take(order, axis=1)
-    return Path(
-        order, n_forced, rss, projections, ENDS[reason], factor, moments, y_moments[:, 0], design.weight_unit
-    )
+    return Path(order, n_forced, rss, projections, ENDS[reason], factor, moments, y_moments[:, 0], design.weight_unit)

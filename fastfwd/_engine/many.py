@@ -67,11 +67,7 @@ def greedy_paths(
                 return walk_path(design, columns, y, goal, plan.steps, gram is not None, gram)
             return path_by(plan, design, columns.borrowed(), y, goal)
 
-    if (
-        gram is None
-        or not isinstance(columns, Source)
-        or not tuning.walks_in_batches(design, goal, plan.steps)
-    ):
+    if gram is None or not isinstance(columns, Source) or not tuning.walks_in_batches(design, goal, plan.steps):
         return thread_map(path_of, range(n_responses), n_threads)
 
     batch_size = min(_BATCH_RESPONSES * (1 + 500 // design.n_columns), -(-n_responses // n_threads))

@@ -49,15 +49,10 @@ class Shape(NamedTuple):
             handover = 500e3 + 0.1 * n * k * (k + p / 2) if saturation > 0.975 else 0
             handover += 70e3 * (saturation > 0.7 and count == 1)  # the RSS falls far, and is refreshed
             costs["gram"] = (
-                45e3
-                + 0.5 * elements
-                + p * p * (0.0105 * n + 2)
-                + count * (updates + 0.03 * elements + handover)
+                45e3 + 0.5 * elements + p * p * (0.0105 * n + 2) + count * (updates + 0.03 * elements + handover)
             )
         if p <= n:
-            costs["streamed"] = 0.4 * elements + count * (
-                300e3 + elements * (1.3 + 0.03 * k) + 0.03 * p * k * rank
-            )
+            costs["streamed"] = 0.4 * elements + count * (300e3 + elements * (1.3 + 0.03 * k) + 0.03 * p * k * rank)
         return costs
 
 

@@ -45,21 +45,15 @@ class Screen:
         n_steps, norm = len(projections), np.sqrt(rss)
         if len(self._products) < n_steps + 2:
             del self._products
-            self._products = np.zeros(
-                (n_steps + 2, self.store.width + 16 * (self.store.width % 128 == 0)), np.float32
-            )
+            self._products = np.zeros((n_steps + 2, self.store.width + 16 * (self.store.width % 128 == 0)), np.float32)
         block = np.empty((N_BLOCK_FIELDS, n_steps + 1))
         block[SIZE, :-1], block[SIZE, -1], block[BAR, :-1] = projections, norm, bars
         lever = np.abs(block[SIZE, ::-1]).cumsum()[::-1]
-        block[LEVER] = (
-            lever + 1e-8 * lever[0]
-        )  # the residual is orthogonal to the directions only to rounding
+        block[LEVER] = lever + 1e-8 * lever[0]  # the residual is orthogonal to the directions only to rounding
         error = self.store.multiply(vectors, self._products, block[VECTOR_UNIT])
         block[SIZE, -1] = 1.0
         verdicts = np.empty(n_workers(), np.int64)
-        return replay(
-            board(), self._products, self.store.scales, self.limits, block, error, self.divides, verdicts
-        )
+        return replay(board(), self._products, self.store.scales, self.limits, block, error, self.divides, verdicts)
 
     def best(self, count: int) -> Indices:
         """The `count` eligible columns with the highest bounds, ascending. Ties go to the lowest index."""

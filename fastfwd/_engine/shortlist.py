@@ -52,9 +52,7 @@ class Shortlist:
     def norms(self) -> Vector:
         """The norms outside the model, and 0 for a column in its span."""
         norms = norms_of(self.outside)[: len(self.columns)]
-        return np.where(
-            norms > span_floor(self.basis.design.moments[standardize.NOISE, self.columns]), norms, 0.0
-        )
+        return np.where(norms > span_floor(self.basis.design.moments[standardize.NOISE, self.columns]), norms, 0.0)
 
 
 class Search:
@@ -77,9 +75,7 @@ class Search:
             for first in range(0, basis.rank + 1, BLOCK):
                 directions = basis.directions[first : first + BLOCK]
                 nothing = np.zeros(len(directions))
-                self.screen.check(
-                    np.vstack([directions, basis.residual]), nothing, nothing - np.nan, basis.rss[-1]
-                )
+                self.screen.check(np.vstack([directions, basis.residual]), nothing, nothing - np.nan, basis.rss[-1])
 
     def _rule_out(self, columns: Indices | int) -> None:
         self.is_eligible[columns] = False
@@ -121,9 +117,7 @@ class Search:
             return shortlist, state.PAUSED if reason == state.EXHAUSTED else reason
 
         picks = walk.order[: walk.n_steps]
-        block = basis.propose(
-            shortlist.columns[picks], shortlist.outside[:, picks], shortlist.coordinates[:, picks]
-        )
+        block = basis.propose(shortlist.columns[picks], shortlist.outside[:, picks], shortlist.coordinates[:, picks])
         count = len(block.columns)
         if screen is not None:
             bars = walk.steps[state.BAR, :count].copy()
@@ -137,10 +131,7 @@ class Search:
             self._rule_out(block.dependent)
         if basis.orthogonal and count:
             shortlist.follow(block, count)
-        return shortlist, reason if count == len(picks) and reason in (
-            state.SHARE,
-            state.FITTED,
-        ) else state.PAUSED
+        return shortlist, reason if count == len(picks) and reason in (state.SHARE, state.FITTED) else state.PAUSED
 
     def _propose_with_a_sure_start(
         self, screen: Screen, shortlist: Shortlist | None, steps_left: int
@@ -172,9 +163,7 @@ class Search:
             if len(blunt := self.screen.blunt_among(members, norms, blunt_share)):
                 assert isinstance(self.screen.store, PackedStore)
                 outside = (
-                    shortlist.outside[:, : len(members)]
-                    if len(blunt) == len(members)
-                    else shortlist.outside[:, blunt]
+                    shortlist.outside[:, : len(members)] if len(blunt) == len(members) else shortlist.outside[:, blunt]
                 )
                 noise = moments[standardize.NOISE, blunt]
                 self.screen.store.sharpen(members[blunt], basis.in_rows(outside.T).T, norms[blunt], noise)

@@ -49,15 +49,10 @@ def multiply(matrix: Any, root_weights: Vector, moments: Matrix, vectors: Matrix
     """Write `vectors @ Z` for the standardised columns Z to `out`, of any float type."""
     (n, p), count = matrix.shape, len(vectors)
     weighted = aligned((n + 1, whole_vectors(count)))
-    weighted[:n, :count], weighted[:, count:] = (
-        (vectors * root_weights if root_weights.size else vectors).T,
-        0,
-    )
+    weighted[:n, :count], weighted[:, count:] = ((vectors * root_weights if root_weights.size else vectors).T, 0)
     weighted[n] = weighted[:n].sum(axis=0)
     starts, band = matrix.indptr.astype(np.int64), aligned((min(p, _BAND), weighted.shape[1]))
-    rows = (
-        matrix.indices.view(np.uint32) if matrix.indices.itemsize == 4 else matrix.indices.astype(np.uint32)
-    )
+    rows = matrix.indices.view(np.uint32) if matrix.indices.itemsize == 4 else matrix.indices.astype(np.uint32)
     for first in range(0, p, _BAND):
         part = band[: p - first]
         multiply_sparse(board(), first, starts, rows, matrix.data, moments, weighted, part)

@@ -46,12 +46,7 @@ def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, cap
     n, p = design.n_rows, design.n_columns
     scratch = reused(_step_scratch, (n + 2 * capacity) * capacity + 4 * p, n, p, capacity, goal.rule != MP)
     order, record = scratch[-3], scratch[-1]
-    n_free, more, longest_call, is_new = (
-        0,
-        goal.allowance(NO_COLUMNS),
-        1 + _CALL_WORK // (1 + n * store.width),
-        True,
-    )
+    n_free, more, longest_call, is_new = (0, goal.allowance(NO_COLUMNS), 1 + _CALL_WORK // (1 + n * store.width), True)
     while more or is_new:
         n_free += min(more, longest_call)
         reason, k, n_forced = step_through(

@@ -8,17 +8,7 @@ from fastfwd._runtime.jit import Indices, Matrix, Vector
 
 from . import sparse
 from .design import CALL_ELEMENTS, Design
-from .kernels.packing import (
-    ERROR,
-    LENGTH,
-    N_SCALES,
-    PANEL_WIDTH,
-    UNIT,
-    Packed,
-    pack,
-    pack_vectors,
-    replace_columns,
-)
+from .kernels.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT, Packed, pack, pack_vectors, replace_columns
 from .kernels.screening import Products, multiply_packed
 from .kernels.standardize import CHUNK, NOISE, SCALE
 from .matrices import aligned, padded, reused, whole_vectors
@@ -31,8 +21,7 @@ _RETAINED_ROWS = 4096  # up to here a raw panel stays in cache between measuring
 def _holds_bytes(design: Design) -> bool:
     """Whether int8 can hold the data exactly, once columns are shifted as an intercept allows."""
     return design.blocks[0].itemsize == 1 and all(
-        block.itemsize == 1 and (design.mass or block.dtype != np.uint8 or block.max() < 128)
-        for block in design.blocks
+        block.itemsize == 1 and (design.mass or block.dtype != np.uint8 or block.max() < 128) for block in design.blocks
     )
 
 
@@ -81,9 +70,7 @@ class PackedStore:
         count, n = vectors.shape
         padded_vectors = np.zeros((count, whole_vectors(n)))
         # Bytes are stored as they are, so their weights go on the vectors. Being at most 1, they add no error.
-        padded_vectors[:, :n] = (
-            vectors * self.root_weights if self.is_bytes and self.root_weights.size else vectors
-        )
+        padded_vectors[:, :n] = vectors * self.root_weights if self.is_bytes and self.root_weights.size else vectors
         rounded = np.zeros((count + count % 2, whole_vectors(n)), np.int16)
         error = pack_vectors(padded_vectors, rounded, units)
         multiply_packed(board(), self.n_pairs, self.packed, rounded, products)

@@ -86,16 +86,12 @@ def term_scores(
             trial, first = try_term(basis, columns), columns[0]
             ranks[columns] = 0
             drops[first], left[first], ranks[first] = trial.drop, trial.left, len(trial.columns)
-    return TermScores(
-        basis.path(end="fitted" if basis.is_fitted else "steps", factor=False), drops, left, ranks
-    )
+    return TermScores(basis.path(end="fitted" if basis.is_fitted else "steps", factor=False), drops, left, ranks)
 
 
 def prefers_compression(design: Design, n_passes: int) -> bool:
     p = design.n_columns
-    is_tall = (
-        design.sparse is None and design.dimension >= 3 * p and design.n_rows * p >= _COMPRESSED_ELEMENTS
-    )
+    is_tall = design.sparse is None and design.dimension >= 3 * p and design.n_rows * p >= _COMPRESSED_ELEMENTS
     return is_tall and p <= min(_COLUMNS_PER_PASS * n_passes, _MAX_GRAM_COLUMNS)
 
 

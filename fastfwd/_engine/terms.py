@@ -50,9 +50,7 @@ def members_by_width(term_of: Indices) -> list[IndexMatrix]:
     widths = np.bincount(term_of[columns])[term_of[columns]]
     columns = columns[order := np.lexsort((term_of[columns], widths))]
     distinct, firsts = np.unique(widths[order], return_index=True)
-    return [
-        part.reshape(-1, width) for width, part in zip(distinct, np.split(columns, firsts[1:]), strict=False)
-    ]
+    return [part.reshape(-1, width) for width, part in zip(distinct, np.split(columns, firsts[1:]), strict=False)]
 
 
 class Stack:
@@ -127,9 +125,7 @@ class TermSearch:
         for stack in self.stacks:
             stack.prune(self.is_live)
         for first in range(self.n_downdated, max(basis.rank, self.n_downdated + 1), BLOCK):
-            products = basis.design.products(
-                np.vstack([basis.directions[first : first + BLOCK], basis.residual])
-            )
+            products = basis.design.products(np.vstack([basis.directions[first : first + BLOCK], basis.residual]))
             for stack in self.stacks:
                 stack.downdate(products[:-1])
         self.n_downdated = basis.rank
@@ -145,9 +141,7 @@ class TermSearch:
             rounding += (64 + design.n_rows) * design.moments[NOISE].max()
         error = _TIE + rounding * dfs / np.maximum(least, _LEAST_EIGENVALUE)
         bounds = np.minimum(drops + 4 * error * (np.sqrt(drops * rss) + error * rss), rss)
-        bounds[(least <= _LEAST_EIGENVALUE) | (error > 0.1) | (self.basis.rank + dfs > self.max_rank)] = (
-            np.inf
-        )
+        bounds[(least <= _LEAST_EIGENVALUE) | (error > 0.1) | (self.basis.rank + dfs > self.max_rank)] = np.inf
         return terms, dfs, bounds
 
     def _most_promising(self, dfs: Indices, bounds: Vector, best: float) -> int | None:
@@ -159,9 +153,7 @@ class TermSearch:
         # Among terms of one rank, merit rises with the drop.
         ranks = np.unique(dfs[bounds > -np.inf])
         leaders = np.array([np.where(dfs == df, bounds, -np.inf).argmax() for df in ranks])
-        merits = self.merit(
-            bounds[leaders], self.basis.rss[-1] - bounds[leaders], ranks, self.basis.rank + ranks
-        )
+        merits = self.merit(bounds[leaders], self.basis.rss[-1] - bounds[leaders], ranks, self.basis.rank + ranks)
         return int(leaders[merits.argmax()]) if merits.max() >= best else None
 
     def _try(self, term: int) -> Trial | None:
@@ -179,6 +171,4 @@ class TermSearch:
         margins = np.array([1.0, 1 + _TIE])
         left = _EXACT_FIT if trial.basis.is_fitted else trial.left
         drop = trial.drop if left > _EXACT_FIT else self.basis.rss[-1]
-        return self.merit(
-            drop * margins, left / margins, np.full(2, len(trial.columns)), np.full(2, trial.basis.rank)
-        )
+        return self.merit(drop * margins, left / margins, np.full(2, len(trial.columns)), np.full(2, trial.basis.rank))

@@ -45,11 +45,7 @@ def shortlists_everything(design: Design, rank: int) -> bool:
 
 
 def _is_in_memory(array: object) -> bool:
-    return (
-        isinstance(array, np.ndarray)
-        and not isinstance(array, np.memmap)
-        and not isinstance(array.base, np.memmap)
-    )
+    return isinstance(array, np.ndarray) and not isinstance(array, np.memmap) and not isinstance(array.base, np.memmap)
 
 
 class Passes:
@@ -76,9 +72,7 @@ class Passes:
             count = min(count, max(12, 2 * gained, min(n_signals, 24)))
         cost = still_to_pay = n_forcing + count + self._READING
         if len(self.costs) > 1:
-            still_to_pay = max(
-                cost, steps_left * sum(self.costs[-2:]) // max(1, n_steps - self.steps_before[-2])
-            )
+            still_to_pay = max(cost, steps_left * sum(self.costs[-2:]) // max(1, n_steps - self.steps_before[-2]))
         self.costs.append(cost)
         self.steps_before.append(n_steps)
         whole = 0.55 * self.n_columns + self._READING

@@ -116,9 +116,7 @@ class Walk:
                 self._grow()
 
     def _has_taken(self, n_free: int) -> bool:
-        is_forcing = (
-            self.state["next_forced"] < len(self.goal.forced) and self.n_steps < self.state["dimension"]
-        )
+        is_forcing = self.state["next_forced"] < len(self.goal.forced) and self.n_steps < self.state["dimension"]
         return not is_forcing and self.n_steps - self.state["n_forced"] >= n_free
 
     def _grow(self) -> None:
@@ -156,9 +154,7 @@ class Walk:
     def refresh_residual(self) -> None:
         """Form the residual explicitly, which restores the digits of the RSS, of c and of the projections."""
         order, self.residual = self.order[: self.n_steps], self.residual.copy()
-        squares = self.source.subtract(
-            self.residual[0], order, self._coefficients(self.steps[PENDING, : self.n_steps])
-        )
+        squares = self.source.subtract(self.residual[0], order, self._coefficients(self.steps[PENDING, : self.n_steps]))
         self._correlate()
         absorb(self.walk, self.columns, self.steps, self.order, self.factor, squares)
 

@@ -29,8 +29,9 @@ def walk_whole(
         board(), responses, design.root_weights, design.mass, design.n_columns, design.dimension,
         source.data, design.moments, gram, np.arange(width),
         goal.rule, goal.max_steps, goal.forced, goal.min_share, goal.floor, goal.factor,
-        np.empty(1, STATE), rows, np.empty((count, whole_vectors(design.n_rows))), np.empty((N_STEP_FIELDS, capacity + 1)),
-        np.zeros((N_MOMENTS, padded(count))), np.empty(capacity, np.int64), outcomes, records,
+        np.empty(1, STATE), rows, np.empty((count, whole_vectors(design.n_rows))),
+        np.empty((N_STEP_FIELDS, capacity + 1)), np.zeros((N_MOMENTS, padded(count))), np.empty(capacity, np.int64),
+        outcomes, records,
     )  # fmt: skip
     listed = outcomes.tolist()
     return listed, records[: listed[-1][-1]].copy()

@@ -50,11 +50,7 @@ class Compiled:
     @cached_property
     def dispatcher(self) -> Any:
         dispatcher = numba.njit(
-            nogil=True,
-            error_model="numpy",
-            no_cfunc_wrapper=True,
-            no_cpython_wrapper=not self.is_entry,
-            **self.options,
+            nogil=True, error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=not self.is_entry, **self.options
         )(self.function)
         if self.is_entry:
             with suppress(RuntimeError):  # nowhere to write: compile in every process

@@ -44,9 +44,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.cache_clear)
 
 
-def thread_map(
-    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int | None
-) -> list[Result]:
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item], n_threads: int | None) -> list[Result]:
     """`[function(item) for item in items]` on several threads, the caller's among them.
 
     fastfwd calls inside `function` default to one thread. An error or Ctrl-C drops the items not yet started.

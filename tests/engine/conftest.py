@@ -21,9 +21,7 @@ def route(request, monkeypatch):
 
     def plan(shape, steps, most, may_step):
         capacity = 7 if request.param == "cramped_stepwise" else most + 1
-        return routes.Plan(
-            name if may_step else "shortlist" if shape.p > shape.n else "gram", steps, capacity, False
-        )
+        return routes.Plan(name if may_step else "shortlist" if shape.p > shape.n else "gram", steps, capacity, False)
 
     monkeypatch.setattr(routes, "_plan", plan)
     monkeypatch.setattr(tuning, "is_resident", lambda design: is_resident)

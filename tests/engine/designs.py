@@ -64,6 +64,6 @@ DESIGNS = [
 
 def response(rng, X, noise=1.0):
     signals = X[:, rng.choice(X.shape[1], min(5, X.shape[1]), replace=False)]
-    return signals / np.maximum(signals.std(axis=0), 1e-3) @ rng.normal(
-        size=signals.shape[1]
-    ) + noise * rng.normal(size=len(X))
+    return signals / np.maximum(signals.std(axis=0), 1e-3) @ rng.normal(size=signals.shape[1]) + noise * rng.normal(
+        size=len(X)
+    )

@@ -10,15 +10,7 @@ from fastfwd._engine.design import Design, NonFiniteColumn
 from fastfwd._engine.greedy import greedy_path
 from fastfwd._engine.many import greedy_paths
 from tests import naive
-from tests.engine.designs import (
-    DESIGNS,
-    binary,
-    equicorrelated,
-    independent,
-    low_rank,
-    nearly_one_column,
-    response,
-)
+from tests.engine.designs import DESIGNS, binary, equicorrelated, independent, low_rank, nearly_one_column, response
 
 RULES = ["mp", "omp", "partial_f"]
 each_rule = pytest.mark.parametrize("rule", RULES)
@@ -158,9 +150,7 @@ def test_units_and_offsets(rule):
     X = rng.integers(-999, 999, size=(200, 260)).astype(float)
     y = response(rng, X)
     expected = path_of(X, y, rule, 30)
-    moved = (X + rng.choice([0, 1e9, -1e12], 260)) * rng.choice(
-        [1, -1e100, 1e-100, 2.0**900, 2.0**-1000], 260
-    )
+    moved = (X + rng.choice([0, 1e9, -1e12], 260)) * rng.choice([1, -1e100, 1e-100, 2.0**900, 2.0**-1000], 260)
     path = path_of(moved, y * 1e200, rule, 30)
     assert path.order.tolist() == expected.order.tolist()
     np.testing.assert_allclose(path.rss, expected.rss, rtol=1e-6)
@@ -171,9 +161,7 @@ def test_a_row_of_weight_zero_is_not_seen(junk):
     rng = np.random.default_rng(13)
     X, weights = independent(rng, 70, 90), np.arange(70) % 3
     y = response(rng, X)
-    order, rss = naive.greedy_path(
-        X[weights > 0], y[weights > 0], "partial_f", 12, weights=weights[weights > 0]
-    )
+    order, rss = naive.greedy_path(X[weights > 0], y[weights > 0], "partial_f", 12, weights=weights[weights > 0])
     X[weights == 0], y[weights == 0] = junk, -junk
     path = path_of(X, y, "partial_f", 12, weights=weights.astype(float))
     assert path.order.tolist() == order
@@ -185,10 +173,7 @@ def test_a_copy_of_a_column_with_a_large_offset_does_not_enter_on_its_rounding(r
     rng = np.random.default_rng(6)
     X = independent(rng, 90, 4)
     path = path_of(
-        np.column_stack([X[:, :2] + 1e9, X, X[:, 2] + X[:, 3] + 1e9]),
-        X @ [4, 3, 2, 1] + rng.normal(size=90),
-        rule,
-        7,
+        np.column_stack([X[:, :2] + 1e9, X, X[:, 2] + X[:, 3] + 1e9]), X @ [4, 3, 2, 1] + rng.normal(size=90), rule, 7
     )
     assert len(path.order) == 4
     assert path.order[:2].tolist() == [0, 1]

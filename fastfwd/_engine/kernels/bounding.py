@@ -4,18 +4,7 @@ import math
 
 from fastfwd._runtime.jit import Matrix, Vector, subroutine
 
-from .lanes import (
-    LANES,
-    first_at_least,
-    if_less,
-    lane_numbers,
-    larger,
-    largest,
-    load,
-    magnitude,
-    spread_out,
-    store,
-)
+from .lanes import LANES, first_at_least, if_less, lane_numbers, larger, largest, load, magnitude, spread_out, store
 from .machine import smaller
 from .packing import ERROR, LENGTH, PANEL_WIDTH, UNIT, Packed
 from .screening import BOUND, LEAST, Products, multiply_panels

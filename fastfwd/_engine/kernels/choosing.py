@@ -18,12 +18,7 @@ def errors(walk: State, steps: Matrix) -> tuple[float, float, float, float]:
     along = 4.0 / math.sqrt(state.dimension - k * (state.rule != MP))
     per_noise = along * math.sqrt(steps[RSS, k])
     per_size = along * EPSILON + state.rounding * math.sqrt(state.magnitude * (1.0 + state.spread))
-    return (
-        per_size,
-        per_noise,
-        state.rounding * (1.0 + state.spread),
-        8.0 * state.rounding * (1.0 + state.growth),
-    )
+    return (per_size, per_noise, state.rounding * (1.0 + state.spread), 8.0 * state.rounding * (1.0 + state.growth))
 
 
 @subroutine

@@ -86,9 +86,7 @@ def _for_each_dtype(dtypes: tuple[np.dtype, ...]) -> Callable[[Callable[..., Non
 
 
 @_for_each_dtype(DTYPES)
-def copy_items(
-    builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, source: Any, step: Any
-) -> None:
+def copy_items(builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, source: Any, step: Any) -> None:
     """One item at a time."""
     with loop as i:
         item = _load(builder, _item_type(dtype), _at(builder, source, i, step))
@@ -96,9 +94,7 @@ def copy_items(
 
 
 @_for_each_dtype(DTYPES)
-def copy_vectors(
-    builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, source: Any, ahead: Any
-) -> None:
+def copy_vectors(builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, source: Any, ahead: Any) -> None:
     """Contiguous items, eight at a time, prefetching `ahead` bytes on."""
     with loop as i:
         address = _at(builder, source, i, LANES * dtype.itemsize)
@@ -108,29 +104,19 @@ def copy_vectors(
 
 def _column_addresses(builder: Any, entries: Any, n_columns: Any, offset: Any) -> list[Any]:
     """Eight addresses from consecutive catalogue rows. Lanes past `n_columns` repeat the first."""
-    rows = (
-        builder.select(builder.icmp_signed("<", INT64(j), n_columns), INT64(j), INT64(0))
-        for j in range(LANES)
-    )
-    return [
-        builder.add(_load(builder, INT64, _at(builder, entries, j, CATALOGUE_ROW_BYTES)), offset)
-        for j in rows
-    ]
+    rows = (builder.select(builder.icmp_signed("<", INT64(j), n_columns), INT64(j), INT64(0)) for j in range(LANES))
+    return [builder.add(_load(builder, INT64, _at(builder, entries, j, CATALOGUE_ROW_BYTES)), offset) for j in rows]
 
 
 @_for_each_dtype(DTYPES[:N_COMMON])
-def gather_rows(
-    builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, step: Any, *columns: Any
-) -> None:
+def gather_rows(builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: Any, step: Any, *columns: Any) -> None:
     """Eight columns anywhere in memory, a row at a time."""
     addresses = _column_addresses(builder, *columns)
     with loop as i:
         vector = ir.VectorType(_item_type(dtype), LANES)(ir.Undefined)
         for lane, address in enumerate(addresses):
             if lane in (0, 3, 4, 7):
-                emit_prefetch(
-                    builder, _at(builder, address, builder.add(i, INT64(GATHERED_ROWS)), step), locality=2
-                )
+                emit_prefetch(builder, _at(builder, address, builder.add(i, INT64(GATHERED_ROWS)), step), locality=2)
             item = _load(builder, _item_type(dtype), _at(builder, address, i, step))
             vector = builder.insert_element(vector, item, INT32(lane))
         _store(builder, _widen(builder, dtype, vector), _at(builder, target, i, stride))

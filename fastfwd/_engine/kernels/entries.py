@@ -4,19 +4,7 @@ from typing import Any
 
 from fastfwd._runtime.jit import ConstMatrix, ConstVector, Matrix, Vector, kernel, subroutine
 
-from .lanes import (
-    LANES,
-    if_less,
-    lane_numbers,
-    larger,
-    largest,
-    load,
-    load_rest,
-    magnitude,
-    spread_out,
-    store,
-    total,
-)
+from .lanes import LANES, if_less, lane_numbers, larger, largest, load, load_rest, magnitude, spread_out, store, total
 from .machine import smaller
 from .standardize import CHUNK, GAIN, MEAN, PEAK, REACH, SCALE, SHIFT, conclude, needs_another_pass
 
@@ -43,11 +31,7 @@ def measure_entries(
                 weight = _weights_from(root_weights, i, values.size)
                 raw = if_less(0.0, weight, load_rest(values, i), 0.0)
                 value = (raw * gain - shift) * weight
-                sums, squares, reach = (
-                    sums + value * weight,
-                    squares + value * value,
-                    larger(reach, magnitude(raw)),
-                )
+                sums, squares, reach = (sums + value * weight, squares + value * value, larger(reach, magnitude(raw)))
             moments[MEAN, j] += total(sums)
             moments[SCALE, j] += total(squares)
         moments[REACH, j] = largest(reach)
@@ -57,9 +41,7 @@ def measure_entries(
 
 
 @subroutine
-def standardize_row(
-    vectors: Matrix, row: int, n_rows: int, root_weights: Vector, moments: Matrix, j: int
-) -> None:
+def standardize_row(vectors: Matrix, row: int, n_rows: int, root_weights: Vector, moments: Matrix, j: int) -> None:
     """Standardise in place a row that holds the raw values of measured column j, and zero its padding."""
     gain, shift, mean, scale = moments[GAIN, j], moments[SHIFT, j], moments[MEAN, j], moments[SCALE, j]
     for i in range(0, n_rows, LANES):

@@ -44,14 +44,7 @@ _STRIP = 4 * LANES  # four running sums hide the latency of each
 
 @subroutine
 def _multiply_columns(
-    board: Board,
-    source: Matrix,
-    mode: int,
-    cache: Matrix,
-    top: int,
-    bottom: int,
-    owners: Indices,
-    scratch: Matrix,
+    board: Board, source: Matrix, mode: int, cache: Matrix, top: int, bottom: int, owners: Indices, scratch: Matrix
 ) -> None:
     """Assign or subtract `source[:, owners].T @ source` in cached rows `top:bottom`."""
     for first in range(top, bottom, scratch.shape[0]):
@@ -85,9 +78,7 @@ def _record_step(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j:
 
 
 @subroutine
-def _enter(
-    walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int, cache: Matrix, slot: int
-) -> int:
+def _enter(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int, cache: Matrix, slot: int) -> int:
     """Add column j to the model, given its cached Gram row. Returns the next winner if it is clear, else -1.
 
     The sweep that updates c and d also scores them, with one error bound for all columns.
@@ -157,7 +148,8 @@ def advance(
 ) -> int:  # fmt: skip
     """Enter the forced columns, then the best ones until `n_free` of those are in. Returns why it stopped.
 
-    A later call may go on, up to `n_most`. `factor` holds R, with a column for every candidate. If `data` has no rows, the caller supplies Gram rows.
+    A later call may go on, up to `n_most`. `factor` holds R, with a column for every candidate.
+    If `data` has no rows, the caller supplies Gram rows.
     """
     state, leader = walk[0], -1
     while True:
@@ -202,14 +194,7 @@ def advance(
             for first in range(0, k - PANEL + 1, PANEL):
                 top = state.n_current if first < state.n_applied else 0
                 _multiply_columns(
-                    board,
-                    factor[first : first + PANEL],
-                    SUBTRACT,
-                    cache,
-                    top,
-                    state.n_cached,
-                    owners,
-                    scratch,
+                    board, factor[first : first + PANEL], SUBTRACT, cache, top, state.n_cached, owners, scratch
                 )
             state.n_applied = k - k % PANEL
 

@@ -39,9 +39,7 @@ def job(typing_context: Any, task: Any, arguments: Any) -> Any:
         body = ir.IRBuilder(entry.append_basic_block())
         loaded = body.load(pointer(body, entry.args[2], context.get_value_type(bound_type)))
         task_arguments = [*entry.args[:2], *cgutils.unpack_tuple(body, loaded, len(bound_type))]
-        status, _ = context.call_internal_no_propagate(
-            body, compiled.fndesc, compiled.signature, task_arguments
-        )
+        status, _ = context.call_internal_no_propagate(body, compiled.fndesc, compiled.signature, task_arguments)
         body.ret(body.zext(status.is_error, INT64))
         context.add_linking_libs([compiled.library])
         addresses = [builder.ptrtoint(entry, INT64), builder.ptrtoint(bound, INT64)]

@@ -13,18 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .machine import (
-    DOUBLE,
-    INT32,
-    INT64,
-    broadcast,
-    call,
-    emit_address,
-    first_lanes,
-    masked_load,
-    pointer,
-    shuffle,
-)
+from .machine import DOUBLE, INT32, INT64, broadcast, call, emit_address, first_lanes, masked_load, pointer, shuffle
 
 LANES = 8
 _VECTOR = ir.VectorType(DOUBLE, LANES)
@@ -41,9 +30,7 @@ register_model(LanesType)(lambda manager, lanes: models.PrimitiveModel(manager, 
 
 def _as_vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     return [
-        value
-        if kind == Lanes
-        else broadcast(builder, context.cast(builder, value, kind, types.float64), LANES)
+        value if kind == Lanes else broadcast(builder, context.cast(builder, value, kind, types.float64), LANES)
         for kind, value in zip(signature.args, arguments, strict=True)
     ]
 
@@ -71,9 +58,7 @@ def _lanes_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -
 @intrinsic
 def load(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fpext(
-            builder.load(_lanes_pointer(context, builder, signature, arguments), align=4), _VECTOR
-        )
+        return builder.fpext(builder.load(_lanes_pointer(context, builder, signature, arguments), align=4), _VECTOR)
 
     return Lanes(matrix, types.int64, types.int64), generate
 

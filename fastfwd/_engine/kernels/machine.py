@@ -66,10 +66,7 @@ def emit_prefetch(builder: Any, address: Any, locality: int = 3) -> None:
 def emit_address(context: Any, builder: Any, array_type: Any, array: Any, first: Any, extent: Any) -> Any:
     """The address of `array[first]`. Under NUMBA_BOUNDSCHECK, a block of `extent` from there must fit."""
     fields = context.make_array(array_type)(context, builder, array)
-    shape, strides = (
-        cgutils.unpack_tuple(builder, fields.shape),
-        cgutils.unpack_tuple(builder, fields.strides),
-    )
+    shape, strides = (cgutils.unpack_tuple(builder, fields.shape), cgutils.unpack_tuple(builder, fields.strides))
     if array_type.layout == "C":
         strides[-1] = INT64(array_type.dtype.bitwidth // 8)
     address = builder.ptrtoint(fields.data, INT64)

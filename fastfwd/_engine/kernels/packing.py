@@ -53,9 +53,7 @@ def _writer(item: Any, n_rows: int) -> Any:
 
     if n_rows == 1:
         return intrinsic(lambda typing_context, address, row: (types.void(types.int64, Lanes), generate))
-    return intrinsic(
-        lambda typing_context, address, even, odd: (types.void(types.int64, Lanes, Lanes), generate)
-    )
+    return intrinsic(lambda typing_context, address, even, odd: (types.void(types.int64, Lanes, Lanes), generate))
 
 
 _write_int16, _write_int8, _write_row = _writer(INT16, 2), _writer(BYTE, 2), _writer(INT16, 1)
@@ -91,10 +89,7 @@ def _pack_chunk(
         return
     gain, shift, unit = load(moments, GAIN, j), load(moments, SHIFT, j), load(scales, UNIT, j)
     scale = if_less(0.0, unit, load(moments, SCALE, j) / unit, 0.0)
-    mean, target = (
-        load(moments, MEAN, j) * scale,
-        block_address(packed, packed_top, 2 * left, n_pairs, 2 * LANES),
-    )
+    mean, target = (load(moments, MEAN, j) * scale, block_address(packed, packed_top, 2 * left, n_pairs, 2 * LANES))
     for pair in range(n_pairs):
         following = smaller(2 * pair + 1, height - 1)
         even = (load(tile, tile_top + 2 * pair, left) * gain - shift) * scale - mean
@@ -128,9 +123,7 @@ def _pack_panel(
             read_tile(catalogue, first, width, top, height, tile, tile_top, 0)
         for j in range(0, width, LANES):
             at = tile_top + top * retain
-            _pack_chunk(
-                tile, at, j, top, height, root_weights, moments, first + j, scales, packed, packed_top
-            )
+            _pack_chunk(tile, at, j, top, height, root_weights, moments, first + j, scales, packed, packed_top)
     for j in range(first, first + width, LANES):
         unit = load(scales, UNIT, j)
         rounding = unit * (0.0 if is_bytes else 0.5 * math.sqrt(n_rows))
@@ -150,9 +143,7 @@ def pack(
     arguments = first_panel, catalogue, n_rows, root_weights, mass, moments, tile, tile_height, scales, packed
     share_out(board, n_panels, job(_pack_panel, arguments))
     return first_not_finite(
-        moments,
-        first_panel * PANEL_WIDTH,
-        smaller((first_panel + n_panels) * PANEL_WIDTH, catalogue.shape[0]),
+        moments, first_panel * PANEL_WIDTH, smaller((first_panel + n_panels) * PANEL_WIDTH, catalogue.shape[0])
     )
 
 
@@ -165,10 +156,7 @@ def replace_columns(packed: Packed, into: Indices, source: Packed, n_pairs: int)
             for lane in range(smaller(PANEL_WIDTH, into.size - first)):
                 j = into[first + lane]
                 row, at = j // PANEL_WIDTH * n_pairs + pair, 2 * (j % PANEL_WIDTH)
-                packed[row, at], packed[row, at + 1] = (
-                    source[source_row, 2 * lane],
-                    source[source_row, 2 * lane + 1],
-                )
+                packed[row, at], packed[row, at + 1] = (source[source_row, 2 * lane], source[source_row, 2 * lane + 1])
 
 
 @kernel

@@ -21,15 +21,7 @@ _PARALLEL_WORK = 1 << 17  # multiply-adds; below this, handing over cache lines 
 
 @subroutine
 def multiply_block(
-    task: int,
-    worker: int,
-    c: Strided,
-    a: ConstStrided,
-    b: ConstStrided,
-    mode: int,
-    upper: bool,
-    height: int,
-    span: int,
+    task: int, worker: int, c: Strided, a: ConstStrided, b: ConstStrided, mode: int, upper: bool, height: int, span: int
 ) -> None:
     """One task's block of C, `height` by `span`."""
     across = (c.shape[1] + span - 1) // span
@@ -48,19 +40,7 @@ def multiply_block(
             for i in range(top, smaller(bottom, j + width) if upper else bottom, TILE_ROWS):
                 rows = smaller(TILE_ROWS, bottom - i)
                 c_at, a_at = block_address(c, i, j, rows, width), block_address(a, i, k, rows, depth)
-                layout = (
-                    c_at,
-                    c_stride,
-                    a_at,
-                    a_stride,
-                    a_step,
-                    b_at,
-                    b_stride,
-                    rows,
-                    width,
-                    depth,
-                    8 * b_stride,
-                )
+                layout = (c_at, c_stride, a_at, a_stride, a_step, b_at, b_stride, rows, width, depth, 8 * b_stride)
                 if width == FLOAT_WIDTH:
                     float_tile(layout, overwrite, sign)
                 else:

@@ -34,12 +34,7 @@ def project_row(vectors: Matrix, row: int, first: int, count: int, coordinates: 
                 x = load(vectors, row, at)
                 sum0, sum1 = sum0 + x * load(vectors, i0, at), sum1 + x * load(vectors, i1, at)
                 sum2, sum3 = sum2 + x * load(vectors, i2, at), sum3 + x * load(vectors, i3, at)
-            h0, h1, h2, h3 = (
-                total(sum0),
-                total(sum1) * (i1 > i0),
-                total(sum2) * (i2 > i0),
-                total(sum3) * (i3 > i0),
-            )
+            h0, h1, h2, h3 = (total(sum0), total(sum1) * (i1 > i0), total(sum2) * (i2 > i0), total(sum3) * (i3 > i0))
             for at in range(0, vectors.shape[1], LANES):
                 x = load(vectors, row, at) - load(vectors, i0, at) * h0 - load(vectors, i1, at) * h1
                 store(vectors, row, at, x - load(vectors, i2, at) * h2 - load(vectors, i3, at) * h3)
@@ -71,12 +66,7 @@ def take_direction(
 
 @kernel
 def orthonormalize(
-    vectors: Matrix,
-    orthogonal: bool,
-    residuals: Matrix,
-    coordinates: Matrix,
-    projections: Vector,
-    rss: Vector,
+    vectors: Matrix, orthogonal: bool, residuals: Matrix, coordinates: Matrix, projections: Vector, rss: Vector
 ) -> int:
     """Turn rows into directions, and take each from the residual in turn. Returns the number of rows done.
 

@@ -38,9 +38,7 @@ def _span_alike(catalogue: IndexMatrix, j: int, stop: int, size: int, adjacent: 
     while end < stop:
         is_alike, is_adjacent, origin = True, end + LANES <= stop, j if adjacent else end
         for at in range(end, smaller(end + LANES, stop)):
-            is_alike &= (catalogue[at, DTYPE] == catalogue[j, DTYPE]) & (
-                catalogue[at, STRIDE] == catalogue[j, STRIDE]
-            )
+            is_alike &= (catalogue[at, DTYPE] == catalogue[j, DTYPE]) & (catalogue[at, STRIDE] == catalogue[j, STRIDE])
             is_adjacent &= catalogue[at, ADDRESS] == catalogue[origin, ADDRESS] + (at - origin) * size
         if not is_alike or is_adjacent != adjacent:
             break
@@ -50,14 +48,7 @@ def _span_alike(catalogue: IndexMatrix, j: int, stop: int, size: int, adjacent: 
 
 @subroutine
 def read_tile(
-    catalogue: IndexMatrix,
-    first: int,
-    width: int,
-    top: int,
-    height: int,
-    out: Matrix,
-    out_top: int,
-    out_left: int,
+    catalogue: IndexMatrix, first: int, width: int, top: int, height: int, out: Matrix, out_top: int, out_left: int
 ) -> None:
     """Copy rows `top:top + height` of `width` columns into `out` as float64.
 
@@ -75,10 +66,7 @@ def read_tile(
                 source = catalogue[j, ADDRESS] + (top + i) * stride, 8 * stride
                 copy_vectors(code, source, target + i * out_stride, 8 * LANES, count // LANES)
         elif count:
-            entries, done = (
-                block_address(catalogue, j, 0, count, 3),
-                height // LANES * LANES * (stride == size),
-            )
+            entries, done = (block_address(catalogue, j, 0, count, 3), height // LANES * LANES * (stride == size))
             for at in range(0, count if done else 0, LANES):
                 columns = entries + at * CATALOGUE_ROW_BYTES, count - at, top * size
                 transpose_rows(code, columns, target + 8 * at, out_stride, height // LANES)
@@ -86,11 +74,7 @@ def read_tile(
                 for at in range(0, count, LANES):
                     rows = stride, entries + at * CATALOGUE_ROW_BYTES, count - at, (top + i) * stride
                     gather_rows(
-                        code,
-                        rows,
-                        target + i * out_stride + 8 * at,
-                        out_stride,
-                        smaller(GATHERED_ROWS, height - i),
+                        code, rows, target + i * out_stride + 8 * at, out_stride, smaller(GATHERED_ROWS, height - i)
                     )
         else:
             count = smaller(LANES, stop - j)

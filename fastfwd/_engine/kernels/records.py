@@ -32,9 +32,7 @@ def write_record(
     for i in range(k + 1):
         record[RSS_ROW * (k + 1) + i] = steps[RSS, i]
         for row in range(N_MOMENTS):
-            record[(MOMENTS_ROW + row) * (k + 1) + i] = (
-                moments[row, order[i]] if i < k else y_moments[row, response]
-            )
+            record[(MOMENTS_ROW + row) * (k + 1) + i] = moments[row, order[i]] if i < k else y_moments[row, response]
     for i in range(k):
         record[ORDER_ROW * (k + 1) + i], record[PROJECTION_ROW * (k + 1) + i] = order[i], steps[PROJECTION, i]
         for earlier in range(i + 1 if keeps_factor else 0):

@@ -33,9 +33,7 @@ def subtract_columns(data: Matrix, chosen: Indices, coefficients: Vector, target
 
 
 @kernel
-def absorb(
-    walk: State, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix, squares: float
-) -> None:
+def absorb(walk: State, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix, squares: float) -> None:
     """Resume from an explicit residual with squared norm `squares`, whose inner products are in C.
 
     What it still holds of the model's columns is a correction to the projections.

@@ -62,9 +62,7 @@ def multiply_panels(
         for top in range(0, n_pairs, CHUNK // 2):
             depth = smaller(CHUNK // 2, n_pairs - top)
             for j in range(0, width, PAIR_WIDTH):
-                b = block_address(
-                    packed, panel * n_pairs + top, j * per_column, depth, PAIR_WIDTH * per_column
-                )
+                b = block_address(packed, panel * n_pairs + top, j * per_column, depth, PAIR_WIDTH * per_column)
                 for t in range(0, n_vectors, TILE_ROWS):
                     rows = smaller(TILE_ROWS, n_vectors - t)
                     c = block_address(products, t, panel * PANEL_WIDTH + j, rows, PAIR_WIDTH)

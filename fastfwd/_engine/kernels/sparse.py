@@ -21,12 +21,7 @@ _TASK_COLUMNS = 256
 
 @kernel
 def measure_sparse(
-    starts: Indices,
-    values: ConstVector,
-    root_weights: ConstVector,
-    zero_masses: Vector,
-    mass: float,
-    moments: Matrix,
+    starts: Indices, values: ConstVector, root_weights: ConstVector, zero_masses: Vector, mass: float, moments: Matrix
 ) -> None:
     """`root_weights` has one entry per value, or none. `zero_masses` is the weight of each column's other rows."""
     for j in range(starts.size - 1):

@@ -28,14 +28,7 @@ _CONSTANT_NOISE = 0.25  # a column that varies in its last two bits only is cons
 
 @subroutine
 def _sum_chunk(
-    tile: Matrix,
-    tile_top: int,
-    tile_left: int,
-    top: int,
-    height: int,
-    root_weights: Vector,
-    moments: Matrix,
-    j: int,
+    tile: Matrix, tile_top: int, tile_left: int, top: int, height: int, root_weights: Vector, moments: Matrix, j: int
 ) -> None:
     """Until `conclude`, MEAN and SCALE hold the sums of the shifted values and of their squares."""
     gain, shift, reach = load(moments, GAIN, j), load(moments, SHIFT, j), load(moments, REACH, j)
@@ -59,22 +52,12 @@ def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, mas
     """Where sums left the safe range or would cancel, choose a better GAIN or SHIFT and say so."""
     is_needed = False
     for j in range(first, stop):
-        sums, squares, shift, reach = (
-            moments[MEAN, j],
-            moments[SCALE, j],
-            moments[SHIFT, j],
-            moments[REACH, j],
-        )
+        sums, squares, shift, reach = (moments[MEAN, j], moments[SCALE, j], moments[SHIFT, j], moments[REACH, j])
         if attempt == 0 and (not squares < 1e280 or 0 < reach < 1e-120 or not abs(shift) <= 2 * reach):
             if not 1e-120 < reach < 1e120:
                 moments[GAIN, j] = math.ldexp(1.0, smaller(1000, -math.frexp(reach)[1]))
             moments[SHIFT, j], is_needed = 0.0, True
-        elif (
-            0.8 * mass * squares < sums * sums
-            and mass
-            and attempt < 4
-            and squares > mass * (EPSILON * shift) ** 2
-        ):
+        elif 0.8 * mass * squares < sums * sums and mass and attempt < 4 and squares > mass * (EPSILON * shift) ** 2:
             moments[SHIFT, j], is_needed = shift + sums / mass, True
     return is_needed
 
@@ -88,10 +71,7 @@ def conclude(moments: Matrix, first: int, stop: int, mass: float) -> None:
         squares = load(moments, SCALE, j) - mean * sums
         scale = if_less(lane_numbers(), stop - j, if_less(0.0, squares, 1.0 / root(squares), 0.0), 0.0)
         noise = (magnitude(load(moments, SHIFT, j) + mean) * math.sqrt(mass) * scale + 1.0) * EPSILON
-        scale, noise = (
-            if_less(noise, _CONSTANT_NOISE, scale, 0.0),
-            if_less(noise, _CONSTANT_NOISE, noise, 0.0),
-        )
+        scale, noise = (if_less(noise, _CONSTANT_NOISE, scale, 0.0), if_less(noise, _CONSTANT_NOISE, noise, 0.0))
         store(moments, MEAN, j, mean)
         store(moments, SCALE, j, scale)
         store(moments, NOISE, j, if_less(squares, math.inf, noise, math.nan))
@@ -119,9 +99,7 @@ def measure_band(
                 for row in range(MEAN, N_MOMENTS if top == 0 else 0):
                     store(moments, row, first + j, 0.0)
                 _sum_chunk(tile, at, tile_left + j, top, height, root_weights, moments, first + j)
-        pending = needs_another_pass(
-            moments, first, first + (width + LANES - 1) // LANES * LANES, attempt, mass
-        )
+        pending = needs_another_pass(moments, first, first + (width + LANES - 1) // LANES * LANES, attempt, mass)
         attempt += 1
     conclude(moments, first, first + width, mass)
 
@@ -160,9 +138,7 @@ def _measure_task(
     measure_band(catalogue, first, width, n_rows, root_weights, mass, moments, out, out_top, out_left, keep)
     if keep:
         for top in range(0, n_rows, CHUNK):
-            standardize_tile(
-                out, top, first, top, smaller(CHUNK, n_rows - top), root_weights, moments, first, width
-            )
+            standardize_tile(out, top, first, top, smaller(CHUNK, n_rows - top), root_weights, moments, first, width)
 
 
 @kernel
@@ -198,13 +174,7 @@ def _load_task(
 
 @kernel
 def load_standardized(
-    board: Board,
-    catalogue: IndexMatrix,
-    top: int,
-    root_weights: Vector,
-    moments: Matrix,
-    out: Matrix,
-    out_left: int,
+    board: Board, catalogue: IndexMatrix, top: int, root_weights: Vector, moments: Matrix, out: Matrix, out_left: int
 ) -> None:
     """Fill `out`, from column `out_left` on, with rows from `top` on of measured columns."""
     height = CHUNK * (1 + 16 // (catalogue.shape[0] + 1))

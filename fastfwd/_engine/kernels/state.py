@@ -67,12 +67,7 @@ def begin(
 ) -> None:  # fmt: skip
     """Start a walk on standardised columns with an empty cache. The caller fills in C."""
     state = walk[0]
-    state.rule, state.dimension, state.rounding, state.floor = (
-        rule,
-        dimension,
-        product_rounding(n_rows),
-        floor,
-    )
+    state.rule, state.dimension, state.rounding, state.floor = (rule, dimension, product_rounding(n_rows), floor)
     state.batch, state.shares_cache, state.fell_short = 1, False, False
     state.share_offset = state.n_steps = state.n_forced = state.next_forced = 0
     state.n_cached = state.n_current = state.n_applied = state.suspect = 0
@@ -96,18 +91,7 @@ def begin_for(
     """`begin`, from a standardised response."""
     least = perfect_fit_floor(y_moments[standardize.NOISE, response])
     rss = 1.0 if y_moments[standardize.SCALE, response] > 0 else 0.0
-    begin(
-        walk,
-        columns,
-        steps,
-        moments,
-        n_columns,
-        n_rows,
-        dimension,
-        rule,
-        least if least > floor else floor,
-        rss,
-    )
+    begin(walk, columns, steps, moments, n_columns, n_rows, dimension, rule, least if least > floor else floor, rss)
 
 
 @subroutine

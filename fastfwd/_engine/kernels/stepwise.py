@@ -5,16 +5,7 @@ A step reads the packed store once, so this suits data whose store stays in cach
 
 import math
 
-from fastfwd._runtime.jit import (
-    ConstMatrix,
-    ConstVector,
-    IndexMatrix,
-    Indices,
-    Matrix,
-    Vector,
-    kernel,
-    subroutine,
-)
+from fastfwd._runtime.jit import ConstMatrix, ConstVector, IndexMatrix, Indices, Matrix, Vector, kernel, subroutine
 
 from . import screening, standardize
 from .bounding import NEWEST, RESIDUAL, bound_scores, next_reaching
@@ -77,9 +68,7 @@ def _project_column(
 
 
 @subroutine
-def _settle_bound(
-    walk: State, j: int, contender: Matrix, steps: Matrix, scales: Matrix, limits: Matrix
-) -> float:
+def _settle_bound(walk: State, j: int, contender: Matrix, steps: Matrix, scales: Matrix, limits: Matrix) -> float:
     """Give the column in `contender` its float64 upper bound, and return its lower one."""
     rate(walk, contender, steps)
     limits[screening.BOUND, j] = contender[BOUND, 0]
@@ -93,9 +82,7 @@ def _take_step(walk: State, contender: Matrix, vectors: Matrix, steps: Matrix) -
     state = walk[0]
     k, pivot, noise = state.n_steps, contender[SIZE, 0], contender[NOISE, 0]
     z = steps[PROJECTION, k] = contender[C, 0] / pivot
-    state.magnitude = steps[RSS, k + 1] = take_direction(
-        vectors, NEWEST, pivot, z, vectors, RESIDUAL, RESIDUAL
-    )
+    state.magnitude = steps[RSS, k + 1] = take_direction(vectors, NEWEST, pivot, z, vectors, RESIDUAL, RESIDUAL)
     for at in range(0, vectors.shape[1] if state.rule != MP else 0, LANES):
         store(vectors, FIRST_DIRECTION + k, at, load(vectors, NEWEST, at))
     state.model_noise = noise if noise > state.model_noise else state.model_noise
@@ -145,9 +132,7 @@ def step_through(
             vectors[RIVAL, i] = vectors[NEWEST, i] * root_weights[i]
             vectors[SPARE, i] = vectors[RESIDUAL, i] * root_weights[i]
         error = pack_vectors(vectors[RIVAL : RIVAL + 2] if n_weights else vectors[:2], rounded, units)
-        norm = (
-            math.sqrt(steps[RSS, k]) + 1e-11
-        )  # the residual is orthogonal to the model only to the rounding of y
+        norm = math.sqrt(steps[RSS, k]) + 1e-11  # the residual is orthogonal to the model only to the rounding of y
         share_out(board, n_tasks, job(bound_scores, (
             n_tasks, (n_rows + 1) // 2, packed, rounded, products, scales, limits, units, error, norm,
             rule == PARTIAL_F, peaks,
@@ -176,11 +161,7 @@ def step_through(
                     if effort > 4 * k + 64 + catalogue.shape[0] // 8 and effort * n_rows * (k + 4) > 1 << 20:
                         reason = DOUBTFUL_COLUMN
                 # Once a column leaves no residual, later ones can only tie.
-                rival = (
-                    next_reaching(limits, bar, rival + 1)
-                    if limits[screening.BOUND, rival] < steps[RSS, k]
-                    else -1
-                )
+                rival = next_reaching(limits, bar, rival + 1) if limits[screening.BOUND, rival] < steps[RSS, k] else -1
             winner = next_reaching(limits, bar, 0)
             if winner < 0 or reason >= 0:
                 reason = EXHAUSTED if reason < 0 else reason

@@ -34,9 +34,7 @@ def _stream_task(
         if n_chosen:
             if not is_square:
                 read_tile(chosen, 0, n_chosen, start, height, chosen_tiles, at, 0)
-                standardize_tile(
-                    chosen_tiles, at, 0, start, height, root_weights, chosen_moments, 0, n_chosen
-                )
+                standardize_tile(chosen_tiles, at, 0, start, height, root_weights, chosen_moments, 0, n_chosen)
             left = (tiles if is_square else chosen_tiles)[at : at + height]
             out = sums[row + n_vectors : row + n_vectors + n_chosen, first : first + span]
             multiply_block(0, 0, out, left.T, tile, ADD, is_square, n_chosen, span)

@@ -45,9 +45,7 @@ class _Float64:
         self.builder = builder
 
     def load_a(self, address: Any) -> Any:
-        return broadcast(
-            self.builder, self.builder.load(pointer(self.builder, address, DOUBLE)), self.n_lanes
-        )
+        return broadcast(self.builder, self.builder.load(pointer(self.builder, address, DOUBLE)), self.n_lanes)
 
     def load_c(self, address: Any) -> Any:
         return self.builder.load(pointer(self.builder, address, self.c_type), align=4)
@@ -101,9 +99,7 @@ class _Int16Pairs(_Float64):
         # LLVM turns this shape into pmaddwd or vpdpwssd on x86.
         builder, wide = self.builder, ir.VectorType(INT32, 2 * self.n_lanes)
         products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
-        even, odd = (
-            shuffle(builder, products, products, range(first, 2 * self.n_lanes, 2)) for first in (0, 1)
-        )
+        even, odd = (shuffle(builder, products, products, range(first, 2 * self.n_lanes, 2)) for first in (0, 1))
         return builder.add(partial, builder.add(even, odd))
 
     def finish(self, partial: Any, sign: Any) -> Any:

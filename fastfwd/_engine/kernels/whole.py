@@ -1,14 +1,6 @@
 """Whole short walks in one call, for many responses on one Gram matrix."""
 
-from fastfwd._runtime.jit import (
-    ConstMatrix,
-    ConstVector,
-    IndexMatrix,
-    Indices,
-    Matrix,
-    Vector,
-    kernel,
-)
+from fastfwd._runtime.jit import ConstMatrix, ConstVector, IndexMatrix, Indices, Matrix, Vector, kernel
 
 from .entries import standardize_responses
 from .greedy import advance
@@ -17,18 +9,7 @@ from .lanes import LANES, load, store
 from .product import ASSIGN, multiply
 from .records import record_size, write_record
 from .residuals import absorb, back_substitute, subtract_columns
-from .state import (
-    MP,
-    N_COLUMN_FIELDS,
-    NEEDS_RESIDUAL,
-    PAUSED,
-    PENDING,
-    REFINED_GROWTH,
-    SHARE,
-    C,
-    State,
-    begin_for,
-)
+from .state import MP, N_COLUMN_FIELDS, NEEDS_RESIDUAL, PAUSED, PENDING, REFINED_GROWTH, SHARE, C, State, begin_for
 
 # Columns of `outcomes`. UNFINISHED is the REASON of a walk that needs more than this kernel does.
 REASON, N_STEPS, N_FORCED, START, STOP = range(N_OUTCOME_FIELDS := 5)
@@ -59,24 +40,19 @@ def walk_each(
     multiply(board, correlations, long, data, ASSIGN, False)
     stop = 0
     for response in range(count):
-        begin_for(
-            walk, columns, steps, moments, n_columns, n_rows, dimension, rule, floor, y_moments, response
-        )
+        begin_for(walk, columns, steps, moments, n_columns, n_rows, dimension, rule, floor, y_moments, response)
         state.shares_cache = True
         for j in range(0, width, LANES):
             store(columns, C, j, load(correlations, response, j))
 
         while True:
             reason = advance(
-                board, walk, columns, steps, order, factor, gram, slots, slots, data, long, forced, min_share, n_free, n_free
+                board, walk, columns, steps, order, factor, gram, slots, slots, data, long,
+                forced, min_share, n_free, n_free,
             )  # fmt: skip
             k = state.n_steps
-            is_cut_short = reason == PAUSED and (
-                k - state.n_forced < n_free or state.next_forced < forced.size
-            )
-            if reason == NEEDS_RESIDUAL or (
-                reason <= SHARE and keeps_factor and state.growth > REFINED_GROWTH
-            ):
+            is_cut_short = reason == PAUSED and (k - state.n_forced < n_free or state.next_forced < forced.size)
+            if reason == NEEDS_RESIDUAL or (reason <= SHARE and keeps_factor and state.growth > REFINED_GROWTH):
                 if data.shape[0] == 0:
                     is_cut_short = True
                     break
@@ -93,8 +69,6 @@ def walk_each(
             reason = UNFINISHED
         else:
             stop += record_size(k, keeps_factor)
-            write_record(
-                k, order, steps, factor, True, moments, y_moments, response, keeps_factor, records[start:stop]
-            )
+            write_record(k, order, steps, factor, True, moments, y_moments, response, keeps_factor, records[start:stop])
         outcome[REASON], outcome[N_STEPS], outcome[N_FORCED] = reason, k, state.n_forced
         outcome[START], outcome[STOP] = start, stop
