@@ -65,8 +65,8 @@ def solver() -> list[str]:
     from knockpy.smatrix import compute_smatrix
 
     cov = ff.make_covariance(1400)
-    # Left to itself, knockpy would cut this matrix into blocks and solve an approximation.
-    theirs = partial(compute_smatrix, cov, method="maxent", max_block=len(cov))
+    # By default knockpy cuts a matrix this large into blocks, which is quicker than its exact solve.
+    theirs = partial(compute_smatrix, cov, method="maxent")
     return faster("Maximum-entropy s, p = 1400", partial(ff.GaussianKnockoffs, cov), "knockpy", theirs, 20)
 
 
