@@ -12,9 +12,7 @@ from numpy.random import Generator
 
 import fastfwd as ff
 
-REFERENCE = Path(
-    os.environ.get("FASTFWD_REFERENCE", Path(__file__).resolve().parents[2] / "shared" / "reference")
-)
+REFERENCE = Path(os.environ.get("FASTFWD_REFERENCE", Path(__file__).resolve().parents[2] / "shared" / "reference"))
 
 
 class Draw(NamedTuple):
@@ -144,12 +142,8 @@ DESIGNS = {
     "Rare events": Design(rare_events),
     "Untidy columns": Design(untidy),
     "AR(1) 0.5, n = 2p": Design(gaussian("ar1", 0.5), **SMALL, amplitude=4.5, covariance=("ar1", 0.5)),
-    "Blocks of 5 at 0.6, n = 2p": Design(
-        gaussian("block", 0.6), **SMALL, amplitude=5, covariance=("block", 0.6)
-    ),
-    "Equicorrelated 0.5, n = 2p": Design(
-        gaussian("equi", 0.5), **SMALL, amplitude=5, covariance=("equi", 0.5)
-    ),
+    "Blocks of 5 at 0.6, n = 2p": Design(gaussian("block", 0.6), **SMALL, amplitude=5, covariance=("block", 0.6)),
+    "Equicorrelated 0.5, n = 2p": Design(gaussian("equi", 0.5), **SMALL, amplitude=5, covariance=("equi", 0.5)),
     "Dense covariance, n = 2p": Design(dense_covariance, **SMALL, amplitude=6),
     "Dense covariance, n = 3p": Design(dense_covariance, n=450, p=150, n_signals=50),
     "AR(1) 0.8, n = 5p": Design(gaussian("ar1", 0.8), **TALL, amplitude=8),

@@ -4,6 +4,7 @@
 """
 
 import argparse
+import io
 import multiprocessing
 import resource
 import sys
@@ -11,6 +12,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial
 
 import numpy as np
@@ -26,10 +28,9 @@ def problem(n: int, p: int) -> tuple[np.ndarray, np.ndarray]:
     return X, ff.make_response(X, 50, 0.2, rng=0)[0]
 
 
-def faster(
-    job: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], target: int
-) -> list[str]:
-    own, other = best_seconds(ours), best_seconds(theirs, budget=0, min_runs=2)
+def faster(job: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], target: int) -> list[str]:
+    with redirect_stdout(io.StringIO()):  # knockpy reports its progress
+        own, other = best_seconds(ours), best_seconds(theirs, budget=0, min_runs=2)
     return [
         job,
         format_seconds(own),
@@ -42,9 +43,7 @@ def faster(
 def knockpy_filter(X: np.ndarray, y: np.ndarray, cov: np.ndarray | None = None, **options: object) -> None:
     from knockpy import KnockoffFilter
 
-    KnockoffFilter(ksampler="gaussian", fstat="lasso", knockoff_kwargs=options).forward(
-        X, y, Sigma=cov, fdr=0.1
-    )
+    KnockoffFilter(ksampler="gaussian", fstat="lasso", knockoff_kwargs=options).forward(X, y, Sigma=cov, fdr=0.1)
 
 
 def default() -> list[str]:

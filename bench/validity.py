@@ -82,13 +82,9 @@ def main() -> int:
     settings = {"n_replicates": arguments.replicates, "seed": arguments.seed, "n_jobs": arguments.jobs}
 
     if arguments.lasso:
-        cells = ff.run_study(
-            lasso_trial, {"design": arguments.designs or LASSO_DESIGNS}, **settings
-        ).summary()
+        cells = ff.run_study(lasso_trial, {"design": arguments.designs or LASSO_DESIGNS}, **settings).summary()
         metrics = [*STATISTICS, "lasso"]
-        print_table(
-            ["Power", *metrics], ([c["design"], *(estimate(c, m, 2) for m in metrics)] for c in cells)
-        )
+        print_table(["Power", *metrics], ([c["design"], *(estimate(c, m, 2) for m in metrics)] for c in cells))
         return any(cell["coef_diff"] < cell["lasso"] - 0.05 for cell in cells)
 
     available = [name for name, design in DESIGNS.items() if REFERENCE.is_dir() or not design.needs_reference]
@@ -99,9 +95,7 @@ def main() -> int:
         "statistic": [arguments.statistic],
     }
     cells = ff.run_study(trial, grid, **settings).summary()
-    print_table(
-        ["Design", "n x p", "FDR, scattered", "FDR, clustered", "FDR, null", "Power"], validity_rows(cells)
-    )
+    print_table(["Design", "n x p", "FDR, scattered", "FDR, clustered", "FDR, null", "Power"], validity_rows(cells))
     return any(map(exceeds, cells))
 
 

@@ -36,9 +36,7 @@ def check_same_order(names: Sequence[Hashable] | None, table: Table, owner: str)
 def as_correlation(table: Table) -> tuple[Array, Array]:
     """A new, exactly symmetric correlation matrix, and the standard deviations."""
     if table.shape[0] != table.shape[1]:
-        raise ValueError(
-            f"cov must be square, got shape {table.shape}; for data, use GaussianKnockoffs.estimate"
-        )
+        raise ValueError(f"cov must be square, got shape {table.shape}; for data, use GaussianKnockoffs.estimate")
     check_dense_size(table.shape[0], "cov")
     matrix = table.dense()
     for j in np.flatnonzero(np.diag(matrix) <= 0).tolist():
@@ -50,8 +48,7 @@ def as_correlation(table: Table) -> tuple[Array, Array]:
     j, k = divmod(int((halved - halved.T).argmax()), len(halved))
     if 2 * (halved[j, k] - halved[k, j]) > _ASYMMETRY:
         raise ValueError(
-            f"cov is not symmetric: cov[{j}, {k}] is {matrix[j, k]:.9g}, "
-            f"but cov[{k}, {j}] is {matrix[k, j]:.9g}"
+            f"cov is not symmetric: cov[{j}, {k}] is {matrix[j, k]:.9g}, but cov[{k}, {j}] is {matrix[k, j]:.9g}"
         )
     return correlation, spread
 

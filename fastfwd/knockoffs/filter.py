@@ -84,9 +84,7 @@ def knockoff_filter(
     evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0) if by_evalues else None
     is_collinear = (columns.frame.spread > 0) & ~columns.is_duplicated
     return KnockoffResult(
-        selected=np.flatnonzero(2 * frequency > n_copies)
-        if evalues is None
-        else select_by_evalues(evalues, fdr),
+        selected=np.flatnonzero(2 * frequency > n_copies) if evalues is None else select_by_evalues(evalues, fdr),
         W=W,
         threshold=threshold,
         frequency=frequency,

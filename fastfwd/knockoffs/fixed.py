@@ -26,9 +26,7 @@ def fixed_model(table: Table, columns: Survey, method: str = "maxent") -> TallMo
     return tall_model(table.dense(None), columns, method, follows_tails=False)
 
 
-def fixed_knockoffs(
-    X: Any, rng: Any = None, *, method: str = "maxent", n_threads: int | None = None
-) -> Matrix:
+def fixed_knockoffs(X: Any, rng: Any = None, *, method: str = "maxent", n_threads: int | None = None) -> Matrix:
     """Knockoffs that need no model of X, in X's own units. X must have at least 2p + 1 rows.
 
     They have X's column means, and once both are centred, `X_k'X_k = X'X` and `X'X_k = X'X - diag(s)`. The

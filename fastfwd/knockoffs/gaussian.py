@@ -52,9 +52,7 @@ class GaussianKnockoffs:
     _origin: str
     _names: Sequence[Hashable] | None
 
-    def __init__(
-        self, cov: Any, mean: Any = None, method: str = "maxent", *, n_threads: int | None = None
-    ) -> None:
+    def __init__(self, cov: Any, mean: Any = None, method: str = "maxent", *, n_threads: int | None = None) -> None:
         method = options.choice(method, "method", METHODS)
         table = as_numeric(cov, "cov")
         correlation, spread = as_correlation(table)

@@ -15,9 +15,7 @@ Draw = Callable[[Generator], Matrix]  # one knockoff copy of the X that it was p
 _STREAM_ELEMENTS = 1 << 17
 
 
-def for_each_band(
-    work: Callable[[slice, Generator], object], shape: tuple[int, ...], random: Generator
-) -> None:
+def for_each_band(work: Callable[[slice, Generator], object], shape: tuple[int, ...], random: Generator) -> None:
     """Call `work` on fixed bands of a matrix's rows, each with a stream of its own."""
     rows = list(bands(shape[0], shape[1], _STREAM_ELEMENTS))
     if len(rows) == 1:

@@ -128,9 +128,7 @@ class KnockoffResult:
         ]:
             if len(positions):
                 more = f" and {len(positions) - _SHOWN_NAMES} more" if len(positions) > _SHOWN_NAMES else ""
-                notes.append(
-                    f"{heading}: {', '.join(map(str, self._names_of(positions[:_SHOWN_NAMES])))}{more}."
-                )
+                notes.append(f"{heading}: {', '.join(map(str, self._names_of(positions[:_SHOWN_NAMES])))}{more}.")
         return notes
 
     def __repr__(self) -> str:

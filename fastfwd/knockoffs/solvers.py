@@ -68,9 +68,7 @@ def solve_s(correlation: Matrix, precision: Matrix, method: str) -> Vector:
     return point.s * (1 - _MARGIN)
 
 
-def solve_with_root(
-    correlation: Matrix, precision: Matrix, method: str, share: float = 1.0
-) -> tuple[Vector, Matrix]:
+def solve_with_root(correlation: Matrix, precision: Matrix, method: str, share: float = 1.0) -> tuple[Vector, Matrix]:
     """A share of s, and the `cholesky` factor of the noise's covariance, `2S - S @ precision @ S`."""
     s, margin = share * solve_s(correlation, precision, method), _MARGIN
     # On a nearly singular matrix, rounding can put an s that touches its bound just outside it.
@@ -103,9 +101,7 @@ def _minimise(objective: Objective, correlation: Matrix, point: Point, tolerance
     return point
 
 
-def _line_search(
-    objective: Objective, correlation: Matrix, point: Point, step: Vector, promise: float
-) -> Point | None:
+def _line_search(objective: Objective, correlation: Matrix, point: Point, step: Vector, promise: float) -> Point | None:
     # The share of the way to 0 or to the ceiling that a whole step would go.
     reach = np.maximum(-step / point.s, step / (objective.ceiling - point.s)).max()
     length, value = 0.95 / max(reach, 0.95), objective.value(point)

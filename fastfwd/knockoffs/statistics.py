@@ -28,9 +28,7 @@ def _is_many(y: Any) -> bool:
     return len(shape := np.shape(y)) == 2 and shape[1] > 1
 
 
-def _order_statistic(
-    X: Any, X_k: Any, y: Any, rule: str, max_steps: int | None, n_threads: int | None
-) -> Vector:
+def _order_statistic(X: Any, X_k: Any, y: Any, rule: str, max_steps: int | None, n_threads: int | None) -> Vector:
     max_steps = None if max_steps is None else options.count(max_steps, "max_steps")
     n_threads, originals = options.threads(n_threads), as_numeric(X, "X")
     pairs = Pairs(originals, as_knockoffs(X_k, originals))
@@ -59,9 +57,7 @@ def stat_forward_selection(
     return _order_statistic(X, X_k, y, "omp" if options.flag(omp, "omp") else "mp", max_steps, n_threads)
 
 
-def stat_partial_f(
-    X: Any, X_k: Any, y: Any, *, max_steps: int | None = None, n_threads: int | None = None
-) -> Vector:
+def stat_partial_f(X: Any, X_k: Any, y: Any, *, max_steps: int | None = None, n_threads: int | None = None) -> Vector:
     """Like `stat_forward_selection`, with each step taking the column of largest partial F score."""
     return _order_statistic(X, X_k, y, "partial_f", max_steps, n_threads)
 

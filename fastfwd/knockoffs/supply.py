@@ -42,13 +42,9 @@ def supply_of(
         else:
             options.choice(knockoffs, "knockoffs, as a string,", ("fixed",))
             model = fixed_model(table, columns)
-        return Supply(
-            _drawn(model.prepare(table.dense(None)), table, n_copies, random), n_copies, model.frozen
-        )
+        return Supply(_drawn(model.prepare(table.dense(None)), table, n_copies, random), n_copies, model.frozen)
     if isinstance(knockoffs, GaussianKnockoffs):
-        return Supply(
-            _drawn(knockoffs._prepare(table), table, n_copies, random), n_copies, knockoffs._model.frozen
-        )
+        return Supply(_drawn(knockoffs._prepare(table), table, n_copies, random), n_copies, knockoffs._model.frozen)
     # A data frame has a `sample` method too.
     if hasattr(knockoffs, "sample") and not hasattr(knockoffs, "shape") and not isinstance(knockoffs, type):
         return Supply(_drawn(lambda rng: knockoffs.sample(X, rng=rng), table, n_copies, random), n_copies)
@@ -74,7 +70,5 @@ def _given(knockoffs: Any, table: Table, n_copies: int) -> Supply:
     else:
         named = {f"knockoffs[{i}]": item for i, item in enumerate(items)}
     if n_copies not in (1, len(named)):
-        raise ValueError(
-            f"n_copies is {n_copies}, but knockoffs holds {len(named)}; pass a sampler to draw more"
-        )
+        raise ValueError(f"n_copies is {n_copies}, but knockoffs holds {len(named)}; pass a sampler to draw more")
     return Supply((as_knockoffs(copy, table, name) for name, copy in named.items()), len(named))

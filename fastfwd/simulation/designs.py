@@ -44,9 +44,7 @@ def _correlate(X: NDArray[np.float64], cov: str, rho: float, width: int) -> None
             _equicorrelate(X[:, whole:], rho)
 
 
-def make_covariance(
-    p: int, cov: str = "ar1", rho: float = 0.5, *, block_size: int = 5
-) -> NDArray[np.float64]:
+def make_covariance(p: int, cov: str = "ar1", rho: float = 0.5, *, block_size: int = 5) -> NDArray[np.float64]:
     """The p x p covariance of `make_design`. Every variance is 1.
 
     Columns j and k have correlation `rho ** abs(j - k)` under "ar1", `rho` under "equi", `rho` within each

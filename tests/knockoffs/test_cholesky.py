@@ -12,9 +12,7 @@ def test_factor_solve_and_inverse_match_lapack(size):
     matrix = draws @ draws.T
     factor = cholesky(np.hstack([matrix, right_side]))
     assert_allclose(factor[:, :size], np.linalg.cholesky(matrix).T, atol=1e-10)
-    assert_allclose(
-        back_substitute(factor, factor[:, size:].copy()), np.linalg.solve(matrix, right_side), atol=1e-9
-    )
+    assert_allclose(back_substitute(factor, factor[:, size:].copy()), np.linalg.solve(matrix, right_side), atol=1e-9)
     assert_allclose(inverse_of(matrix), np.linalg.inv(matrix), atol=1e-9)
     assert_array_equal(inverse_of(matrix), inverse_of(matrix).T)
 

@@ -81,17 +81,13 @@ def test_s_on_a_tree_is_maximum_entropy():
     second = np.arange(1, 31)
     first, entries = (second - 1) // 3, np.random.default_rng(0).uniform(-0.3, 0.3, 30)
     cov = np.linalg.inv(dense(np.ones(31), first, second, entries))
-    assert_allclose(
-        sparse_noise.split_noise(31, first, second, entries, 1)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4
-    )
+    assert_allclose(sparse_noise.split_noise(31, first, second, entries, 1)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4)
 
 
 @pytest.mark.parametrize("k", [0, 1, 5, 40])
 def test_components_match_the_singular_value_decomposition(k):
     rng = np.random.default_rng(0)
-    X = ff.make_design(200, 400, rho=0.6, rng=rng) + rng.standard_normal((200, k)) @ rng.standard_normal(
-        (k, 400)
-    )
+    X = ff.make_design(200, 400, rho=0.6, rng=rng) + rng.standard_normal((200, k)) @ rng.standard_normal((k, 400))
     Z = unit_rows(X) * 200**0.5
     found, E = components.leading_components(Z), Z.copy()
     leading = np.linalg.svd(Z, full_matrices=False)[2][:k]

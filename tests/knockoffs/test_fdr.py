@@ -12,9 +12,7 @@ def power_and_fdr(design, knockoffs=lambda X, rng: None, signals="clustered", n_
     rng, outcomes = np.random.default_rng(0), []
     for _ in range(n_replicates):
         X, y, truth = simulate(rng, design, signals)
-        outcomes.append(
-            ff.evaluate(ff.knockoff_filter(X, y, knockoffs(X, rng), rng=rng, **options).selected, truth)
-        )
+        outcomes.append(ff.evaluate(ff.knockoff_filter(X, y, knockoffs(X, rng), rng=rng, **options).selected, truth))
     power, fdr = np.mean(outcomes, axis=0)
     return power, fdr - 2 * np.std(outcomes, axis=0)[1] / n_replicates**0.5
 

@@ -74,9 +74,7 @@ def test_stopping_early_gives_the_full_paths_selection(seed, n, n_signals, rule,
     X, y = problem(n, 50, n_signals, seed=seed)
     options = {"fdr": fdr, "offset": offset, "n_copies": n_copies, "rng": seed}
     sampler = ff.GaussianKnockoffs(ff.make_covariance(50, rho=0.3))
-    early, full = (
-        ff.knockoff_filter(X, y, sampler, statistic=s, **options) for s in (rule, FULL_PATHS[rule])
-    )
+    early, full = (ff.knockoff_filter(X, y, sampler, statistic=s, **options) for s in (rule, FULL_PATHS[rule]))
     for field in ("selected", "threshold", "frequency", "evalues"):
         assert_array_equal(getattr(early, field), getattr(full, field))
 

@@ -15,9 +15,7 @@ def assert_joint_moments(sampler, cov, mean, n=100_000, atol=0.02):
     X = np.random.default_rng(0).multivariate_normal(mean, cov, n, method="cholesky")
     both, cross = np.hstack([X, sampler.sample(X, rng=0)]), cov - np.diag(sampler.s)
     unit = np.tile(np.sqrt(np.diag(cov)), 2)
-    assert_allclose(
-        (np.cov(both.T) - np.block([[cov, cross], [cross, cov]])) / unit / unit[:, None], 0, atol=atol
-    )
+    assert_allclose((np.cov(both.T) - np.block([[cov, cross], [cross, cov]])) / unit / unit[:, None], 0, atol=atol)
     assert_allclose((both.mean(axis=0) - np.tile(mean, 2)) / unit, 0, atol=atol)
 
 

@@ -33,9 +33,7 @@ def test_matches_the_inner_routine_of_r_knockoff(reference):
             assert W.dtype == np.float64
             assert W.tolist() == case[rule]["W"]
             for level in case[rule]["thresholds"]:
-                assert ff.knockoff_threshold(W, level["fdr"], level["offset"]) == (
-                    level["threshold"] or np.inf
-                )
+                assert ff.knockoff_threshold(W, level["fdr"], level["offset"]) == (level["threshold"] or np.inf)
             n_checked += 1
     assert n_checked == 5
 

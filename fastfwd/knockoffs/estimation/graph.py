@@ -45,9 +45,7 @@ def find_edges(E: Matrix, progress: bool | None) -> tuple[Indices, Indices, Vect
 
     rows, columns, steps = rows[steps > 0], columns[steps > 0], steps[steps > 0]
     is_kept = _ranks(columns, steps) < MAX_DEGREE - MAX_STEPS
-    first, second = np.divmod(
-        np.unique((np.minimum(rows, columns) * p + np.maximum(rows, columns))[is_kept]), p
-    )
+    first, second = np.divmod(np.unique((np.minimum(rows, columns) * p + np.maximum(rows, columns))[is_kept]), p)
     return first, second, rss
 
 
@@ -81,9 +79,7 @@ def _correlated_pairs(E: Matrix, least: float, progress: bool | None) -> tuple[I
             for block in bands(group.stop, 1, _BLOCK_VECTORS):
                 row_units = np.empty(block.stop - block.start)
                 store.multiply(E[block], products, row_units)
-                keep_strongest(
-                    products, row_units, units, block.start, group.start, partners, strengths, floors
-                )
+                keep_strongest(products, row_units, units, block.start, group.start, partners, strengths, floors)
                 advance(len(row_units))
     rows, places = np.nonzero(partners >= 0)
     return rows, partners[rows, places], strengths[rows, places]

@@ -36,9 +36,7 @@ def fit_precision(E: Matrix, first: Indices, second: Indices, rss: Vector) -> tu
     entries = _correlations(E, members[left], members[right]) * weights[owners[left]]
     upper = csr_array((entries, (unknowns[left], unknowns[right])), shape=(p + len(edges),) * 2)
     diagonal = np.bincount(unknowns, weights[owners] * (1 + ridge[members])).astype(np.float64)
-    solution = _conjugate_gradients(
-        (upper + upper.T).tocsr(), diagonal, np.append(weights, np.zeros(len(edges)))
-    )
+    solution = _conjugate_gradients((upper + upper.T).tocsr(), diagonal, np.append(weights, np.zeros(len(edges))))
     return np.maximum(solution[:p], 1.0), solution[p:]
 
 

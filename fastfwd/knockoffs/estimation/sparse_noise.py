@@ -20,9 +20,7 @@ class Sources(NamedTuple):
     weights: Matrix
 
 
-def split_noise(
-    p: int, first: Indices, second: Indices, entries: Vector, trust: float
-) -> tuple[Vector, Sources]:
+def split_noise(p: int, first: Indices, second: Indices, entries: Vector, trust: float) -> tuple[Vector, Sources]:
     """s, and sources of covariance `2S - S O S`, for O with a unit diagonal and these entries off it.
 
     s is the share `trust` of its maximum-entropy value.

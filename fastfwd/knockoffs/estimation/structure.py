@@ -73,9 +73,7 @@ def _fit_graph(frame: Frame, E: Matrix, loadings: Matrix, units: Vector, progres
     entries, loadings = entries / roots[first] / roots[second], loadings * (roots / left)[:, None]
     places = np.concatenate([own, first, second]), np.concatenate([own, second, first])
     for strength in _STRENGTHS:
-        graph = csr_array(
-            (np.concatenate([np.ones(p), np.tile(strength * entries, 2)]), places), shape=(p, p)
-        )
+        graph = csr_array((np.concatenate([np.ones(p), np.tile(strength * entries, 2)]), places), shape=(p, p))
         if (V := _woodbury(graph, loadings)) is not None:
             break
     else:  # even the identity failed, so the factors leave nothing but rounding

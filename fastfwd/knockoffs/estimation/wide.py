@@ -68,9 +68,7 @@ class WideModel:
         return draw
 
 
-def wide_model(
-    p: int, n: int, fit: Structure, is_frozen: NDArray[np.bool_], method: str
-) -> WideModel | TallModel:
+def wide_model(p: int, n: int, fit: Structure, is_frozen: NDArray[np.bool_], method: str) -> WideModel | TallModel:
     frame, graph, _, V, trust, _ = fit
     if method != "maxent":
         precision = _positive_definite(graph.toarray() - row_products(V, V))

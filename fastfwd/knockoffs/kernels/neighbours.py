@@ -105,9 +105,7 @@ def regress(
             best, least = -1, rss[j]
             for c in range(count):
                 if work[OUTSIDE, c] > DEPENDENT:
-                    charged = (rss[j] - work[TARGET, c] * work[TARGET, c] / work[OUTSIDE, c]) / bars[
-                        first + c
-                    ]
+                    charged = (rss[j] - work[TARGET, c] * work[TARGET, c] / work[OUTSIDE, c]) / bars[first + c]
                     if charged < least:
                         best, least = c, charged
             if best < 0 or rss[j] < DEPENDENT:
