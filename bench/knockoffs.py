@@ -31,13 +31,7 @@ def problem(n: int, p: int) -> tuple[np.ndarray, np.ndarray]:
 def faster(job: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], target: int) -> list[str]:
     with redirect_stdout(io.StringIO()):  # knockpy reports its progress
         own, other = best_seconds(ours), best_seconds(theirs, budget=0, min_runs=2)
-    return [
-        job,
-        format_seconds(own),
-        f"{peer}: {format_seconds(other)}",
-        f"{other / own:.0f}x faster",
-        f"{target}x",
-    ]
+    return [job, format_seconds(own), f"{peer}: {format_seconds(other)}", f"{other / own:.0f}x faster", f"{target}x"]
 
 
 def knockpy_filter(X: np.ndarray, y: np.ndarray, cov: np.ndarray | None = None, **options: object) -> None:

@@ -58,20 +58,12 @@ print(np.diff([*moments, time.perf_counter()]).max())
 
 def run(code, **variables):
     command = [sys.executable, "-c", code]
-    return subprocess.run(
-        command, env=os.environ | variables, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
+    return subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def versus(job, code, baseline, target):
     ours, theirs = best_seconds(lambda: run(code)), best_seconds(lambda: run(baseline))
-    return (
-        job,
-        format_seconds(ours),
-        f"`{baseline}`: {format_seconds(theirs)}",
-        f"{ours / theirs:.2f}x",
-        target,
-    )
+    return (job, format_seconds(ours), f"`{baseline}`: {format_seconds(theirs)}", f"{ours / theirs:.2f}x", target)
 
 
 def warm_rows():
@@ -97,19 +89,11 @@ def cold_rows():
 def interrupt_rows():
     for name, (shape, call) in LONG_CALLS.items() if hasattr(signal, "setitimer") else ():
         wait = float(run(WATCH.format(shape=shape, call=call, seconds=WATCH_SECONDS)))
-        yield (
-            f"Longest wait for Ctrl-C in the first {WATCH_SECONDS:g} s: {name}",
-            format_seconds(wait),
-            "",
-            "",
-            "1 s",
-        )
+        yield (f"Longest wait for Ctrl-C in the first {WATCH_SECONDS:g} s: {name}", format_seconds(wait), "", "", "1 s")
 
 
 PARTS = {"warm": warm_rows, "cold": cold_rows, "interrupt": interrupt_rows}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or PARTS
-    print_table(
-        ["Job", "fastfwd", "Against", "Ratio", "Target"], (row for part in chosen for row in PARTS[part]())
-    )
+    print_table(["Job", "fastfwd", "Against", "Ratio", "Target"], (row for part in chosen for row in PARTS[part]()))

@@ -58,18 +58,10 @@ def rows():
     start = time.perf_counter()
     study(n_jobs=2)
     two_cold = time.perf_counter() - start
-    peer = (
-        best_seconds(partial(knockpy_loop, np.diag(sampler.s)), min_runs=2) * N_REPLICATES / N_PEER_REPLICATES
-    )
+    peer = best_seconds(partial(knockpy_loop, np.diag(sampler.s)), min_runs=2) * N_REPLICATES / N_PEER_REPLICATES
 
     def row(job, ours, against, theirs, target):
-        return (
-            job,
-            format_seconds(ours),
-            f"{against}: {format_seconds(theirs)}",
-            f"{theirs / ours:.3g}x",
-            target,
-        )
+        return (job, format_seconds(ours), f"{against}: {format_seconds(theirs)}", f"{theirs / ours:.3g}x", target)
 
     job = f"FDR study, {N} x {P}, {N_REPLICATES} replicates, one worker"
     yield row(job, one, f"knockpy with S given, scaled from {N_PEER_REPLICATES} replicates", peer, "50x")

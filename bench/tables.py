@@ -52,9 +52,7 @@ def factor_table(n: int = 100_000) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame(columns | {f"g{j}": levels[column] for j, column in enumerate(codes)}), y
 
 
-def refit_step(
-    terms: dict[str, np.ndarray], model: list[str], y: np.ndarray, every: int
-) -> tuple[float, dict]:
+def refit_step(terms: dict[str, np.ndarray], model: list[str], y: np.ndarray, every: int) -> tuple[float, dict]:
     """The seconds that one step of refitting takes, from every `every`-th candidate, and their F."""
     current = np.column_stack([np.ones(len(y)), *(terms[name] for name in model)])
     base = sm.OLS(y, current).fit()
@@ -81,9 +79,7 @@ def against_statsmodels(steps: int = 20) -> Iterator[list[str]]:
 def main() -> None:
     print_table(["n x p, steps", "Input", "Time", "C-order array", "Ratio", "Target"], overheads())
     print("\n100,000 rows; 40 numeric columns and 20 text columns of ten levels; 20 steps\n")
-    print_table(
-        ["statsmodels estimated as", "fastfwd", "statsmodels", "Ratio", "Target"], against_statsmodels()
-    )
+    print_table(["statsmodels estimated as", "fastfwd", "statsmodels", "Ratio", "Target"], against_statsmodels())
 
 
 if __name__ == "__main__":

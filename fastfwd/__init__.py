@@ -16,7 +16,6 @@ _HOMES = {
     "CandidateScores": "selection.scores",
     "Selection": "selection.result",
     "Selections": "selection.many",
-
     "stat_forward_selection": "knockoffs.statistics",
     "stat_partial_f": "knockoffs.statistics",
     "stat_coef_diff": "knockoffs.statistics",
@@ -25,7 +24,6 @@ _HOMES = {
     "knockoff_filter": "knockoffs.filter",
     "KnockoffResult": "knockoffs.result",
     "knockoff_threshold": "knockoffs.threshold",
-
     "evaluate": "simulation.designs",
     "make_covariance": "simulation.designs",
     "make_design": "simulation.designs",

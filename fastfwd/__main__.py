@@ -31,10 +31,7 @@ def _report(call: Callable[[], Any], truth: np.ndarray) -> None:
         seconds.append(time.perf_counter() - start)
     power, fdp = ff.evaluate(result.selected, truth)
     print(f"\n{result}\nPower {power:.2f}, false discovery proportion {fdp:.2f}.")
-    print(
-        f"Time: {1e3 * seconds[1]:.1f} ms (first call, with loading or compiling: {seconds[0]:.1f} s)",
-        flush=True,
-    )
+    print(f"Time: {1e3 * seconds[1]:.1f} ms (first call, with loading or compiling: {seconds[0]:.1f} s)", flush=True)
 
 
 def main() -> None:

@@ -43,9 +43,7 @@ def plot_path(
         ax.plot(steps[:n_entered], heights[:n_entered], "o-", color=_CHOSEN, ms=size, lw=1, label="entered")
     if np.isinf(scores).any():
         perfect = np.isinf(scores)
-        ax.plot(
-            steps[perfect], heights[perfect], "^", color=_CHOSEN, ms=11, label="perfect fit, off the scale"
-        )
+        ax.plot(steps[perfect], heights[perfect], "^", color=_CHOSEN, ms=11, label="perfect fit, off the scale")
     if rejected:
         ax.plot(steps[-1:], heights[-1:], "X", color=_AGAINST, ms=8, label="best candidate left")
     if np.isfinite(needed).any():
@@ -98,13 +96,7 @@ def plot_statistics(
         ax.axhline(-cutoff, color=_RULE, ls="--", lw=1)
         # Order statistics give bars of nearly one height, so the cut is also marked between the ranks.
         edge = np.count_nonzero(np.abs(heights) >= cutoff) + 0.5
-        ax.plot(
-            [edge, edge],
-            [min(heights.min(), -cutoff), max(heights.max(), cutoff)],
-            color=_RULE,
-            ls="--",
-            lw=1,
-        )
+        ax.plot([edge, edge], [min(heights.min(), -cutoff), max(heights.max(), cutoff)], color=_RULE, ls="--", lw=1)
     else:
         ax.plot([], [], " ", label="no threshold meets the FDR")
     _label_positions(ax, ticks, len(shown))

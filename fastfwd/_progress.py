@@ -7,9 +7,7 @@ from threading import RLock
 
 
 @contextmanager
-def progress_bar(
-    total: int, progress: bool | None, unit: str, done: int = 0
-) -> Iterator[Callable[[int], object]]:
+def progress_bar(total: int, progress: bool | None, unit: str, done: int = 0) -> Iterator[Callable[[int], object]]:
     """Yield a function that advances a bar. With None, it shows only on a terminal and after a second."""
     on_terminal = getattr(sys.stderr, "isatty", lambda: False)()
     if not (on_terminal if progress is None else progress):

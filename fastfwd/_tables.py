@@ -25,9 +25,7 @@ def text_table(header: Sequence[str], rows: Rows, left: Collection[int] = ()) ->
 
 def _width(text: str) -> int:
     """Terminal cells: East Asian characters take two, and accents none."""
-    return sum(
-        2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c)
-    )
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c))
 
 
 def html_table(header: Sequence[str], rows: Rows, left: Collection[int] = ()) -> str:
@@ -35,9 +33,7 @@ def html_table(header: Sequence[str], rows: Rows, left: Collection[int] = ()) ->
 
     def line(row: Sequence[str], tag: str) -> str:
         sides = ("left" if position in left else "right" for position in range(len(row)))
-        cells = (
-            f'<{tag} style="text-align:{s}">{escape(t)}</{tag}>' for s, t in zip(sides, row, strict=True)
-        )
+        cells = (f'<{tag} style="text-align:{s}">{escape(t)}</{tag}>' for s, t in zip(sides, row, strict=True))
         return f"<tr>{''.join(cells)}</tr>"
 
     head, body = line(header, "th"), "".join(line(row, "td") for row in rows)

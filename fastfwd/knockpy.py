@@ -35,9 +35,7 @@ class ForwardStatistic(FeatureStatistic):
     score, score_type : None, since no predictive model is fitted.
     """
 
-    def __init__(
-        self, rule: str = "partial_f", *, max_steps: int | None = None, n_threads: int | None = None
-    ) -> None:
+    def __init__(self, rule: str = "partial_f", *, max_steps: int | None = None, n_threads: int | None = None) -> None:
         super().__init__()
         self.rule = options.choice(rule, "rule", RULES)
         self.max_steps = None if max_steps is None else options.count(max_steps, "max_steps")
@@ -48,9 +46,7 @@ class ForwardStatistic(FeatureStatistic):
         originals = as_numeric(X, "X")
         pairs = Pairs(originals, as_knockoffs(Xk, originals, "Xk"))
         if groups is not None and np.shape(groups) != (pairs.p,):
-            raise ValueError(
-                f"groups needs a label for each of {pairs.p} columns, got shape {np.shape(groups)}"
-            )
+            raise ValueError(f"groups needs a label for each of {pairs.p} columns, got shape {np.shape(groups)}")
         response = as_response(y, originals)
         order = pairs.path(response, self.rule, self.max_steps, factor=False, n_threads=self.n_threads).order
         W = pairs.statistic_of(order)

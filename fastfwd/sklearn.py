@@ -29,12 +29,7 @@ class _Estimator(BaseEstimator):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         rows = 2 if reset else 1
         return validate_data(
-            self,
-            X,
-            reset=reset,
-            accept_sparse=["csc", "csr"],
-            ensure_all_finite=False,
-            ensure_min_samples=rows,
+            self, X, reset=reset, accept_sparse=["csc", "csr"], ensure_all_finite=False, ensure_min_samples=rows
         )
 
     def _checked_response(self, y: Any) -> Any:

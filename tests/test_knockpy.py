@@ -53,9 +53,7 @@ def test_group_knockoffs_give_one_untied_antisymmetric_w_a_group(data):
     assert len(set(np.abs(knockoffs.W))) == P // 2
 
     swapped = groups % 3 == 0
-    W = ForwardStatistic().fit(
-        np.where(swapped, knockoffs.Xk, X), np.where(swapped, X, knockoffs.Xk), y, groups
-    )
+    W = ForwardStatistic().fit(np.where(swapped, knockoffs.Xk, X), np.where(swapped, X, knockoffs.Xk), y, groups)
     np.testing.assert_array_equal(W, knockoffs.W * np.resize([1, 1, -1], P // 2))
 
 

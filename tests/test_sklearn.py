@@ -57,8 +57,7 @@ def test_the_regressor_checks_column_names():
 
 
 @pytest.mark.parametrize(
-    ("estimator", "function"),
-    [(ForwardRegressor(), ff.forward_select), (KnockoffSelector(), ff.knockoff_filter)],
+    ("estimator", "function"), [(ForwardRegressor(), ff.forward_select), (KnockoffSelector(), ff.knockoff_filter)]
 )
 def test_defaults_are_the_functions(estimator, function):
     parameters = inspect.signature(function).parameters

@@ -1,5 +1,6 @@
 """The user's columns as the engine sees them: centred, weighted and of unit norm, with no copy made."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
@@ -144,6 +145,16 @@ class Design:
             rows[:, -LANES:] = 0
         self._measure(rows[:N_MOMENTS], data := rows[N_MOMENTS:], keep=True)
         return data
+
+    def sample(self, columns: Indices, n_rows: int) -> Matrix:
+        """The first rows of some dense columns, standardised on their own. Zeros if any is not finite."""
+        part = copy.copy(self)
+        part.catalogue, part.n_columns, part.n_rows = self.catalogue.take(columns, axis=0), len(columns), n_rows
+        part.root_weights, part.mass, part.keep = _NO_WEIGHTS, n_rows * float(self.mass > 0), None
+        try:
+            return part.load_all()
+        except NonFiniteColumn:  # the full pass reports it, unless its row has no weight
+            return np.zeros((n_rows, len(columns)))
 
     def moments_of(self, columns: Indices) -> Matrix:
         moments = np.zeros((N_MOMENTS, padded(len(columns))))

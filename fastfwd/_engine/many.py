@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cache
 from typing import Any, overload
 
 import numpy as np
@@ -12,10 +13,11 @@ from fastfwd._runtime.threads import thread_count, thread_map
 from . import routes, tuning
 from .design import Design
 from .greedy import make_goal, path_by, prepare, walk_path
-from .kernels.state import PANEL
-from .kernels.whole import REASON, UNFINISHED
-from .path import Path, read_record
+from .kernels.state import DOUBTFUL_COLUMN, PANEL
+from .kernels.whole import REASON
+from .path import ENDS, Path, read_record
 from .sources import Source
+from .store import PackedStore
 from .team import team
 from .whole import walk_whole
 
@@ -73,11 +75,18 @@ def greedy_paths(
     batch_size = min(_BATCH_RESPONSES * (1 + 500 // design.n_columns), -(-n_responses // n_threads))
     capacity = min(len(goal.forced) + goal.max_steps, max(plan.steps, PANEL))
 
+    packed = cache(lambda: PackedStore(design))
+
+    def redo(response: int, reason: int) -> Path:
+        if reason == DOUBTFUL_COLUMN and (fallback := routes.stepwise_fallback(design, goal)):
+            return path_by(fallback, design, packed().borrowed(), np.ascontiguousarray(Y[:, response]), goal)
+        return path_of(response)
+
     def batch_from(first: int) -> list[Path | Unread]:
         responses = np.ascontiguousarray(Y[:, first : first + batch_size].T)
         outcomes, records = walk_whole(design, columns, gram, responses, goal, capacity)
         return [
-            path_of(first + i) if outcome[REASON] == UNFINISHED else (outcome, records)
+            (outcome, records) if outcome[REASON] in ENDS else redo(first + i, outcome[REASON])
             for i, outcome in enumerate(outcomes)
         ]
 

@@ -49,9 +49,7 @@ def as_numeric(X: Any, argument: str = "X") -> Table:
 
 def _check_shape(shape: tuple[int, ...], argument: str) -> None:
     if len(shape) != 2:
-        hint = (
-            "; use reshape(-1, 1) for one column, (1, -1) for one row" if len(shape) == 1 and shape[0] else ""
-        )
+        hint = "; use reshape(-1, 1) for one column, (1, -1) for one row" if len(shape) == 1 and shape[0] else ""
         raise ValueError(f"{argument} must be 2-D (rows by columns), got shape {shape}{hint}")
     if 0 in shape:
         raise ValueError(f"{argument} has no {'columns' if shape[0] else 'rows'} (shape {shape})")

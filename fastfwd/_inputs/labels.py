@@ -73,11 +73,7 @@ class Labels:
             return {name: self.positions(members, f"groups[{name!r}]") for name, members in groups.items()}
         if not _is_collection(groups):
             raise TypeError(f"groups must be a dict, lists of columns, or a label per column; got {groups!r}")
-        if (
-            self.names is not None
-            and hasattr(groups, "to_dict")
-            and groups.to_dict().keys() == set(self.names)
-        ):
+        if self.names is not None and hasattr(groups, "to_dict") and groups.to_dict().keys() == set(self.names):
             groups = list(map(groups.to_dict().get, self.names))  # a pandas series indexed by the labels
         items = _items(groups)
         if all(map(_is_collection, items)):
@@ -113,9 +109,7 @@ class Labels:
 
 
 def _is_collection(value: Any) -> bool:
-    return (
-        isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
-    )
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
 
 
 def _items(values: Any) -> list[Any]:

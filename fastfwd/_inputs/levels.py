@@ -23,9 +23,7 @@ _DIGITS = r"[.,]?\d(?:[.,'_\s\N{RIGHT SINGLE QUOTATION MARK}]?\d)*[.,]?(?:[eEdD]
 _AMOUNT = rf"""(?:=?["'])?[<>~(]?\s*{_SIGN}{_CURRENCY}\s*{_SIGN}{_DIGITS}\s*%?{_CURRENCY}[-)]?["']?"""
 _NUMBER = re.compile(_AMOUNT)
 _QUANTITY = re.compile(rf"{_AMOUNT}\s*[^\d\s]{{1,8}}")
-_MONTH = (
-    r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
-)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m)?\s*(?:Z|UTC|GMT|[-+]\d\d:?\d*)?"
 _CALENDAR = (
@@ -35,9 +33,7 @@ _CALENDAR = (
 _DATE = re.compile(rf"(?:{_CALENDAR})(?:[T, ]+{_CLOCK})?|{_CLOCK}", re.IGNORECASE)
 # What software writes for a missing value. "NA", "None" and "n/a" may be real answers, so they stay levels.
 _MISSING = {"", "nan", "NaN", "<NA>", "#N/A", "NULL"}
-_INVISIBLE = dict.fromkeys(
-    map(ord, "\0\N{SOFT HYPHEN}\N{ZERO WIDTH SPACE}\N{WORD JOINER}\N{BYTE ORDER MARK}")
-)
+_INVISIBLE = dict.fromkeys(map(ord, "\0\N{SOFT HYPHEN}\N{ZERO WIDTH SPACE}\N{WORD JOINER}\N{BYTE ORDER MARK}"))
 _PLACEHOLDERS = {*(text.lower() for text in _MISSING), "na", "n/a", "none", "?", "-", ".", "missing"}
 _IDENTIFIER_LABEL = re.compile(r"(?i:|unnamed: \d+|index|row[_ ]?names?|(?:.*[\W_])?id)|.*[a-z]I[dD]")
 DATE_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)

@@ -17,9 +17,7 @@ def count(value: Any, name: str, minimum: int = 0) -> int:
     return int(value)
 
 
-def number(
-    value: Any, name: str, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]"
-) -> float:
+def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf, *, ends: str = "[]") -> float:
     """A finite number between `low` and `high`. `ends` is "[]", "(]", "[)" or "()"."""
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")

@@ -27,9 +27,7 @@ def as_fitted(
         raise ValueError(f"X has {source.shape[1]} columns, but the model was fitted on {width}")
     if isinstance(source, Table):
         if names is not None and (factors := [names[position] for position in used if position in levels]):
-            raise TypeError(
-                f"X must be a data frame, since the model has the categorical column {factors[0]!r}"
-            )
+            raise TypeError(f"X must be a data frame, since the model has the categorical column {factors[0]!r}")
         return source, used
     found = {j: j for j in used} if names is None else _match_labels(source.names, names, used, levels)
     columns = {j: _read(source, at, levels.get(j)) for j, at in found.items()}

@@ -25,13 +25,7 @@ class Supply(NamedTuple):
 
 
 def supply_of(
-    knockoffs: Any,
-    X: Any,
-    table: Table,
-    columns: Survey,
-    n_copies: int,
-    random: Generator,
-    progress: bool | None,
+    knockoffs: Any, X: Any, table: Table, columns: Survey, n_copies: int, random: Generator, progress: bool | None
 ) -> Supply:
     if knockoffs is None or isinstance(knockoffs, str):
         from .estimation.estimators import auto_model

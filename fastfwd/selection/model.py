@@ -42,9 +42,7 @@ class Model:
         is_indicator = np.isin(positions, list(layout.levels))
         numeric, factors = positions[~is_indicator].tolist(), np.unique(positions[is_indicator]).tolist()
         table, where = as_fitted(X, layout.names, layout.width, layout.levels, numeric + factors)
-        total = _combine(
-            table, where[: len(numeric)], self.centres[~is_indicator], self.values[~is_indicator]
-        )
+        total = _combine(table, where[: len(numeric)], self.centres[~is_indicator], self.values[~is_indicator])
         for position, at in zip(factors, where[len(numeric) :], strict=True):
             total += self._level_effects(position, positions == position)[table.column(at)]
         return total + (self.y_centre - (self.centre_errors * self.values).sum())

@@ -51,8 +51,6 @@ def entry_order(
     steps = table.shape[1] if max_steps is None else options.count(max_steps, "max_steps")
     design = Design(table.blocks, intercept=options.flag(intercept, "intercept"))
     try:
-        return greedy_path(
-            design, as_response(y, table), rule, steps, factor=False, n_threads=n_threads
-        ).order
+        return greedy_path(design, as_response(y, table), rule, steps, factor=False, n_threads=n_threads).order
     except NonFiniteColumn as error:
         raise table.non_finite_error(error.column) from None

@@ -27,14 +27,7 @@ class Problem:
     term_of: Indices | None = None
 
     def __init__(
-        self,
-        X: Any,
-        force: Any,
-        exclude: Any,
-        groups: Any,
-        weights: Any,
-        intercept: Any,
-        force_name: str = "force",
+        self, X: Any, force: Any, exclude: Any, groups: Any, weights: Any, intercept: Any, force_name: str = "force"
     ) -> None:
         source = open_table(X)
         self.n: float
@@ -42,9 +35,7 @@ class Problem:
         self.layout = Layout(source.names, self.n_candidates, options.flag(intercept, "intercept"))
         excluded: Sequence[int] = NOTHING
         if force is not NOTHING or exclude is not NOTHING or groups is not None:
-            excluded = self._assign_roles(
-                Labels(source.names, source.shape[1], groups), force, exclude, force_name
-            )
+            excluded = self._assign_roles(Labels(source.names, source.shape[1], groups), force, exclude, force_name)
         self.table = table = source if isinstance(source, Table) else source.table(set(excluded))
         self.weights = None
         if weights is not None:
@@ -53,17 +44,13 @@ class Problem:
         blocks = self._expand_factors() if table.levels else table.blocks
         if table.levels or excluded or self.layout.forced or self.layout.groups:
             self._index_terms(excluded)
-        self.design = Design(
-            blocks, keep=self.layout.keep, weights=self.weights, intercept=self.layout.intercept
-        )
+        self.design = Design(blocks, keep=self.layout.keep, weights=self.weights, intercept=self.layout.intercept)
 
     def _assign_roles(self, labels: Labels, force: Any, exclude: Any, force_name: str) -> list[int]:
         layout = self.layout
         layout.forced, excluded = labels.positions(force, force_name), labels.positions(exclude, "exclude")
         for position in set(excluded).intersection(layout.forced):
-            raise ValueError(
-                f"column {column_label(layout.names, position)!r} is in both {force_name} and exclude"
-            )
+            raise ValueError(f"column {column_label(layout.names, position)!r} is in both {force_name} and exclude")
         taken = {*layout.forced, *excluded}
         free = ((name, [j for j in members if j not in taken]) for name, members in labels.groups.items())
         layout.groups = {name: members for name, members in free if members}

@@ -47,9 +47,7 @@ def step_frame(fit: "Selection", library: str) -> Any:
 
 
 def as_text(fit: "Selection", steps: Steps) -> str:
-    above, below = (
-        [fill(line, 100) for line in lines] for lines in (_heading(fit, steps), _notes(fit, steps))
-    )
+    above, below = ([fill(line, 100) for line in lines] for lines in (_heading(fit, steps), _notes(fit, steps)))
     return "\n".join([*above, "", text_table(_HEADER, _rows(fit), left={1}), "", *below])
 
 

@@ -70,9 +70,7 @@ class Rule(NamedTuple):
             return np.divide(df, df_resid) * self.level
         return np.expm1(self.penalty(df, step) / self.n)
 
-    def passes(
-        self, drop: Any, left: Any, df: ArrayLike, df_resid: ArrayLike, step: ArrayLike
-    ) -> NDArray[np.bool_]:
+    def passes(self, drop: Any, left: Any, df: ArrayLike, df_resid: ArrayLike, step: ArrayLike) -> NDArray[np.bool_]:
         if self.kind == "p_enter":
             f = f_ratio(drop * _ALLOWANCE, left, df, df_resid)
             return p_value(f, df, df_resid) <= self.level * _ALLOWANCE

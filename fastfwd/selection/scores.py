@@ -104,11 +104,7 @@ def score_candidates(
     df_resid = problem.design.dimension - len(path.order)
     columns = np.flatnonzero((ranks > 0) & (ranks < df_resid) & (path.end != "fitted"))
     at = layout.positions_of(layout.kept_slots(columns))
-    rss, f, df = (
-        np.full(layout.width, np.nan),
-        np.full(layout.width, np.nan),
-        np.zeros(layout.width, np.int64),
-    )
+    rss, f, df = (np.full(layout.width, np.nan), np.full(layout.width, np.nan), np.zeros(layout.width, np.int64))
     rss[at], df[at] = in_user_units(left[columns], path), ranks[columns]
     f[at] = f_ratio(drops[columns], left[columns], df[at], df_resid - df[at])
     return CandidateScores(rss, f, df, float(in_user_units(path.rss, path)[-1]), df_resid, layout.names)

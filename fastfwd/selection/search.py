@@ -24,13 +24,7 @@ def search(problem: Problem, y: Floats, rule: Rule, n_threads: int | None) -> Se
         return search_terms(problem, y[:, None], rule, n_threads)[0]
     shares = None if rule.kind == "size" else loose_shares(rule)
     path = greedy_path(
-        problem.design,
-        y,
-        "partial_f",
-        max_steps(rule),
-        forced=problem.forced,
-        min_share=shares,
-        n_threads=n_threads,
+        problem.design, y, "partial_f", max_steps(rule), forced=problem.forced, min_share=shares, n_threads=n_threads
     )
     return from_path(problem.layout, rule, path)
 
@@ -56,9 +50,7 @@ def search_terms(problem: Problem, Y: Floats, rule: Rule, n_threads: int | None)
         if path.end == "share":
             return Selection(count - 1, "entry_rule", steps, problem.layout)
         is_full = lacked_room or ends[-1] >= goal.max_rank
-        return Selection(
-            count, stop_reason(rule, count, path.end == "fitted", is_full), steps, problem.layout
-        )
+        return Selection(count, stop_reason(rule, count, path.end == "fitted", is_full), steps, problem.layout)
 
     assert problem.term_of is not None
     goal = TermGoal(problem.term_of, problem.forced, merit, accepts, max_steps(rule), int(rule.dimension) - 1)

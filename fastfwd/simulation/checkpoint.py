@@ -55,9 +55,7 @@ class Checkpoint:
     def _cell_id(self, key: str) -> int:
         if key not in self._cell_ids:
             self._database.execute("INSERT OR IGNORE INTO cells (params) VALUES (?)", (key,))
-            self._cell_ids.update(
-                self._database.execute("SELECT params, id FROM cells WHERE params = ?", (key,))
-            )
+            self._cell_ids.update(self._database.execute("SELECT params, id FROM cells WHERE params = ?", (key,)))
         return self._cell_ids[key]
 
 
@@ -93,9 +91,7 @@ def _connect(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
             yield database
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
-            raise ValueError(
-                f"checkpoint {path} is not a fastfwd checkpoint, or is damaged: {error}"
-            ) from None
+            raise ValueError(f"checkpoint {path} is not a fastfwd checkpoint, or is damaged: {error}") from None
         raise OSError(f"checkpoint {path} cannot be used: {error}") from error
 
 
@@ -128,10 +124,6 @@ def _check_identity(database: sqlite3.Connection, path: Path, trial: str, seed: 
         )
     saved_trial, saved_seed = database.execute("SELECT trial, seed FROM study").fetchone()
     if saved_seed != str(seed):
-        raise ValueError(
-            f"checkpoint {path} was made with seed {saved_seed}, not {seed}; choose another path"
-        )
+        raise ValueError(f"checkpoint {path} was made with seed {saved_seed}, not {seed}; choose another path")
     if saved_trial != trial:
-        raise ValueError(
-            f"checkpoint {path} was made by the trial {saved_trial!r}, not {trial!r}; choose another path"
-        )
+        raise ValueError(f"checkpoint {path} was made by the trial {saved_trial!r}, not {trial!r}; choose another path")

@@ -15,9 +15,7 @@ _STANDARD_ERRORS = 1.96
 _MARKERS = "osD^vP"
 
 
-def plot_summary(
-    rows: list[Row], parameters: list[str], metrics: dict[str, str], x: str | None, ax: Any
-) -> Any:
+def plot_summary(rows: list[Row], parameters: list[str], metrics: dict[str, str], x: str | None, ax: Any) -> Any:
     """A panel for each metric against `x`, and a curve for each setting of the other parameters.
 
     `metrics` maps the key of each mean to the key of its standard error.
@@ -26,9 +24,7 @@ def plot_summary(
     numeric = {name for name in parameters if all(_is_number(row[name]) for row in rows)}
     if x is None:
         x = max(
-            parameters,
-            key=lambda name: (name in numeric and len(levels[name]) > 1, len(levels[name])),
-            default=None,
+            parameters, key=lambda name: (name in numeric and len(levels[name]) > 1, len(levels[name])), default=None
         )
     others = [name for name in parameters if name != x and len(levels[name]) > 1]
     curves: dict[str, list[Row]] = {}
@@ -38,9 +34,7 @@ def plot_summary(
 
     panels = new_axes(len(metrics)) if ax is None else list(np.ravel(ax))
     if len(panels) not in (1, len(metrics)):
-        raise ValueError(
-            f"ax must be one Axes, or one for each of the {len(metrics)} metrics; got {len(panels)}"
-        )
+        raise ValueError(f"ax must be one Axes, or one for each of the {len(metrics)} metrics; got {len(panels)}")
     categories = None if x in numeric and len(levels[x]) > 1 else levels.get(x or "", [""])
     for position, panel in enumerate(panels):
         shown = metrics if len(panels) == 1 else dict([list(metrics.items())[position]])
@@ -55,11 +49,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _draw_panel(
-    ax: Any,
-    curves: dict[str, list[Row]],
-    metrics: dict[str, str],
-    x: str | None,
-    categories: list[str] | None,
+    ax: Any, curves: dict[str, list[Row]], metrics: dict[str, str], x: str | None, categories: list[str] | None
 ) -> list[tuple[Any, str]]:
     """Bands on a numeric axis, error bars between categories. Returns each curve's artist and label."""
     drawn = []
@@ -106,9 +96,7 @@ def _add_legend(ax: Any, curves: list[tuple[Any, str]], is_own_figure: bool) -> 
     stand_ins = ["-"] * len(labels)  # matplotlib drops a label that starts with an underscore
     if is_own_figure:
         columns = max(1, int(ax.figure.get_figwidth() / (0.7 + 0.075 * max(map(len, labels)))))
-        legend = ax.figure.legend(
-            artists, stand_ins, loc="outside lower center", ncols=columns, frameon=False
-        )
+        legend = ax.figure.legend(artists, stand_ins, loc="outside lower center", ncols=columns, frameon=False)
         ax.figure.set_figheight(ax.figure.get_figheight() + 0.2 * (len(labels) // columns))
     else:
         legend = ax.legend(artists, stand_ins, frameon=False)

@@ -93,9 +93,7 @@ class Study:
         """The records as a "pandas" or "polars" data frame."""
         return _frame(self.records, library)
 
-    def plot(
-        self, x: str | None = None, metrics: str | Sequence[str] | None = None, *, ax: Any = None
-    ) -> Any:
+    def plot(self, x: str | None = None, metrics: str | Sequence[str] | None = None, *, ax: Any = None) -> Any:
         """Draw each metric's mean against the parameter `x`, with a band of 1.96 standard errors.
 
         By default `x` is the numeric parameter with the most values. Each setting of the others is a curve.

@@ -136,9 +136,7 @@ def _assemble(cells: list[Cell], results: Results, seed: int) -> Study:
     records: list[dict[str, Any]] = []
     counts = []
     for cell, row in zip(cells, results, strict=True):
-        finished = [
-            {**cell.params, "replicate": j, **result} for j, result in enumerate(row) if result is not None
-        ]
+        finished = [{**cell.params, "replicate": j, **result} for j, result in enumerate(row) if result is not None]
         records += finished
         counts.append(len(finished))
         row.clear()
@@ -149,11 +147,7 @@ def _trial_error(failure: Failure, trial: Trial, study: Study, checkpoint: objec
     position, replicate = failure.task
     params = study.cells[position]
     name = getattr(trial, "__name__", "")
-    kept = (
-        ""
-        if checkpoint is None
-        else f", and in the checkpoint {checkpoint}, from which the same call resumes"
-    )
+    kept = "" if checkpoint is None else f", and in the checkpoint {checkpoint}, from which the same call resumes"
     error = TrialError(
         f"replicate {replicate} of the cell {params} raised {type(failure.error).__name__}: {failure.error}\n"
         "To rerun just that one:\n"

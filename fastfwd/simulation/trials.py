@@ -56,9 +56,7 @@ def run_trials(
         return _run_on_workers(batches, n_jobs, backend.supports_return_generator, deliver)
 
 
-def _run_here(
-    trial: Trial, cells: list[Cell], tasks: list[Task], n_threads: int, deliver: Deliver
-) -> Failure | None:
+def _run_here(trial: Trial, cells: list[Cell], tasks: list[Task], n_threads: int, deliver: Deliver) -> Failure | None:
     with limit_all_threads(n_threads):
         for task in tasks:
             try:
@@ -174,9 +172,7 @@ class _Batches:
         self.waiting.extendleft(reversed(report.unstarted))
 
 
-def _run_on_workers(
-    batches: _Batches, n_jobs: int | None, can_stream: bool, deliver: Deliver
-) -> Failure | None:
+def _run_on_workers(batches: _Batches, n_jobs: int | None, can_stream: bool, deliver: Deliver) -> Failure | None:
     from joblib import Parallel, delayed
 
     parallel = Parallel(n_jobs, batch_size=1, return_as="generator_unordered" if can_stream else "list")

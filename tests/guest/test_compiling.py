@@ -27,17 +27,13 @@ def test_eight_processes_with_different_dtypes_share_a_cold_cache(tmp_path):
 
 def test_a_read_only_install_with_no_writable_home(tmp_path):
     # Permissions do not stop root, so each place for a cache is blocked by a plain file.
-    package = shutil.copytree(
-        ROOT / "fastfwd", tmp_path / "fastfwd", ignore=shutil.ignore_patterns("__pycache__")
-    )
+    package = shutil.copytree(ROOT / "fastfwd", tmp_path / "fastfwd", ignore=shutil.ignore_patterns("__pycache__"))
     home = tmp_path / "home"
     for blocker in [home, *(init.with_name("__pycache__") for init in package.rglob("*.py"))]:
         blocker.touch()
     before = set(tmp_path.rglob("*"))
     code = "from tests.guest import jobs; print(json.dumps([jobs.small(), jobs.ff.__file__]))"
-    answer = evaluate(
-        code, cwd=tmp_path, HOME=home, XDG_CACHE_HOME=home, LOCALAPPDATA=home, NUMBA_CACHE_DIR=None
-    )
+    answer = evaluate(code, cwd=tmp_path, HOME=home, XDG_CACHE_HOME=home, LOCALAPPDATA=home, NUMBA_CACHE_DIR=None)
     assert answer == [jobs.small(), str(package / "__init__.py")]
     assert set(tmp_path.rglob("*")) == before
 

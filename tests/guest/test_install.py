@@ -42,9 +42,7 @@ def test_an_install_outside_the_checkout_runs_the_demonstration(source, tmp_path
     assert installed == {path.relative_to(ROOT) for path in ROOT.glob("fastfwd/**/*.py")} | {TYPED}
 
     outside = {"cwd": tmp_path, "PYTHONPATH": site, "NUMBA_CACHE_DIR": None}
-    code = (
-        "import fastfwd, importlib.metadata as m; print(json.dumps([fastfwd.__file__, m.version('fastfwd')]))"
-    )
+    code = "import fastfwd, importlib.metadata as m; print(json.dumps([fastfwd.__file__, m.version('fastfwd')]))"
     assert evaluate(code, **outside) == [str(site / "fastfwd" / "__init__.py"), fastfwd.__version__]
     output = finish(start("-m", "fastfwd", **outside))
     assert "Forward selection" in output

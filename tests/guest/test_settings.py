@@ -6,8 +6,7 @@ from tests.guest.processes import evaluate
 
 NO_LIMITS = dict.fromkeys(["NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"])
 needs_two_cores = pytest.mark.skipif(
-    not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2,
-    reason="needs two cores and affinity",
+    not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs two cores and affinity"
 )
 
 
@@ -27,16 +26,7 @@ def test_the_core_needs_no_extra_and_never_loads_scipy_stats():
         [getattr(ff, name) for name in ff.__all__]
         print(json.dumps(list(sys.modules)))
     """
-    unwanted = {
-        "scipy.stats",
-        "matplotlib",
-        "sklearn",
-        "knockpy",
-        "pandas",
-        "polars",
-        "pyarrow",
-        "distributed",
-    }
+    unwanted = {"scipy.stats", "matplotlib", "sklearn", "knockpy", "pandas", "polars", "pyarrow", "distributed"}
     assert not unwanted.intersection(evaluate(code))
 
 

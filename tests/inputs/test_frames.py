@@ -23,9 +23,7 @@ def cycle(values, n=N):
 
 
 def test_numbers_booleans_and_text_are_read_alike_from_every_library(make):
-    table = as_table(
-        make({"a": cycle([1.5, 2.5]), "g": cycle("cab"), "n": cycle([1, 2]), "b": cycle([True, False])})
-    )
+    table = as_table(make({"a": cycle([1.5, 2.5]), "g": cycle("cab"), "n": cycle([1, 2]), "b": cycle([True, False])}))
     assert table.names == ["a", "g", "n", "b"]
     assert table.levels == {1: ("a", "b", "c")}
     np.testing.assert_array_equal(table.dense()[:3], [[1.5, 2, 1, 1], [2.5, 0, 2, 0], [1.5, 1, 1, 1]])
@@ -35,16 +33,7 @@ def test_numbers_booleans_and_text_are_read_alike_from_every_library(make):
     "column",
     [
         pd.array([1, 0, 1], dtype=dtype)
-        for dtype in [
-            "Int64",
-            "UInt8",
-            "Float32",
-            "boolean",
-            "int64[pyarrow]",
-            "double[pyarrow]",
-            "float16",
-            ">f8",
-        ]
+        for dtype in ["Int64", "UInt8", "Float32", "boolean", "int64[pyarrow]", "double[pyarrow]", "float16", ">f8"]
     ]
     + [
         np.array([1, 0, 1], dtype=np.longdouble),
@@ -78,10 +67,7 @@ def test_every_numeric_polars_type_gives_its_numbers(dtype):
         (pd.DataFrame({"g": pd.Categorical(cycle(["2", "1"]))}), ("1", "2")),
         (pd.DataFrame({"g": pd.Series(cycle("ba"), dtype=object)}), ("a", "b")),
         (pd.DataFrame({"g": pd.array(cycle("ba"), dtype=pd.ArrowDtype(pa.string()))}), ("a", "b")),
-        (
-            pa.table({"g": pa.array(cycle("ba")).dictionary_encode()}).to_pandas(types_mapper=pd.ArrowDtype),
-            ("a", "b"),
-        ),
+        (pa.table({"g": pa.array(cycle("ba")).dictionary_encode()}).to_pandas(types_mapper=pd.ArrowDtype), ("a", "b")),
         (pa.table({"g": pa.array(cycle("ba")).dictionary_encode()}), ("a", "b")),
         (pl.DataFrame({"g": pl.Series(cycle("ab"), dtype=pl.Enum(list("zba")))}), ("b", "a")),
         (pl.DataFrame({"g": pl.Series(cycle("ba"), dtype=pl.Categorical)}), ("a", "b")),
@@ -245,9 +231,7 @@ def test_a_frame_around_one_array_is_not_copied(n, order):
 def test_long_columns_are_not_copied(make):
     if make is pd.DataFrame:
         pytest.importorskip("pandas", "3", reason="pandas 2 copies a slice of columns")
-    frame = make(
-        {"a": np.zeros(5000), "g": cycle("ab", 5000), "b": np.ones(5000), "c": np.ones(5000, np.int8)}
-    )
+    frame = make({"a": np.zeros(5000), "g": cycle("ab", 5000), "b": np.ones(5000), "c": np.ones(5000, np.int8)})
     table = as_table(frame)
     for position, name in [(0, "a"), (2, "b"), (3, "c")]:
         assert np.shares_memory(table.column(position), frame[name].to_numpy())

@@ -19,14 +19,7 @@ def power_and_fdr(design, knockoffs=lambda X, rng: None, signals="clustered", n_
 
 @pytest.mark.parametrize(
     "design",
-    [
-        "AR(1) 0.8",
-        "Equicorrelated 0.5",
-        "t3 rows",
-        "Rare events",
-        "t3 rows, n = 5p",
-        "Dense covariance, n = 3p",
-    ],
+    ["AR(1) 0.8", "Equicorrelated 0.5", "t3 rows", "Rare events", "t3 rows, n = 5p", "Dense covariance, n = 3p"],
 )
 def test_the_default_holds_the_fdr_with_power(design):
     power, fdr = power_and_fdr(design)

@@ -91,16 +91,7 @@ def test_every_way_to_pass_the_same_knockoffs_agrees():
 
     assert set(range(15)) <= set(expected.selected)
     assert_array_equal(expected.W, [ff.stat_coef_diff(X, X_k, y)])
-    for knockoffs in (
-        sampler,
-        X_k,
-        [X_k],
-        X_k[None],
-        X_k.tolist(),
-        pd.DataFrame(X_k),
-        iter([X_k]),
-        Outside(),
-    ):
+    for knockoffs in (sampler, X_k, [X_k], X_k[None], X_k.tolist(), pd.DataFrame(X_k), iter([X_k]), Outside()):
         assert_array_equal(ff.knockoff_filter(X, y, knockoffs, rng=3).W, expected.W)
     fixed = ff.knockoff_filter(X, y, ff.fixed_knockoffs(X, rng=3))
     assert_array_equal(ff.knockoff_filter(X, y, "fixed", rng=3).W, fixed.W)
@@ -149,11 +140,7 @@ def test_degenerate_columns_are_listed_and_do_not_stop_the_run(n, knockoffs):
 def test_tiny_problems_run(n, p, kind):
     X, y = problem(n, p, 0)
     X = {"normal": X, "binary": X > 0.8, "constant": np.ones((n, p))}[kind]
-    samplers = [
-        None,
-        ff.GaussianKnockoffs.estimate(X, "shrink"),
-        ff.GaussianKnockoffs.estimate(X, method="sdp"),
-    ]
+    samplers = [None, ff.GaussianKnockoffs.estimate(X, "shrink"), ff.GaussianKnockoffs.estimate(X, method="sdp")]
     for knockoffs in samplers + ["fixed"] * (n > 2 * p):
         result = ff.knockoff_filter(X, y, knockoffs, rng=0)
         assert np.isfinite(result.W).all()

@@ -116,10 +116,7 @@ def test_the_thread_count_changes_no_bit(name):
 
 @pytest.mark.parametrize("rng", [lambda: 0, lambda: np.random.default_rng(0)])
 def test_the_seed_that_made_x_does_not_repeat_it(rng):
-    for X in (
-        np.random.default_rng(0).standard_normal((2000, 5)),
-        ff.make_design(2000, 5, "identity", rng=rng()),
-    ):
+    for X in (np.random.default_rng(0).standard_normal((2000, 5)), ff.make_design(2000, 5, "identity", rng=rng())):
         X_k = Sampler(np.eye(5)).sample(X, rng())
         assert np.abs(X.T @ X_k).max() / 2000 < 0.1
 

@@ -126,11 +126,7 @@ def test_bad_input_is_named():
         ff.stat_partial_f(X, X_k, y)
 
 
-@given(
-    W=st.lists(st.integers(-6, 12), max_size=60),
-    fdr=st.sampled_from([0.1, 0.2, 0.5, 1]),
-    offset=st.integers(0, 1),
-)
+@given(W=st.lists(st.integers(-6, 12), max_size=60), fdr=st.sampled_from([0.1, 0.2, 0.5, 1]), offset=st.integers(0, 1))
 def test_threshold_matches_the_quadratic_search(W, fdr, offset):
     assert ff.knockoff_threshold(W, fdr, offset) == naive.threshold(W, fdr, offset)
 
@@ -141,13 +137,7 @@ def test_balanced_signs_have_no_threshold():
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [
-        (([1, np.nan],), "NaN"),
-        (([[1]],), "vector"),
-        (([1], 0), "fdr"),
-        (([1], 1.5), "fdr"),
-        (([1], 0.1, 2), "offset"),
-    ],
+    [(([1, np.nan],), "NaN"), (([[1]],), "vector"), (([1], 0), "fdr"), (([1], 1.5), "fdr"), (([1], 0.1, 2), "offset")],
 )
 def test_threshold_refuses_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):

@@ -34,9 +34,7 @@ def additions(terms, model, y, weights, intercept):
         if df > 0:
             f = max(rss - left, 0) / df / (left / df_resid) if df_resid > 0 and left > 0 else np.inf
             log_p = stats.f.logsf(f, df, df_resid) if df_resid > 0 else np.nan
-            tests.append(
-                SimpleNamespace(name=name, df=df, df_resid=df_resid, before=rss, rss=left, f=f, log_p=log_p)
-            )
+            tests.append(SimpleNamespace(name=name, df=df, df_resid=df_resid, before=rss, rss=left, f=f, log_p=log_p))
     return tests
 
 
@@ -72,9 +70,7 @@ def forward(
     model = [terms[name] for name in force]
     waiting = {name: columns for name, columns in terms.items() if name not in force}
     n, p, null = np.count_nonzero(weights), len(waiting), refit([], y, weights, intercept)[0]
-    result = SimpleNamespace(
-        steps=[], rejected=None, stop_reason=None, start=refit(model, y, weights, intercept)[0]
-    )
+    result = SimpleNamespace(steps=[], rejected=None, stop_reason=None, start=refit(model, y, weights, intercept)[0])
     while result.stop_reason is None:
         rss, rank, result.fitted = refit(model, y, weights, intercept)
         tests = additions(waiting, model, y, weights, intercept)

@@ -72,9 +72,7 @@ def random_table(rng, n):
     }
     columns |= {name: values for name, values in extras.items() if rng.random() < 0.4}
     X = pd.DataFrame(columns)[rng.permutation(list(columns))]
-    terms = {
-        name: X[name].to_numpy() if X[name].dtype == float else naive_terms.indicators(X[name]) for name in X
-    }
+    terms = {name: X[name].to_numpy() if X[name].dtype == float else naive_terms.indicators(X[name]) for name in X}
     y = columns["v0"] + rng.normal(size=8)[codes] + rng.normal(size=n) + rng.normal()
     return X, terms, y
 
@@ -119,11 +117,7 @@ def test_candidate_scores(seed, route):
     n = int(rng.choice([14, 60]))
     X, terms, y = random_table(rng, n)
     options = random_options(rng, n, list(X))
-    model, weights, intercept = (
-        options.get("force", []),
-        options.get("weights", np.ones(n)),
-        options["intercept"],
-    )
+    model, weights, intercept = (options.get("force", []), options.get("weights", np.ones(n)), options["intercept"])
     scores = ff.score_candidates(X, y, model, weights=weights, intercept=intercept)
     tests = naive_terms.additions(terms, [terms[name] for name in model], y, weights, intercept)
     expected = {test.name: (test.rss, test.f, np.exp(test.log_p)) for test in tests if test.df_resid > 0}

@@ -80,9 +80,7 @@ def test_the_larger_f_wins_when_both_p_values_underflow(route):
 
 def test_copies_and_sums_of_columns_are_skipped_and_names_stay_right(data):
     X, y = data
-    frame = pd.DataFrame(
-        {"a": X[:, 3], "copy": X[:, 3], "b": X[:, 6], "sum": X[:, 3] + X[:, 6], "c": X[:, 0]}
-    )
+    frame = pd.DataFrame({"a": X[:, 3], "copy": X[:, 3], "b": X[:, 6], "sum": X[:, 3] + X[:, 6], "c": X[:, 0]})
     fit = ff.forward_select(frame, y, size=5)
     assert (fit.n_steps, fit.stop_reason, fit.names[0]) == (3, "no_candidates", "a")
     expected = np.linalg.lstsq(np.column_stack([np.ones(60), frame[fit.names]]), y)[0]

@@ -52,9 +52,7 @@ def test_textbook_entry_rules(reference, number):
         fit = ff.forward_select(X, y, **run["options"])
         entered = [columns[j] for j in fit.selected]
         assert (entered, fit.stop_reason) == (run["selected"], run["stop_reason"])
-        assert_allclose(
-            fit.rss, [case["rss"]["".join(sorted(entered[:k]))] for k in range(len(entered) + 1)], 1e-9
-        )
+        assert_allclose(fit.rss, [case["rss"]["".join(sorted(entered[:k]))] for k in range(len(entered) + 1)], 1e-9)
         if fit.stop_reason == "entry_rule":
             scores = case["f_by_step"][len(entered)]
             assert columns[fit.rejected.index] == max(scores, key=scores.get)
@@ -107,15 +105,12 @@ def test_nist_paths_and_certified_coefficients(reference, answers, name):
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 @pytest.mark.parametrize(
     ("name", "variant"),
-    [("hald", "plain")]
-    + [(name, kind) for name in ("hitters", "credit") for kind in ("plain", "weighted", "forced")],
+    [("hald", "plain")] + [(name, kind) for name in ("hitters", "credit") for kind in ("plain", "weighted", "forced")],
 )
 def test_add1_paths_from_the_raw_csv(reference, answers, name, variant, library):
     path, response = reference / answers[name]["file"], answers[name]["response"]
     data = (
-        pd.read_csv(path).dropna()
-        if library == "pandas"
-        else pl.read_csv(path, infer_schema_length=None).drop_nulls()
+        pd.read_csv(path).dropna() if library == "pandas" else pl.read_csv(path, infer_schema_length=None).drop_nulls()
     )
     labels = [label for label in data.columns if label != response]
     X, y = data[labels], data[response]

@@ -83,11 +83,7 @@ def test_at_gives_the_fit_of_that_size(table, options):
 def test_factor_coefficients_are_contrasts_with_the_first_level(table):
     X, y = table
     fit = ff.forward_select(X, y)
-    assert (fit.names, fit.selected.tolist(), fit.df.tolist()) == (
-        ["age", "site", "dose"],
-        [0, 1, 2],
-        [1, 2, 1],
-    )
+    assert (fit.names, fit.selected.tolist(), fit.df.tolist()) == (["age", "site", "dose"], [0, 1, 2], [1, 2, 1])
     assert fit.coef_names == ["age", "site[north]", "site[south]", "dose", "noise", "coin[t]"]
     matrix = np.column_stack([np.ones(90), X["age"], X["site"] == "north", X["site"] == "south", X["dose"]])
     expected, rss, *_ = np.linalg.lstsq(matrix, y)
@@ -179,20 +175,14 @@ def test_every_library_gives_the_same_fit_and_predicts_for_the_others(table, con
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (
-            lambda X: X.assign(site="west"),
-            "column 'site' of X has the level 'west', which was not there at the fit",
-        ),
+        (lambda X: X.assign(site="west"), "column 'site' of X has the level 'west', which was not there at the fit"),
         (lambda X: X.assign(coin="edge"), "column 'coin' of X has the level 'edge'"),
         (lambda X: X.assign(extra=1.0), "column 'extra' of X was not there at the fit"),
         (lambda X: X.drop(columns="dose"), "X has no column 'dose'"),
         (lambda X: X.assign(dose=np.nan), "column 'dose' of X has 90 missing values"),
         (lambda X: X.assign(site=None), "column 'site' of X has 90 missing values"),
         (lambda X: X.assign(dose="high"), "column 'dose' of X must hold numbers"),
-        (
-            lambda X: np.zeros((2, 5)),
-            "X must be a data frame, since the model has the categorical column 'site'",
-        ),
+        (lambda X: np.zeros((2, 5)), "X must be a data frame, since the model has the categorical column 'site'"),
         (lambda X: np.zeros((2, 6)), "X has 6 columns, but the model was fitted on 5"),
     ],
 )

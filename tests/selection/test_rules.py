@@ -40,9 +40,7 @@ def test_partial_f_refuses_impossible_arguments(arguments, message):
         ff.partial_f(*arguments)
 
 
-@pytest.mark.parametrize(
-    ("option", "field", "nudge"), [("f_enter", "f", 1 + 1e-9), ("p_enter", "p_value", 1 - 1e-9)]
-)
+@pytest.mark.parametrize(("option", "field", "nudge"), [("f_enter", "f", 1 + 1e-9), ("p_enter", "p_value", 1 - 1e-9)])
 @pytest.mark.parametrize("groups", [None, [[0, 1]]])
 @pytest.mark.parametrize(("n", "p"), [(40, 10), (60, 3000), (3000, 40)])
 def test_a_score_exactly_at_the_cutoff_enters(option, field, nudge, groups, n, p):
@@ -50,16 +48,14 @@ def test_a_score_exactly_at_the_cutoff_enters(option, field, nudge, groups, n, p
     scores = getattr(ff.forward_select(X, y, size=5, groups=groups), field)
     weakest = int(scores.argmin() if field == "f" else scores.argmax())
     at, past = (
-        ff.forward_select(X, y, max_size=5, groups=groups, **{option: scores[weakest] * by})
-        for by in (1, nudge)
+        ff.forward_select(X, y, max_size=5, groups=groups, **{option: scores[weakest] * by}) for by in (1, nudge)
     )
     assert (at.n_steps, at.stop_reason) == (5, "max_size")
     assert (past.n_steps, past.stop_reason) == (weakest, "entry_rule")
 
 
 @pytest.mark.parametrize(
-    ("kind", "level"),
-    [("f_enter", 4.0), ("p_enter", 0.05), ("p_enter", 1e-300), ("p_enter", 1.0), ("ebic", 0.0)],
+    ("kind", "level"), [("f_enter", 4.0), ("p_enter", 0.05), ("p_enter", 1e-300), ("p_enter", 1.0), ("ebic", 0.0)]
 )
 @pytest.mark.parametrize("n", [3, 50, 5000])
 def test_the_engines_bound_is_a_little_below_the_exact_one(kind, level, n):
@@ -93,9 +89,7 @@ def test_log_p_values_of_odd_df_and_near_one():
 
 def test_critical_values_against_scipy():
     df, df_resid = np.array([1, 1, 9]), np.array([1, 100, 10**6])
-    assert_allclose(
-        critical_ratio(0.05, df, df_resid) * df_resid / df, stats.f.isf(0.05, df, df_resid), rtol=1e-8
-    )
+    assert_allclose(critical_ratio(0.05, df, df_resid) * df_resid / df, stats.f.isf(0.05, df, df_resid), rtol=1e-8)
 
 
 def test_the_default_is_bic_for_few_candidates():
@@ -109,9 +103,7 @@ def test_the_default_keeps_noise_out_when_p_is_far_above_n(n_signals):
     X, _ = planted(0, 150, 5000, 0)
     Y = 2 * X[:, :n_signals].sum(axis=1, keepdims=True) + np.random.default_rng(1).normal(size=(150, 200))
     fits = ff.forward_select_many(X, Y)
-    assert np.mean([np.count_nonzero(fit.selected >= n_signals) for fit in fits]) < (
-        0.5 if n_signals else 0.1
-    )
+    assert np.mean([np.count_nonzero(fit.selected >= n_signals) for fit in fits]) < (0.5 if n_signals else 0.1)
     assert np.mean([np.count_nonzero(fit.selected < n_signals) for fit in fits]) >= 0.9 * n_signals
 
 
@@ -150,14 +142,10 @@ def test_entry_order_follows_each_rules_definition(rule):
     Z /= np.linalg.norm(Z, axis=0)
     residual, outside, order = y - y.mean(), Z.copy(), []
     for _ in range(25):
-        scores = np.abs(Z.T @ residual) / (
-            np.linalg.norm(outside, axis=0) + 1e-30 if rule == "partial_f" else 1
-        )
+        scores = np.abs(Z.T @ residual) / (np.linalg.norm(outside, axis=0) + 1e-30 if rule == "partial_f" else 1)
         scores[order] = -1
         order.append(int(scores.argmax()))
-        direction = (
-            Z[:, order[-1]] if rule == "mp" else outside[:, order[-1]] / np.linalg.norm(outside[:, order[-1]])
-        )
+        direction = Z[:, order[-1]] if rule == "mp" else outside[:, order[-1]] / np.linalg.norm(outside[:, order[-1]])
         residual = residual - direction * (direction @ residual)
         outside = outside - np.outer(direction, direction @ outside)
     assert ff.entry_order(X, y, rule).tolist() == order

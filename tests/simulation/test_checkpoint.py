@@ -168,10 +168,7 @@ def make_truncated(path):
     ("make", "message"),
     [
         (lambda path: ff.run_study(noisy, GRID, 1, seed=1, checkpoint=path), "seed 1, not 0"),
-        (
-            lambda path: ff.run_study(lambda rng: {}, {}, 1, seed=0, checkpoint=path),
-            "'<lambda>', not 'noisy'",
-        ),
+        (lambda path: ff.run_study(lambda rng: {}, {}, 1, seed=0, checkpoint=path), "'<lambda>', not 'noisy'"),
         (lambda path: path.write_text("mean,power\n" * 100), "not a fastfwd checkpoint"),
         (lambda path: path.write_text("x"), "not a fastfwd checkpoint"),
         (lambda path: path.write_bytes(pickle.dumps([1])), "not a fastfwd checkpoint"),

@@ -58,9 +58,7 @@ def test_threaded_workers_are_not_oversubscribed_and_get_their_limits_back(clien
 
 
 def test_a_failure_on_the_cluster_is_reported(client):
-    with pytest.raises(
-        ff.TrialError, match=r"replicate 0 of the cell \{'mean': 0\} raised ZeroDivisionError"
-    ):
+    with pytest.raises(ff.TrialError, match=r"replicate 0 of the cell \{'mean': 0\} raised ZeroDivisionError"):
         run_on(client, lambda rng, mean: {"inverse": 1 / mean}, {"mean": [1, 0]}, 10, seed=0)
 
 

@@ -39,9 +39,7 @@ def test_records_equal_a_plain_loop_over_the_documented_streams():
     assert [type(records[0][name]) for name in ("average", "positive", "first_wins")] == [float, int, bool]
 
 
-values = st.lists(
-    st.integers(-5, 5) | st.floats(-5, 5) | st.text(max_size=3), min_size=1, max_size=4, unique=True
-)
+values = st.lists(st.integers(-5, 5) | st.floats(-5, 5) | st.text(max_size=3), min_size=1, max_size=4, unique=True)
 
 
 @settings(max_examples=30)
@@ -109,9 +107,7 @@ def test_a_batch_sized_for_quick_trials_hands_back_slow_ones(monkeypatch):
     reports = []
     take_back = trials._Batches.take_back
     monkeypatch.setattr(trials, "_BATCH_SECONDS", 0.01)
-    monkeypatch.setattr(
-        trials._Batches, "take_back", lambda *both: (reports.append(both[1]), take_back(*both))
-    )
+    monkeypatch.setattr(trials._Batches, "take_back", lambda *both: (reports.append(both[1]), take_back(*both)))
     with joblib.parallel_config(backend="threading"):
         study = ff.run_study(trial, {"slow": [0, 1]}, 60, seed=0, n_jobs=2)
     assert study.records == ff.run_study(draw, {"slow": [0, 1]}, 60, seed=0).records

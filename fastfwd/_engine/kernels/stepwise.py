@@ -158,7 +158,7 @@ def step_through(
                     _project_column(walk, rival, *data, RIVAL, coordinates[k + 1])
                     least = _settle_bound(walk, rival, contender, steps, scales, limits)
                     bar, effort, described = least if least > bar else bar, effort + 1, -1
-                    if effort > 4 * k + 64 + catalogue.shape[0] // 8 and effort * n_rows * (k + 4) > 1 << 20:
+                    if effort > 4 * k + 64 + catalogue.shape[0] // 8 and effort * n_rows * (k + 4) > 1 << 24:
                         reason = DOUBTFUL_COLUMN
                 # Once a column leaves no residual, later ones can only tie.
                 rival = next_reaching(limits, bar, rival + 1) if limits[screening.BOUND, rival] < steps[RSS, k] else -1

@@ -9,11 +9,23 @@ from .lanes import LANES, load, store
 from .product import ASSIGN, multiply
 from .records import record_size, write_record
 from .residuals import absorb, back_substitute, subtract_columns
-from .state import MP, N_COLUMN_FIELDS, NEEDS_RESIDUAL, PAUSED, PENDING, REFINED_GROWTH, SHARE, C, State, begin_for
+from .state import (
+    DOUBTFUL_COLUMN,
+    MP,
+    N_COLUMN_FIELDS,
+    NEEDS_RESIDUAL,
+    PAUSED,
+    PENDING,
+    REFINED_GROWTH,
+    SHARE,
+    C,
+    State,
+    begin_for,
+)
 
-# Columns of `outcomes`. UNFINISHED is the REASON of a walk that needs more than this kernel does.
+# Columns of `outcomes`. A walk has a record unless its REASON is DOUBTFUL_COLUMN or CUT_SHORT.
 REASON, N_STEPS, N_FORCED, START, STOP = range(N_OUTCOME_FIELDS := 5)
-UNFINISHED = -1
+CUT_SHORT = DOUBTFUL_COLUMN + 1
 
 
 @kernel
@@ -65,9 +77,9 @@ def walk_each(
                 break
 
         outcome, start = outcomes[response], stop
-        if is_cut_short or reason > SHARE:
-            reason = UNFINISHED
-        else:
+        if is_cut_short:
+            reason = CUT_SHORT
+        elif reason <= SHARE:
             stop += record_size(k, keeps_factor)
             write_record(k, order, steps, factor, True, moments, y_moments, response, keeps_factor, records[start:stop])
         outcome[REASON], outcome[N_STEPS], outcome[N_FORCED] = reason, k, state.n_forced

@@ -66,11 +66,7 @@ class _Test:
 def _correlated_pairs(E: Matrix, least: float, progress: bool | None) -> tuple[Indices, Indices, Vector]:
     """Each variable's strongest correlations above `least`, from the engine's 16-bit products, by row."""
     p, n = E.shape
-    partners, strengths, floors = (
-        np.full((p, SHORTLIST), -1),
-        np.full((p, SHORTLIST), least),
-        np.full(p, least),
-    )
+    partners, strengths, floors = (np.full((p, SHORTLIST), -1), np.full((p, SHORTLIST), least), np.full(p, least))
     groups = list(bands(p, 1, _STORE_COLUMNS))
     with team_for(n * p * p), progress_bar(sum(group.stop for group in groups), progress, "block") as advance:
         for group in groups:
