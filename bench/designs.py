@@ -146,6 +146,7 @@ DESIGNS = {
     "Equicorrelated 0.5, n = 2p": Design(gaussian("equi", 0.5), **SMALL, amplitude=5, covariance=("equi", 0.5)),
     "Dense covariance, n = 2p": Design(dense_covariance, **SMALL, amplitude=6),
     "Dense covariance, n = 3p": Design(dense_covariance, n=450, p=150, n_signals=50),
+    "Dense covariance, 60 signals": Design(dense_covariance, n=400, p=300, n_signals=60),
     "AR(1) 0.8, n = 5p": Design(gaussian("ar1", 0.8), **TALL, amplitude=8),
     "t3 rows, n = 5p": Design(t3_rows, **TALL, amplitude=8),
     "AR(1) 0.8, p = 25n": Design(gaussian("ar1", 0.8), p=5000),

@@ -15,7 +15,7 @@ from ..linalg import multiply
 _N_PROBES = 32
 # Both come from simulations with Wishart covariances.
 _HARMLESS = 0.1  # of the share of the variance that is unexplained
-_CAUTION = 7.0
+_CAUTION = 24.0
 
 
 def trust_in(graph: csr_array, E: Matrix, dimension: int) -> float:
