@@ -29,7 +29,7 @@ def whole_vectors(length: int) -> int:
 
 def padded(n_columns: int) -> int:
     """A row length in whole vectors. Multiples of 512 bytes are avoided: such rows crowd into few cache sets."""
-    length = -(-n_columns // LANES) * LANES
+    length = whole_vectors(n_columns)
     return length if length % 64 else length + LANES
 
 

@@ -57,12 +57,8 @@ class Path(NamedTuple):
     weight_unit: float
 
     @property
-    def triangle(self) -> Matrix | None:
-        return None if self.factor is None else np.triu(self.factor[:, : len(self.order)])
-
-    @property
     def centres(self) -> Vector:
-        return _centres(self.moments)
+        return centres_of(self.moments)
 
     @property
     def norms(self) -> Vector:
@@ -70,7 +66,7 @@ class Path(NamedTuple):
 
     @property
     def y_centre(self) -> float:
-        return float(_centres(self.y_moments))
+        return float(centres_of(self.y_moments))
 
     @property
     def y_norm(self) -> float:
@@ -101,5 +97,6 @@ def read_record(record: Vector, reason: int, k: int, n_forced: int, weight_unit:
     )
 
 
-def _centres(moments: np.ndarray) -> Vector:
+def centres_of(moments: np.ndarray) -> Vector:
+    """The means of measured columns, in the user's units."""
     return (moments[SHIFT] + moments[MEAN]) / moments[GAIN]

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._engine.design import Design, NonFiniteColumn
-from fastfwd._engine.kernels.standardize import GAIN, MEAN, SCALE, SHIFT
+from fastfwd._engine.kernels.standardize import GAIN, SCALE
+from fastfwd._engine.path import centres_of
 from fastfwd._inputs.table import Table
 from fastfwd._random import stream
 from fastfwd._runtime.jit import Indices, Matrix, Vector
@@ -67,7 +68,7 @@ def survey(table: Table) -> Survey:
     moments = design.moments[:, :p]
     varies = moments[SCALE] > 0
     spread = 1 / np.where(varies, moments[SCALE] * np.sqrt(n), np.inf) / moments[GAIN]
-    frame = Frame(np.arange(p), (moments[SHIFT] + moments[MEAN]) / moments[GAIN], spread)
+    frame = Frame(np.arange(p), centres_of(moments), spread)
     return Survey(frame, _first_copies(np.abs(fingerprints), np.flatnonzero(varies)))
 
 
