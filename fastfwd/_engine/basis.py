@@ -1,5 +1,6 @@
 """The model as an explicit QR factorisation, which keeps its accuracy however ill-conditioned the columns."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from .kernels.product import SUBTRACT
 from .kernels.projecting import orthonormalize
 from .kernels.residuals import back_substitute, column_norms
 from .kernels.standardize import NOISE, SCALE
-from .kernels.tolerances import SUSPECT_MARGIN, inherited_noise, perfect_fit_floor, span_floor
+from .kernels.tolerances import SMALL_DRIFT, SUSPECT_MARGIN, inherited_noise, perfect_fit_floor, span_floor
 from .matrices import aligned, product, whole_vectors
 from .path import End, Path
 
@@ -51,7 +52,7 @@ class Basis:
         self.order = np.empty(0, np.int64)
         self.rss = [float(self.y_moments[SCALE] > 0)]
         self.projections = np.empty(0)
-        self.drift = 0.0  # noise that the rounding of the entered columns has left in the residual
+        self.drift = 0.0  # noise that the rounding of the entered columns may have left in the residual
         self._peak_noise = 0.0
         self._directions, self._triangle = np.empty((0, design.n_rows)), np.empty((0, 0))
 
@@ -63,10 +64,20 @@ class Basis:
     def directions(self) -> Matrix:
         return self._directions[: self.rank]
 
-    @property
-    def is_fitted(self) -> bool:
-        """Whether the residual is rounding noise."""
-        return self.rss[-1] <= (perfect_fit_floor(self.y_moments[NOISE]) + 2 * self.drift) ** 2
+    def is_fitted(self, floor: float = 0.0) -> bool:
+        """Whether the residual is rounding noise, or its norm at most `floor`."""
+        excess = math.sqrt(self.rss[-1]) - max(floor, perfect_fit_floor(self.y_moments[NOISE]))
+        if 2 * SMALL_DRIFT < excess <= 2 * self.drift:
+            self.drift = max(SMALL_DRIFT, self._carried_noise())
+        return excess <= 2 * self.drift
+
+    def _carried_noise(self) -> float:
+        """What `drift` estimates: a column's rounding counts by its final coefficient, and not if it is exact."""
+        coefficients = self.path().standardized_coef(self.rank) if self.orthogonal else self.projections
+        return inherited_noise(coefficients, self.rounding_of(self.order))
+
+    def rounding_of(self, columns: Indices) -> Vector:
+        return self.design.rounding_of(columns)
 
     def outside(self, columns: Indices) -> tuple[Matrix, Matrix]:
         """The parts of columns outside the model, and their coordinates in it. Both have padded rows."""

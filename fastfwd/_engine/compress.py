@@ -6,7 +6,7 @@ part of R from the Gram matrix. The rest, where that would lose digits, are proj
 
 import numpy as np
 
-from fastfwd._runtime.jit import Matrix, Vector
+from fastfwd._runtime.jit import Indices, Matrix, Vector
 
 from .basis import Basis
 from .design import Design
@@ -40,6 +40,9 @@ class CompressedBasis(Basis):
         noise = self.design.moments[NOISE, :p]
         np.maximum(noise, design.moments[NOISE, :p], out=noise)
         self.original, self.y_moments = design, y_moments[:, 0]
+
+    def rounding_of(self, columns: Indices) -> Vector:
+        return self.original.rounding_of(columns)
 
     def path(self, n_forced: int = 0, end: End = "steps", factor: bool = True) -> Path:
         moments = self.original.moments.take(self.order, axis=1)

@@ -15,7 +15,7 @@ from .kernels.converting import DTYPES
 from .kernels.entries import standardize_responses
 from .kernels.lanes import LANES
 from .kernels.reading import describe
-from .kernels.standardize import BAND, CHUNK, N_MOMENTS, NOISE, load_standardized, measure
+from .kernels.standardize import BAND, CHUNK, EPSILON, GAIN, N_MOMENTS, NOISE, SCALE, load_standardized, measure
 from .kernels.streaming import GROUP, stream_products
 from .matrices import CALL_WORK, aligned, padded, whole_vectors
 from .team import board, n_workers
@@ -156,6 +156,17 @@ class Design:
         except NonFiniteColumn:  # the full pass reports it, unless its row has no weight
             return np.zeros((n_rows, len(columns)))
 
+    def rounding_of(self, columns: Indices) -> Vector:
+        """The columns' NOISE, without the part due to an offset where the values are exact.
+
+        Values that all leave their last two bits unused, such as whole numbers, were not rounded to fit.
+        """
+        as_stored = np.zeros((N_MOMENTS, padded(len(columns))))
+        as_stored[[GAIN, SCALE]] = 1
+        values = self._read(columns, (self.root_weights > 0).astype(float), as_stored)[:, : len(columns)]
+        is_rounded = (values % (4 * np.spacing(values))).any(axis=0)
+        return np.where(is_rounded, self.moments[NOISE, columns], EPSILON)
+
     def moments_of(self, columns: Indices) -> Matrix:
         moments = np.zeros((N_MOMENTS, padded(len(columns))))
         moments[:, : len(columns)] = self.moments.take(columns, axis=1)
@@ -163,6 +174,9 @@ class Design:
 
     def load(self, columns: Indices) -> Matrix:
         """Standardised columns, in a matrix whose rows are padded with zeros."""
+        return self._read(columns, self.root_weights, self.moments_of(columns))
+
+    def _read(self, columns: Indices, root_weights: Vector, moments: Matrix) -> Matrix:
         out = aligned((self.n_rows, padded(len(columns))))
         if out.shape[1] >= len(columns) + LANES:
             out[:, -LANES:] = 0
@@ -171,7 +185,7 @@ class Design:
         else:
             dense = self.sparse[:, columns].toarray()
             catalogue = catalogue_of([dense])
-        load_standardized(board(), catalogue, 0, self.root_weights, self.moments_of(columns), out, 0)
+        load_standardized(board(), catalogue, 0, root_weights, moments, out, 0)
         return out
 
     def tiles(self, columns: Indices) -> Iterator[tuple[slice, Matrix]]:

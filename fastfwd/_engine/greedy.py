@@ -117,7 +117,7 @@ def walk_path(
             break
         n_free += more
 
-    if reason == state.DOUBTFUL_COLUMN:
+    if reason not in ENDS:
         del walk
         store = None if tuning.shortlists_everything(design, len(order)) else store_of(design)
         return Search(design, store, y, goal, order[n_forced:]).run()

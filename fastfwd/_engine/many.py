@@ -13,8 +13,8 @@ from fastfwd._runtime.threads import thread_count, thread_map
 from . import routes, tuning
 from .design import Design
 from .greedy import make_goal, path_by, prepare, walk_path
-from .kernels.state import DOUBTFUL_COLUMN, PANEL
-from .kernels.whole import REASON
+from .kernels.state import PANEL
+from .kernels.whole import CUT_SHORT, REASON
 from .path import ENDS, Path, read_record
 from .sources import Source
 from .store import PackedStore
@@ -72,13 +72,13 @@ def greedy_paths(
     if gram is None or not isinstance(columns, Source) or not tuning.walks_in_batches(design, goal, plan.steps):
         return thread_map(path_of, range(n_responses), n_threads)
 
-    batch_size = min(_BATCH_RESPONSES * (1 + 500 // design.n_columns), -(-n_responses // n_threads))
+    batch_size = min(_BATCH_RESPONSES * (1 + 500 // max(1, design.n_columns)), -(-n_responses // n_threads))
     capacity = min(len(goal.forced) + goal.max_steps, max(plan.steps, PANEL))
 
     packed = cache(lambda: PackedStore(design))
 
     def redo(response: int, reason: int) -> Path:
-        if reason == DOUBTFUL_COLUMN and (fallback := routes.stepwise_fallback(design, goal)):
+        if reason != CUT_SHORT and (fallback := routes.stepwise_fallback(design, goal)):
             return path_by(fallback, design, packed().borrowed(), np.ascontiguousarray(Y[:, response]), goal)
         return path_of(response)
 

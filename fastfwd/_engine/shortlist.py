@@ -86,7 +86,7 @@ class Search:
         basis, shortlist, reason = self.basis, None, state.PAUSED
         while reason == state.PAUSED:
             free_order = basis.order[self.n_forced :]
-            if basis.is_fitted or basis.rss[-1] <= self.goal.floor**2:
+            if basis.is_fitted(self.goal.floor):
                 reason = state.FITTED
             elif self.goal.allowance(free_order) == 0:
                 break
@@ -114,7 +114,7 @@ class Search:
                 self._rescore(np.flatnonzero(self.is_eligible))
             shortlist, walk, reason = self._propose_with_a_sure_start(screen, shortlist, steps_left)
         if walk.n_steps == 0:
-            return shortlist, state.PAUSED if reason == state.EXHAUSTED else reason
+            return shortlist, state.PAUSED if reason == state.EXHAUSTED else state.FITTED
 
         picks = walk.order[: walk.n_steps]
         block = basis.propose(shortlist.columns[picks], shortlist.outside[:, picks], shortlist.coordinates[:, picks])

@@ -12,10 +12,10 @@ from .kernels.packing import PANEL_WIDTH
 from .kernels.records import record_size
 from .kernels.screening import N_LIMITS
 from .kernels.standardize import N_MOMENTS
-from .kernels.state import DOUBTFUL_COLUMN, MP, N_COLUMN_FIELDS, N_STEP_FIELDS, PAUSED, STATE
+from .kernels.state import MP, N_COLUMN_FIELDS, N_STEP_FIELDS, PAUSED, STATE
 from .kernels.stepwise import FIRST_DIRECTION, step_through
 from .matrices import aligned, reused, whole_vectors
-from .path import NO_COLUMNS, Goal, Path, read_record
+from .path import ENDS, NO_COLUMNS, Goal, Path, read_record
 from .shortlist import Search
 from .store import PackedStore
 from .team import board
@@ -54,7 +54,7 @@ def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, cap
             design.dimension, store.packed, store.scales,
             goal.rule, n_free, goal.forced, goal.min_share, goal.floor, goal.factor, *scratch,
         )  # fmt: skip
-        if reason == DOUBTFUL_COLUMN:
+        if reason not in ENDS:
             return Search(design, store, y, goal, order[n_forced:k].copy()).run()
         if reason == PAUSED and k == capacity:
             return order[n_forced:].copy()

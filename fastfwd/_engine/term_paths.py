@@ -86,7 +86,7 @@ def term_scores(
             trial, first = try_term(basis, columns), columns[0]
             ranks[columns] = 0
             drops[first], left[first], ranks[first] = trial.drop, trial.left, len(trial.columns)
-    return TermScores(basis.path(end="fitted" if basis.is_fitted else "steps", factor=False), drops, left, ranks)
+    return TermScores(basis.path(end="fitted" if basis.is_fitted() else "steps", factor=False), drops, left, ranks)
 
 
 def prefers_compression(design: Design, n_passes: int) -> bool:
@@ -100,7 +100,7 @@ def _walk(basis: Basis, goal: TermGoal) -> TermPath:
     search = TermSearch(basis, goal.term_of, goal.merit, goal.max_rank)
     end: End | None = None
     while end is None:
-        if search.basis.is_fitted:
+        if search.basis.is_fitted():
             end = "fitted"
         elif len(ends) > goal.max_steps:
             end = "steps"

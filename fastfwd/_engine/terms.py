@@ -169,6 +169,6 @@ class TermSearch:
 
     def _merits(self, trial: Trial) -> Vector:
         margins = np.array([1.0, 1 + _TIE])
-        left = _EXACT_FIT if trial.basis.is_fitted else trial.left
+        left = _EXACT_FIT if trial.basis.is_fitted() else trial.left
         drop = trial.drop if left > _EXACT_FIT else self.basis.rss[-1]
         return self.merit(drop * margins, left / margins, np.full(2, len(trial.columns)), np.full(2, trial.basis.rank))

@@ -93,7 +93,7 @@ class Walk:
     def run(self, n_free: int) -> int:
         """Walk until `n_free` free steps are taken, and return why it stopped.
 
-        DOUBTFUL_COLUMN means that inner products cannot decide the next step.
+        DOUBTFUL_COLUMN and DOUBTFUL_FIT mean that inner products cannot decide what comes next.
         """
         goal = self.goal
         while True:

@@ -37,8 +37,9 @@ def forward_select(
     """Build a linear model by adding, at each step, the term that improves it most.
 
     Every eligible candidate is scored against the current model by its partial F test. Among terms of one
-    width the largest F wins, and among different widths the smallest p-value. Ties go to the lowest
-    position. A term that is constant, or that the model already spans, never enters.
+    width the largest F wins. Among different widths, the one that lowers the criterion most wins, or under
+    the other rules the smallest p-value. Ties go to the lowest position. A term that is constant, or that
+    the model already spans, never enters.
 
     Give at most one of `size`, `f_enter`, `p_enter` and `criterion`. With none, `criterion` is "ebic".
 

@@ -182,7 +182,7 @@ class Selection:
         return self._model.predict(X)
 
     def at(self, k: int) -> "Selection":
-        """The same result cut after step `k`, from 0 to `n_steps`, as ``size=k`` would have given it."""
+        """The same result cut after step `k`, from 0 to `n_steps`, with no new search."""
         k = options.count(k, "k")
         if k > self.n_steps:
             raise ValueError(f"k must be at most {self.n_steps}, the number of steps taken; got {k}")

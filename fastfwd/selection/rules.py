@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastfwd._inputs import options
-from fastfwd.selection.tails import Floats, critical_ratio, f_ratio, p_value
+from fastfwd.selection.tails import Floats, critical_ratio, f_ratio, log_p_value, p_value
 
 CRITERIA = ("aic", "bic", "ebic")
 # A score that equals its cutoff on paper enters, however the arithmetic rounded it.
@@ -54,13 +54,25 @@ class Rule(NamedTuple):
             return 0.0
         return min(max(2 - math.log(self.n) / math.log(self.n_candidates), 0.0), 1.0)
 
+    @property
+    def _charge_per_df(self) -> float:
+        return 2.0 if self.kind == "aic" else math.log(self.n)
+
     def penalty(self, df: ArrayLike, step: Any) -> Floats:
         """What the criterion charges for a term when `step` others have entered."""
-        charge = np.multiply(df, 2.0 if self.kind == "aic" else math.log(self.n))
+        charge = np.multiply(df, self._charge_per_df)
         if gamma := self.gamma:
             # The growth of log C(p, k). Past p / 2 it turns negative, which would let noise in more than BIC.
             return charge + 2 * gamma * np.log(np.maximum((self.n_candidates - step) / (step + 1), 1.0))
         return charge
+
+    def merit(self, drop: Floats, left: Floats, df: ArrayLike, df_resid: ArrayLike) -> Floats:
+        """What ranks terms of different widths: the fall in the criterion, or else minus the log p-value."""
+        if self.kind not in CRITERIA:
+            return -log_p_value(f_ratio(drop, left, df, df_resid), df, df_resid)
+        # EBIC's charge for the step is the same for every term.
+        with np.errstate(divide="ignore", over="ignore"):
+            return self.n * np.log1p(drop / left) - np.multiply(df, self._charge_per_df)
 
     def needed_ratio(self, df: ArrayLike, df_resid: ArrayLike, step: ArrayLike) -> Floats:
         """The least drop in RSS, over the RSS left, with which a term enters."""

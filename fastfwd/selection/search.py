@@ -7,7 +7,7 @@ from fastfwd.selection.problem import Problem
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import Rule, RuleOptions, loose_shares
 from fastfwd.selection.steps import Steps, cut_columns, stop_reason
-from fastfwd.selection.tails import Floats, f_ratio, log_p_value
+from fastfwd.selection.tails import Floats
 
 
 def rule_for(problem: Problem, options: RuleOptions) -> Rule:
@@ -39,8 +39,7 @@ def search_terms(problem: Problem, Y: Floats, rule: Rule, n_threads: int | None)
     from fastfwd._engine.term_paths import TermGoal, term_paths
 
     def merit(drop: Floats, left: Floats, df: Indices, rank: Indices) -> Floats:
-        df_resid = rule.dimension - rank
-        return -log_p_value(f_ratio(drop, left, df, df_resid), df, df_resid)
+        return rule.merit(drop, left, df, rule.dimension - rank)
 
     def accepts(drop: float, left: float, df: int, rank: int, step: int) -> bool:
         return rule.kind == "size" or bool(rule.passes(drop, left, df, rule.dimension - rank, step))

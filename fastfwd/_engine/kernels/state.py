@@ -11,12 +11,12 @@ from fastfwd._runtime.jit import ConstVector, Matrix, kernel, subroutine
 
 from . import standardize
 from .machine import smaller
-from .tolerances import perfect_fit_floor, product_rounding
+from .tolerances import SMALL_DRIFT, WIDEST_TIE, perfect_fit_floor, product_rounding
 
 MP, OMP, PARTIAL_F = range(3)
 
 # Why a walk returned. The first four end a path.
-PAUSED, FITTED, EXHAUSTED, SHARE, NEEDS_ROWS, NEEDS_RESIDUAL, DOUBTFUL_COLUMN = range(7)
+PAUSED, FITTED, EXHAUSTED, SHARE, NEEDS_ROWS, NEEDS_RESIDUAL, DOUBTFUL_FIT, DOUBTFUL_COLUMN = range(8)
 
 # Rows of `columns`. C is the inner product with the residual. D is the squared norm outside the model, or inf
 # once the column is not eligible. SIZE is the norm at the start of the walk. BOUND is the squared score plus its
@@ -39,7 +39,7 @@ STATE = np.dtype(
         ("dimension", "i8"),  # of the space the residual started in
         ("rounding", "f8"),  # relative error of an inner product
         ("floor", "f8"),  # a residual norm that counts as a perfect fit
-        ("worst_noise", "f8"),  # the largest NOISE of all
+        ("worst_noise", "f8"),  # the most NOISE that any column may plead in a tie
         ("batch", "i8"),  # Gram rows to compute at once
         ("shares_cache", "?"),  # the cache is a whole Gram matrix, and must not be changed
         ("fell_short", "?"),  # the last step removed less than its least share of the RSS
@@ -49,7 +49,7 @@ STATE = np.dtype(
         ("n_current", "i8"),  # cached rows that have had the first `n_applied` steps taken out
         ("n_applied", "i8"),
         ("suspect", "i8"),  # the column behind NEEDS_ROWS or DOUBTFUL_COLUMN
-        ("drift", "f8"),  # noise that the data's own rounding has left in the residual
+        ("drift", "f8"),  # noise that the data's rounding may have left in the residual, by coefficients at entry
         ("model_noise", "f8"),  # the largest NOISE in the model, or -inf if the caller checks for dependence
         ("magnitude", "f8"),  # the size of the terms that the RSS is a difference of
         ("spread", "f8"),  # the largest squared norm of the coefficients of a winner on the model
@@ -80,7 +80,7 @@ def begin(
         columns[D, j] = 1.0 if is_eligible else math.inf
         columns[SIZE, j], columns[NOISE, j], columns[LABEL, j] = 1.0, noise, j
         worst_noise = noise if noise > worst_noise else worst_noise
-    state.worst_noise = worst_noise
+    state.worst_noise = worst_noise if worst_noise < 2 * WIDEST_TIE else 2 * WIDEST_TIE
 
 
 @subroutine
@@ -107,7 +107,7 @@ def reason_to_stop(walk: State, steps: Matrix, is_forcing: bool, capacity: int, 
     """Why the walk cannot take another step now, or -1 if it can."""
     state = walk[0]
     k = state.n_steps
-    rss, floor = steps[RSS, k], state.floor + 2.0 * state.drift
+    rss, floor = steps[RSS, k], state.floor + 2.0 * (state.drift if state.drift < SMALL_DRIFT else SMALL_DRIFT)
     if state.magnitude > MAX_GROWTH * (rss if rss > floor * floor else floor * floor):
         return NEEDS_RESIDUAL
     if not is_forcing:
@@ -115,6 +115,8 @@ def reason_to_stop(walk: State, steps: Matrix, is_forcing: bool, capacity: int, 
             return SHARE
         if rss <= floor * floor:
             return FITTED
+        if math.sqrt(rss) <= state.floor + 2.0 * state.drift:
+            return DOUBTFUL_FIT
         if k - state.n_forced >= n_free:
             return PAUSED
         if state.rule != MP and k >= state.dimension:

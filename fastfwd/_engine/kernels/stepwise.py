@@ -101,7 +101,7 @@ def step_through(
 
     The arguments from `walk` on are scratch that carries over to the next call, unless that `is_new`. Row k of
     `coordinates` receives column k of R, and `record` the path so far.
-    DOUBTFUL_COLUMN asks the caller to finish by another route.
+    DOUBTFUL_FIT and DOUBTFUL_COLUMN ask the caller to finish by another route.
     """
     state, n_rows = walk[0], response.shape[1]
     contender, units, peaks = small[:N_COLUMN_FIELDS], small[N_COLUMN_FIELDS], limits[screening.N_LIMITS]

@@ -9,6 +9,11 @@ from .standardize import EPSILON
 
 # A pivot this many times `span_floor` is real, whatever the combination of columns nearest to it.
 SUSPECT_MARGIN = 1e4
+# The rounding of the user's numbers excuses at most this relative difference between tied scores. Without the
+# limit, a column with few digits left outside the model would tie with clearly better ones.
+WIDEST_TIE = 1e-6
+# Up to here, the noise that entering columns leave in the residual need not be worked out with care.
+SMALL_DRIFT = 1e-12
 
 
 @register_jitable

@@ -23,7 +23,7 @@ from .state import (
     begin_for,
 )
 
-# Columns of `outcomes`. A walk has a record unless its REASON is DOUBTFUL_COLUMN or CUT_SHORT.
+# Columns of `outcomes`. A walk has a record only if its REASON ends a path.
 REASON, N_STEPS, N_FORCED, START, STOP = range(N_OUTCOME_FIELDS := 5)
 CUT_SHORT = DOUBTFUL_COLUMN + 1
 
