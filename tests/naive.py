@@ -55,6 +55,20 @@ def greedy_path(X, y, rule, max_steps=None, *, forced=(), weights=None, intercep
     return order, np.array(rss)
 
 
+def scores_along(X, y, rule, order):
+    """Before each step of a given order, and after the last: every column's score, and its norm outside the model."""
+    Z, target = standardize(X), standardize(np.reshape(y, (-1, 1)))[:, 0]
+    residual = target
+    for k in range(len(order) + 1):
+        if k:
+            last = Z[:, order[k - 1 : k]]
+            residual = outside_of(last, residual) if rule == "mp" else outside_of(Z[:, order[:k]], target)
+        outside = Z.copy() if rule == "mp" else outside_of(Z[:, order[:k]], Z)
+        outside[:, order[:k]] = 0
+        norms = np.linalg.norm(outside, axis=0)
+        yield np.abs(residual @ outside) / (np.maximum(norms, 1e-300) if rule == "partial_f" else 1), norms
+
+
 def order_statistic(X, X_k, y, rule, max_steps=None):
     """W from the order of entry. Ties go to the lower pair, then to the column whose values sort first."""
     p, both = X.shape[1], np.hstack([X, X_k])

@@ -13,7 +13,7 @@ from .kernels.projecting import orthonormalize
 from .kernels.residuals import back_substitute, column_norms
 from .kernels.standardize import NOISE, SCALE
 from .kernels.tolerances import SMALL_DRIFT, SUSPECT_MARGIN, inherited_noise, perfect_fit_floor, span_floor
-from .matrices import aligned, product, whole_vectors
+from .matrices import aligned, product, solve_upper, whole_vectors
 from .path import End, Path
 
 BLOCK = 47  # columns orthogonalised at once, at most
@@ -83,6 +83,22 @@ class Basis:
         """The parts of columns outside the model, and their coordinates in it. Both have padded rows."""
         data = self.design.load(columns)
         return data, project_out(self.directions, data)
+
+    def norms_outside(self, columns: Indices, outside: Matrix, coordinates: Matrix) -> Vector:
+        """The norms of a result of `outside`, and 0 for each column that the model spans."""
+        noise = self.design.moments[NOISE]
+        norms = norms_of(outside)[: len(columns)]
+        norms[norms <= span_floor(noise[columns])] = 0
+        near = np.flatnonzero((norms > 0) & (norms <= SUSPECT_MARGIN * span_floor(self._peak_noise)))
+        if len(near) and self.rank:
+            coefficients = self._coefficients_of(columns[near], coordinates.take(near, axis=1))
+            floors = span_floor(noise[columns[near]] + inherited_noise(coefficients, noise[self.order]))
+            norms[near[norms[near] <= floors]] = 0
+        return norms
+
+    def _coefficients_of(self, columns: Indices, coordinates: Matrix) -> Matrix:
+        """The least-squares fit of each column on the model. It may overwrite `coordinates`."""
+        return solve_upper(self._triangle, coordinates)
 
     def sweep(self, columns: Indices) -> "list[Indices]":
         """`columns` in groups small enough for `outside`."""
@@ -166,16 +182,28 @@ class Basis:
                 directions, self._directions = (self.directions, aligned((min(capacity, design.n_rows), design.n_rows)))
                 self._directions[:k] = directions
 
-    def extend(self, columns: Indices) -> int:
-        """Enter columns in order, skipping those in the span of the model. Returns how many entered."""
+    def extend(self, columns: Indices, most: int | None = None) -> int:
+        """Enter up to `most` columns in order, skipping those in the span of the model. Returns how many entered."""
         start, waiting = len(self.order), np.asarray(columns, np.int64)
-        while len(waiting) and self.rank < self.design.dimension:
-            part = waiting[:BLOCK]
+        stop = start + (len(waiting) if most is None else most)
+        while len(waiting) and self.rank < self.design.dimension and len(self.order) < stop:
+            part = waiting[: min(BLOCK, stop - len(self.order))]
             outside, coordinates = self.outside(part)
             block = self.propose(part, outside[:, : len(part)], coordinates[:, : len(part)])
             self.commit(block, len(block.columns))
-            waiting = waiting[len(block.columns) + (block.dependent is not None) :]
+            waiting = waiting[len(block.columns) :]
+            if block.dependent is not None:
+                waiting = self._without_spanned_front(waiting[1:])
         return len(self.order) - start
+
+    def _without_spanned_front(self, columns: Indices) -> Indices:
+        """Dependent columns come in crowds, so clear them from the next block in bulk."""
+        kept, n_seen = columns[:0], 0
+        for part in [columns[:BLOCK], *self.sweep(columns[BLOCK:])]:
+            if len(kept) >= BLOCK // 4 or not len(part):
+                break
+            kept, n_seen = np.append(kept, part[self.norms_outside(part, *self.outside(part)) > 0]), n_seen + len(part)
+        return np.append(kept, columns[n_seen:])
 
     def scores(self) -> tuple[Vector, Vector]:
         """For each column, the drop in RSS if it entered next and the RSS left; NaN where it is not eligible."""

@@ -72,6 +72,10 @@ class Complement(Basis):
     def follow(self, block: Block, count: int, outside: Matrix, coordinates: Matrix) -> tuple[Matrix, Matrix]:
         return self._rotation.apply(outside, product(block.directions[:count], outside)), coordinates
 
+    def _coefficients_of(self, columns: Indices, coordinates: Matrix) -> Matrix:
+        self._complete_triangle(columns[:0])
+        return super()._coefficients_of(columns, product(self.directions, self.design.load(columns)))[:, : len(columns)]
+
     def _complete_triangle(self, proposed: Indices) -> None:
         """Coordinates in the model are seldom needed, so they are left until they are."""
         columns, k = np.concatenate([self.order[self._n_known :], proposed]), self.rank

@@ -13,11 +13,13 @@ from fastfwd._runtime.jit import Matrix
 
 from .kernels.lanes import LANES
 from .kernels.machine import CACHE_LINE
-from .kernels.product import ASSIGN, multiply
+from .kernels.product import ASSIGN, SUBTRACT, multiply
+from .kernels.triangles import substitute_band
 from .team import board
 
 CALL_WORK = 1 << 33  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 _REUSED_ELEMENTS = 1 << 16  # up to here, allocating scratch takes a good part of a whole call
+_BAND = 48  # rows of a triangle that are solved without a matrix product
 
 Arrays = TypeVar("Arrays")
 _reusable = threading.local()
@@ -59,3 +61,16 @@ def product(a: Matrix, b: Matrix, out: Matrix | None = None, mode: int = ASSIGN)
     for top in range(0, len(a), height):
         multiply(board(), out[top : top + height], a[top : top + height], b, mode, False)
     return out
+
+
+def row_bands(size: int) -> list[tuple[int, int]]:
+    return [(top, min(top + _BAND, size)) for top in range(0, size, _BAND)]
+
+
+def solve_upper(triangle: Matrix, right_side: Matrix) -> Matrix:
+    """`inv(U) @ right_side` in place of the latter, for U the upper triangle that leads `triangle`."""
+    size = len(right_side)
+    for top, bottom in reversed(row_bands(size)):
+        product(triangle[top:bottom, bottom:size], right_side[bottom:], right_side[top:bottom], SUBTRACT)
+        substitute_band(triangle, top, bottom, right_side[top:bottom])
+    return right_side

@@ -1,5 +1,7 @@
 """Upper bounds on the scores of all columns, kept up from low-precision passes."""
 
+import math
+
 import numpy as np
 
 from fastfwd._runtime.jit import Indices, Matrix, Vector
@@ -18,11 +20,17 @@ from .kernels.screening import (
     least_outside,
     replay,
 )
-from .store import Store
+from .matrices import product
+from .store import PackedStore, Store
 from .team import board, n_workers
 
 # A stored column with less than this share of its squared norm outside the model gives loose bounds.
 BLUNT = 0.004
+_KNOWN_ERROR = 3e-14  # of a float64 product, relative to the norms
+
+
+def _norm(vector: Vector) -> float:
+    return math.sqrt(np.square(vector).sum())
 
 
 class Screen:
@@ -35,25 +43,45 @@ class Screen:
             self.limits[LEAST] = least_outside(1.0, store.scales[ERROR])
         self.bounds = self.limits[BOUND]
         self.bounds[store.scales[UNIT] == 0] = -1.0
+        self.precision = 0.0  # of the last pass, relative to the norms of a column and a vector
         self._products = np.empty((0, 0), np.float32)
+        self._known: Vector | None = None
+        self._known_products = np.empty((0, store.width))
 
-    def check(self, vectors: Matrix, projections: Vector, bars: Vector, rss: float) -> int:
+    def discount(self, known: Vector, products: Vector) -> None:
+        """From now on leave `known` out of the residual, and add its float64 `products` with the columns instead."""
+        self._known, self._known_products = known, np.zeros((1, self.store.width))
+        self._known_products[0, : len(products)] = products
+
+    def catch_up(self, directions: Matrix, residual: Vector) -> None:
+        """Move the bounds past steps that need no proof."""
+        nothing = np.zeros(len(directions))
+        self.check(np.vstack([directions, residual]), nothing, nothing - np.nan)
+
+    def check(self, vectors: Matrix, projections: Vector, bars: Vector) -> int:
         """How many steps no column off the shortlist could have won. The bounds move past those steps.
 
         `vectors` are the steps' directions, then the residual they leave. `bars` are their squared scores.
         """
-        n_steps, norm = len(projections), np.sqrt(rss)
+        n_steps, known_error = len(projections), 0.0
+        if self._known is not None:
+            vectors = np.vstack([vectors[:-1], vectors[-1] - self._known])
+            known_error = _KNOWN_ERROR * _norm(self._known)
         if len(self._products) < n_steps + 2:
             del self._products
             self._products = np.zeros((n_steps + 2, self.store.width + 16 * (self.store.width % 128 == 0)), np.float32)
         block = np.empty((N_BLOCK_FIELDS, n_steps + 1))
-        block[SIZE, :-1], block[SIZE, -1], block[BAR, :-1] = projections, norm, bars
+        error = self.precision = self.store.multiply(vectors, self._products, block[VECTOR_UNIT])
+        block[SIZE, :-1], block[SIZE, -1], block[BAR, :-1] = projections, _norm(vectors[-1]), bars
         lever = np.abs(block[SIZE, ::-1]).cumsum()[::-1]
-        block[LEVER] = lever + 1e-8 * lever[0]  # the residual is orthogonal to the directions only to rounding
-        error = self.store.multiply(vectors, self._products, block[VECTOR_UNIT])
+        # The residual is orthogonal to the directions only to rounding.
+        block[LEVER] = lever + 1e-8 * lever[0] + known_error / error
         block[SIZE, -1] = 1.0
         verdicts = np.empty(n_workers(), np.int64)
-        return replay(board(), self._products, self.store.scales, self.limits, block, error, self.divides, verdicts)
+        return replay(
+            board(), self._products, self._known_products, self.store.scales, self.limits, block, error, self.divides,
+            verdicts,
+        )  # fmt: skip
 
     def best(self, count: int) -> Indices:
         """The `count` eligible columns with the highest bounds, ascending. Ties go to the lowest index."""
@@ -79,6 +107,13 @@ class Screen:
         is_blunt = self.limits[LEAST, sample] < BLUNT * self.store.scales[LENGTH, sample] ** 2
         n_blunt = int(np.count_nonzero(is_blunt & (self.bounds[sample] > -1)))
         return self.store.can_sharpen and 2 * n_blunt > len(is_blunt)
+
+    def sharpen(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
+        """Store only the columns' parts outside the model."""
+        assert isinstance(self.store, PackedStore)
+        self.store.sharpen(columns, outside, norms, noise)
+        if self._known is not None:
+            self._known_products[0, columns] = product(outside.T, self._known[:, None])[:, 0]
 
     def tighten(self, columns: Indices, norms: Vector) -> None:
         """Take the exact norms of columns' parts outside the model."""

@@ -9,18 +9,20 @@ import numpy as np
 from fastfwd._runtime.jit import Indices, Vector
 
 from . import tuning
-from .basis import BLOCK, Basis, Block, norms_of
+from .basis import BLOCK, Basis, Block
 from .complement import Complement
+from .copies import later_copies
 from .design import Design
 from .kernels import standardize, state
 from .kernels.choosing import rate
 from .kernels.residuals import copy_columns
 from .kernels.screening import SHORTLISTED
-from .kernels.tolerances import perfect_fit_floor, span_floor
+from .kernels.tolerances import perfect_fit_floor
 from .path import ENDS, NO_COLUMNS, Goal, Path
+from .plateau import Plateau, has_stalled
 from .screen import BLUNT, Screen
 from .sources import Resident
-from .store import PackedStore, Store
+from .store import Store
 from .walk import Walk
 
 
@@ -50,9 +52,7 @@ class Shortlist:
         self.outside, self.coordinates = self.basis.follow(block, count, self.outside, self.coordinates)
 
     def norms(self) -> Vector:
-        """The norms outside the model, and 0 for a column in its span."""
-        norms = norms_of(self.outside)[: len(self.columns)]
-        return np.where(norms > span_floor(self.basis.design.moments[standardize.NOISE, self.columns]), norms, 0.0)
+        return self.basis.norms_outside(self.columns, self.outside, self.coordinates)
 
 
 class Search:
@@ -71,11 +71,11 @@ class Search:
         self.screen = None if store is None else Screen(store, divides=goal.rule == state.PARTIAL_F)
         self._rule_out(basis.order)
         self.pace = tuning.Pace(design)
+        self.y, self.n_spanned, self.may_hold_copies = y, 0, basis.orthogonal
+        self.plateau: Plateau | None = None
         if self.screen is not None:
             for first in range(0, basis.rank + 1, BLOCK):
-                directions = basis.directions[first : first + BLOCK]
-                nothing = np.zeros(len(directions))
-                self.screen.check(np.vstack([directions, basis.residual]), nothing, nothing - np.nan, basis.rss[-1])
+                self.screen.catch_up(basis.directions[first : first + BLOCK], basis.residual)
 
     def _rule_out(self, columns: Indices | int) -> None:
         self.is_eligible[columns] = False
@@ -92,8 +92,16 @@ class Search:
                 break
             elif basis.rank == self.design.dimension or not self.is_eligible.any():
                 reason = state.EXHAUSTED
+            elif self.plateau and self.plateau.is_reached(basis):
+                # Every score is zero from here on, so the tie rule enters the rest in order.
+                allowed = self.goal.allowance(free_order)
+                n_entered = basis.extend(np.flatnonzero(self.is_eligible), allowed)
+                self._rule_out(basis.order)
+                reason = state.PAUSED if n_entered == allowed else state.EXHAUSTED
             else:
                 steps_left = self.goal.max_steps - len(free_order)
+                if self.screen and self._adapt_to_low_rank(self.screen, steps_left):
+                    continue
                 if (
                     self.screen
                     and type(basis) is Basis
@@ -102,6 +110,26 @@ class Search:
                     self.basis, shortlist = (basis := Complement(basis)), None
                 shortlist, reason = self._round(shortlist, steps_left)
         return basis.path(self.n_forced, ENDS[reason], self.goal.factor)
+
+    def _adapt_to_low_rank(self, screen: Screen, steps_left: int) -> bool:
+        """Take out, once each, two things that would leave the screen unable to rule columns out."""
+        basis, design = self.basis, self.design
+        if len(basis.order) == self.n_forced:
+            return False
+        if self.may_hold_copies and tuning.suggests_copies(self.n_spanned, basis.rank, steps_left):
+            self._rule_out(later_copies(design, np.flatnonzero(self.is_eligible)))
+            self.may_hold_copies = False
+            return True
+        if (
+            self.plateau is None
+            and has_stalled(basis, screen.precision)
+            and tuning.is_worth_finding_plateau(design, basis.rank, steps_left)
+        ):
+            self.plateau = Plateau(design, self.y)
+            screen.discount(self.plateau.residual, self.plateau.products)
+            screen.catch_up(basis.directions[:0], basis.in_rows(basis.residual[None])[0])
+            return True
+        return False
 
     def _round(self, shortlist: Shortlist | None, steps_left: int) -> tuple[Shortlist, int]:
         """Take at least one step, or rule out at least one column."""
@@ -122,8 +150,7 @@ class Search:
         if screen is not None:
             bars = walk.steps[state.BAR, :count].copy()
             bars[:1] = np.nan  # the first step is already proven
-            rss = block.rss[-1] if count else basis.rss[-1]
-            count = screen.check(block.in_rows, block.projections, bars, rss)
+            count = screen.check(block.in_rows, block.projections, bars)
             self.pace.record(len(block.columns), count)
         basis.commit(block, count)
         self._rule_out(block.columns[:count])
@@ -140,33 +167,47 @@ class Search:
         size, length = self.pace.next_round(
             self.basis.rank, steps_left, 0 if shortlist is None else len(shortlist.columns)
         )
-        for is_rescored in False, True:
-            members = screen.best(size)
-            shortlist = Shortlist(self.basis, members) if shortlist is None else shortlist.change_to(members)
-            screen.shortlist(members)
-            walk, reason = self._propose(shortlist, length)
-            bar = walk.steps[state.BAR, 0] if walk.n_steps else 0.0
-            if is_rescored or screen.bounds.max() < bar:
-                break
-            self._rescore(np.flatnonzero((screen.bounds >= bar) | (screen.bounds == SHORTLISTED)))
-            if not self.is_eligible.any():
-                break
-        assert shortlist is not None
-        return shortlist, walk, reason
+        shortlist, walk, reason = self._propose_on_best(screen, shortlist, size, length)
+        bar = walk.steps[state.BAR, 0] if walk.n_steps else 0.0
+        if screen.bounds.max() < bar:
+            return shortlist, walk, reason
+        screen.bounds[screen.bounds == SHORTLISTED] = np.inf
+        self._rescore_rivals(screen, bar, size)
+        if not self.is_eligible.any():
+            return shortlist, walk, reason
+        return self._propose_on_best(screen, shortlist, size, length)
+
+    def _propose_on_best(
+        self, screen: Screen, shortlist: Shortlist | None, size: int, length: int
+    ) -> tuple[Shortlist, Walk, int]:
+        members = screen.best(size)
+        shortlist = Shortlist(self.basis, members) if shortlist is None else shortlist.change_to(members)
+        screen.shortlist(members)
+        return shortlist, *self._propose(shortlist, length)
+
+    def _rescore_rivals(self, screen: Screen, bar: float, size: int) -> None:
+        """Give a float64 score to every column that could reach the best."""
+        rivals = np.flatnonzero(screen.bounds >= bar)
+        if bar == 0 and len(rivals) > 8 * size:
+            # Spanned columns, whose bounds are infinite, filled the shortlist. The next best set a better bar.
+            finite = np.nan_to_num(screen.bounds[rivals], posinf=0.0)
+            bar = self._rescore(rivals[np.argpartition(finite, -size)[-size:]])
+            rivals = np.flatnonzero(screen.bounds >= bar)
+        self._rescore(rivals)
 
     def _start(self, shortlist: Shortlist, length: int, blunt_share: float) -> Walk:
         basis, design, members = self.basis, self.design, shortlist.columns
         norms = shortlist.norms() * self.is_eligible[members]
+        self.n_spanned += int(np.count_nonzero(self.is_eligible[members[norms == 0]]))
         self._rule_out(members[norms == 0])
         moments = design.moments_of(members)
         if self.screen is not None:
             if len(blunt := self.screen.blunt_among(members, norms, blunt_share)):
-                assert isinstance(self.screen.store, PackedStore)
                 outside = (
                     shortlist.outside[:, : len(members)] if len(blunt) == len(members) else shortlist.outside[:, blunt]
                 )
                 noise = moments[standardize.NOISE, blunt]
-                self.screen.store.sharpen(members[blunt], basis.in_rows(outside.T).T, norms[blunt], noise)
+                self.screen.sharpen(members[blunt], basis.in_rows(outside.T).T, norms[blunt], noise)
             self.screen.tighten(members, norms)
 
         source, count, dimension = Resident(shortlist.outside), len(members), design.dimension - basis.rank
@@ -192,8 +233,8 @@ class Search:
         walk = self._start(shortlist, length, 1e-3)
         return walk, walk.run(length)
 
-    def _rescore(self, columns: Indices) -> None:
-        """Replace the screen's bounds on `columns` with float64 scores."""
+    def _rescore(self, columns: Indices) -> float:
+        """Replace the screen's bounds on `columns` with float64 scores. Returns the highest lower bound."""
         assert self.screen is not None
         bounds, bar = self.screen.bounds, 0.0
         for part in self.basis.sweep(columns):
@@ -202,4 +243,5 @@ class Search:
             bounds[part] = walk.columns[state.BOUND, : len(part)]
             bar = max(bar, walk.steps[state.BAR, 0])
         # Levelling the columns tied for best lets the lowest index through, however many there are.
-        np.minimum(bounds, bar, out=bounds)
+        bounds[columns] = np.minimum(bounds[columns], bar)
+        return bar

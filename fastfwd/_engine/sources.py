@@ -5,7 +5,7 @@ import numpy as np
 from fastfwd._runtime.jit import Indices, Matrix, Vector
 
 from .design import Design
-from .kernels.product import ADD, ASSIGN, mirror, multiply
+from .kernels.product import ADD, ASSIGN, SUBTRACT, mirror, multiply
 from .kernels.residuals import subtract_columns
 from .kernels.streaming import GROUP
 from .matrices import CALL_WORK, aligned, product
@@ -30,6 +30,10 @@ class Resident:
     def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
         """Take a combination of columns from `target`, and return its squared norm."""
         return subtract_columns(self.data, chosen, coefficients, target)
+
+    def misfit(self, targets: Indices, chosen: Indices, coefficients: Matrix) -> Vector:
+        """The squared norm of each of `Z[:, targets] - Z[:, chosen] @ coefficients`."""
+        return _misfit(self.data.take(targets, axis=1), self.data.take(chosen, axis=1), coefficients)
 
 
 class Streamed:
@@ -67,6 +71,16 @@ class Streamed:
     def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
         positions, tiles = np.arange(len(chosen)), self.design.tiles(chosen)
         return sum(subtract_columns(tile, positions, coefficients, target[rows]) for rows, tile in tiles)
+
+    def misfit(self, targets: Indices, chosen: Indices, coefficients: Matrix) -> Vector:
+        count, tiles = len(targets), self.design.tiles(np.append(targets, chosen))
+        parts = [_misfit(tile[:, :count], tile[:, count : count + len(chosen)], coefficients) for _, tile in tiles]
+        return np.sum(parts, axis=0)
+
+
+def _misfit(targets: Matrix, columns: Matrix, coefficients: Matrix) -> Vector:
+    left = product(columns, coefficients, targets, SUBTRACT)
+    return np.einsum("ij,ij->j", left, left)
 
 
 Source = Resident | Streamed

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastfwd._runtime.jit import Indices, Vector
 
+from . import tuning
 from .design import Design
 from .kernels.lanes import LANES
 from .kernels.packing import PANEL_WIDTH
@@ -55,7 +56,8 @@ def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, cap
             goal.rule, n_free, goal.forced, goal.min_share, goal.floor, goal.factor, *scratch,
         )  # fmt: skip
         if reason not in ENDS:
-            return Search(design, store, y, goal, order[n_forced:k].copy()).run()
+            screened = store if goal.rule == MP or tuning.is_worth_screening(design) else None
+            return Search(design, screened, y, goal, order[n_forced:k].copy()).run()
         if reason == PAUSED and k == capacity:
             return order[n_forced:].copy()
         more, is_new = goal.allowance(order[n_forced:k]) if reason == PAUSED else 0, False

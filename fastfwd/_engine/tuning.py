@@ -36,6 +36,22 @@ def is_worth_sharpening(rank: int, steps_left: int) -> bool:
     return steps_left > 4 * rank + 24
 
 
+def is_worth_finding_plateau(design: Design, rank: int, steps_left: int) -> bool:
+    """Whether scoring every column in float64 at each step left could cost more than fitting them all once."""
+    n, p = design.n_rows, design.n_columns
+    return steps_left > 2 and steps_left * p * (rank + 30) > min(n, p) ** 2
+
+
+def suggests_copies(n_spanned: int, rank: int, steps_left: int) -> bool:
+    """Whether so many columns have fallen into the model's span that their like must be crowding the shortlist."""
+    return steps_left > 2 and n_spanned > 4 * rank + 16
+
+
+def is_worth_screening(design: Design) -> bool:
+    """Whether following all columns in float64 would cost more than a screen's rounds cost in Python."""
+    return design.n_rows * design.n_columns > 1 << 19
+
+
 def shortlists_everything(design: Design, rank: int) -> bool:
     """Whether to project all columns, which needs a float64 copy of them."""
     n, p = design.n_rows, design.n_columns

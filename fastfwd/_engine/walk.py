@@ -28,7 +28,7 @@ from .kernels.state import (
     begin,
 )
 from .kernels.tolerances import inherited_noise, span_floor
-from .matrices import aligned
+from .matrices import aligned, solve_upper
 from .path import Goal
 from .sources import Source, Streamed
 from .team import board
@@ -50,6 +50,8 @@ class Walk:
         self.steps, self.order = np.empty((N_STEP_FIELDS, capacity + 1)), np.empty(capacity, np.int64)
         self.walk, self.n_steps = np.empty(1, STATE), 0
         self.state = self.walk[0]
+        self._set_aside: dict[int, int] = {}  # columns that seem to lie in the span, and the step count then
+        self._has_confirmed = False
         begin(
             self.walk,
             self.columns,
@@ -93,8 +95,12 @@ class Walk:
     def run(self, n_free: int) -> int:
         """Walk until `n_free` free steps are taken, and return why it stopped.
 
-        DOUBTFUL_COLUMN and DOUBTFUL_FIT mean that inner products cannot decide what comes next.
+        DOUBTFUL_COLUMN and DOUBTFUL_FIT mean that inner products cannot decide what follows the first `n_steps`.
         """
+        reason = self._advance(n_free)
+        return reason if self._confirm_set_aside() else DOUBTFUL_COLUMN
+
+    def _advance(self, n_free: int) -> int:
         goal = self.goal
         while True:
             target = min(n_free, self.n_steps + _CALL_STEPS)
@@ -108,7 +114,8 @@ class Walk:
             elif reason == NEEDS_RESIDUAL:
                 self.refresh_residual()
             elif reason == DOUBTFUL_COLUMN:
-                if not self._drop_if_dependent(int(self.state["suspect"])):
+                # One column tells whether such columns are truly dependent. The rest then share one pass.
+                if not self._set_aside_spanned() or not (self._has_confirmed or self._confirm_set_aside()):
                     return reason
             elif reason != PAUSED or self._has_taken(n_free):
                 return reason
@@ -158,17 +165,27 @@ class Walk:
         self._correlate()
         absorb(self.walk, self.columns, self.steps, self.order, self.factor, squares)
 
-    def _drop_if_dependent(self, j: int) -> bool:
-        """Rule column j out if the model's columns reproduce it to rounding."""
-        size, noise = self.columns[SIZE], self.columns[NOISE]
-        if self.columns[D, j] > 1e-9 * size[j] ** 2:
+    def _set_aside_spanned(self) -> bool:
+        """If the suspect seems to lie in the span of the model, go on without it and without its like."""
+        is_spanned = self.columns[D] <= 1e-9 * self.columns[SIZE] ** 2
+        if not is_spanned[self.state["suspect"]]:
             return False
-        order = self.order[: self.n_steps]
-        coefficients = self._coefficients(self.factor[: self.n_steps, j])
-        used = np.abs(coefficients) > 1e-13
-        chosen, signed = np.append(order[used], j), np.append(coefficients[used], -1.0)
-        squares = self.source.subtract(np.zeros(self.residual.shape[1]), chosen, signed)
-        if squares > span_floor(inherited_noise(signed, noise[chosen])) ** 2:
-            return False
-        self.columns[D, j] = np.inf
+        self._set_aside.update(dict.fromkeys(np.flatnonzero(is_spanned).tolist(), self.n_steps))
+        self.columns[D, is_spanned] = np.inf
         return True
+
+    def _confirm_set_aside(self) -> bool:
+        """Whether the model reproduced them all to rounding. If not, `n_steps` goes back to the first doubt."""
+        if not self._set_aside:
+            return True
+        columns, ranks = np.array(list(self._set_aside.items())).T
+        self._set_aside, order, noise = {}, self.order[: ranks[-1]], self.columns[NOISE]
+        coordinates = self.factor[: len(order)].take(columns, axis=1) * (np.arange(len(order))[:, None] < ranks)
+        coefficients = solve_upper(self.factor[: len(order)].take(order, axis=1), coordinates)
+        used = np.abs(coefficients).max(axis=1) > 1e-13
+        squares = self.source.misfit(columns, order[used], coefficients[used])
+        is_spanned = squares <= span_floor(noise[columns] + inherited_noise(coefficients, noise[order])) ** 2
+        self._has_confirmed = bool(is_spanned.all())
+        if not self._has_confirmed:
+            self.n_steps = int(ranks[is_spanned.argmin()])
+        return self._has_confirmed

@@ -7,17 +7,11 @@ also ignore `n_threads`, and on a large matrix hold off Ctrl-C for seconds.
 import numpy as np
 
 from fastfwd._engine.kernels.product import SUBTRACT
-from fastfwd._engine.matrices import product
+from fastfwd._engine.kernels.triangles import factor_band, substitute_band
+from fastfwd._engine.matrices import product, row_bands, solve_upper
 from fastfwd._runtime.jit import Matrix
 
-from .kernels.triangles import factor_band, substitute_band
-from .linalg import bands, team_for
-
-_BAND = 48
-
-
-def _bands(size: int) -> list[tuple[int, int]]:
-    return [(band.start, band.stop) for band in bands(size, 1, _BAND)]
+from .linalg import team_for
 
 
 def cholesky(matrix: Matrix) -> Matrix | None:
@@ -26,7 +20,7 @@ def cholesky(matrix: Matrix) -> Matrix | None:
     Further columns B to the right of the square become `inv(U') B`.
     """
     with team_for(len(matrix) ** 3 // 6):
-        for top, bottom in _bands(len(matrix)):
+        for top, bottom in row_bands(len(matrix)):
             product(matrix[:top, top:bottom].T, matrix[:top, top:], matrix[top:bottom, top:], SUBTRACT)
             if not factor_band(matrix, top, bottom):
                 return None
@@ -35,18 +29,14 @@ def cholesky(matrix: Matrix) -> Matrix | None:
 
 def back_substitute(factor: Matrix, right_side: Matrix) -> Matrix:
     """`inv(U) @ right_side`, in place of the latter."""
-    size = len(factor)
-    with team_for(size * right_side.size // 2):
-        for top, bottom in reversed(_bands(size)):
-            product(factor[top:bottom, bottom:size], right_side[bottom:], right_side[top:bottom], SUBTRACT)
-            substitute_band(factor, top, bottom, right_side[top:bottom])
-    return right_side
+    with team_for(len(factor) * right_side.size // 2):
+        return solve_upper(factor, right_side)
 
 
 def inverse(factor: Matrix) -> Matrix:
     """A matrix's inverse M, in place of its factor, from `U M = inv(U')` solved from the last row up."""
     with team_for(len(factor) ** 3 // 3):
-        for top, bottom in reversed(_bands(len(factor))):
+        for top, bottom in reversed(row_bands(len(factor))):
             beside, own = factor[top:bottom, bottom:].copy(), np.eye(bottom - top)
             substitute_band(factor, top, bottom, beside)
             substitute_band(factor, top, bottom, own)

@@ -176,8 +176,8 @@ class Selection:
     def predict(self, X: Any) -> Floats:
         """The final model's prediction for each row of `X`.
 
-        A frame's columns are matched by label if the fit was on a frame, and those outside the model may be
-        absent. A column or a level that the fit did not see is an error. Arrays are matched by position.
+        Only the model's columns are read. A frame's are matched by label if the fit was on a frame, and arrays
+        by position. A level that the fit did not see is an error.
         """
         return self._model.predict(X)
 

@@ -26,6 +26,7 @@ def route(request, monkeypatch):
     monkeypatch.setattr(routes, "_plan", plan)
     monkeypatch.setattr(tuning, "is_resident", lambda design: is_resident)
     monkeypatch.setattr(tuning, "shortlists_everything", lambda design, rank: is_resident)
+    monkeypatch.setattr(tuning, "is_worth_screening", lambda design: not is_resident)
     if name == "shortlist":
         monkeypatch.setattr(design, "SMALL_SPARSE", 0)
     if request.param == "tiny_shortlist":

@@ -38,18 +38,20 @@ def additions(terms, model, y, weights, intercept):
     return tests
 
 
-def enters(test, n, p, k, f_enter, p_enter, criterion):
-    if f_enter is not None:
-        return test.f >= f_enter
-    if p_enter is not None:
-        return np.exp(test.log_p) <= p_enter
+def fall_in_criterion(test, n, p, k, criterion):
     gamma = np.clip(2 - np.log(n) / np.log(p), 0, 1) if p > 1 else 0
     penalties = {
         "aic": 2 * test.df,
         "bic": np.log(n) * test.df,
         "ebic": np.log(n) * test.df + 2 * gamma * max(0, math.log(math.comb(p, k + 1) / math.comb(p, k))),
     }
-    return n * np.log(test.rss) + penalties[criterion] < n * np.log(test.before)
+    return n * np.log(test.before / test.rss) - penalties[criterion]
+
+
+def enters(test, f_enter, p_enter):
+    if f_enter is not None:
+        return test.f >= f_enter
+    return test.merit > 0 if p_enter is None else np.exp(test.log_p) <= p_enter
 
 
 def forward(
@@ -82,9 +84,14 @@ def forward(
         elif not eligible:
             result.stop_reason = "no_residual_df" if tests or n - rank < 2 else "no_candidates"
         else:
-            least = min(test.log_p for test in eligible)
-            best = next(test for test in eligible if test.log_p <= least * (1 - 1e-9))
-            if size is None and not enters(best, n, p, len(result.steps), f_enter, p_enter, criterion):
+            by_criterion = size is None and f_enter is None and p_enter is None
+            for test in eligible:
+                test.merit = (
+                    fall_in_criterion(test, n, p, len(result.steps), criterion) if by_criterion else -test.log_p
+                )
+            most = max(test.merit for test in eligible)
+            best = next(test for test in eligible if test.merit >= most - 1e-9 * abs(most))
+            if size is None and not enters(best, f_enter, p_enter):
                 result.stop_reason, result.rejected = "entry_rule", best
             else:
                 result.steps.append(best)

@@ -185,3 +185,12 @@ def test_many_responses_share_the_search_over_terms(route):
     Y = y[:, None] + rng.normal(size=(150, 4))
     for fit, response in zip(ff.forward_select_many(X, Y, p_enter=0.3, n_threads=2), Y.T, strict=True):
         assert_matches(fit, naive_terms.forward(terms, response, p_enter=0.3))
+
+
+@pytest.mark.parametrize("criterion", ["bic", "ebic"])
+def test_a_wide_factor_that_fails_the_criterion_does_not_end_the_search(route, criterion):
+    week, x, noise = np.arange(400) % 20, np.repeat([-1.0, 1.0], 200), np.repeat([-1.0, 1.0, -1.0, 1.0], 100)
+    X, y = pd.DataFrame({"week": pd.Categorical(week), "x": x}), 0.2 * x + 0.5 * (-1) ** week + noise
+    assert ff.forward_select(X, y, size=1).names == ["week"], "it has the smaller p-value"
+    fit = ff.forward_select(X, y, criterion=criterion)
+    assert (fit.names, fit.rejected.name) == (["x"], "week")

@@ -144,6 +144,18 @@ def test_no_candidate_at_all(data, option):
     fit = ff.forward_select(X, y, **{option: range(8)})
     assert (fit.n_steps, fit.stop_reason) == (0, "no_candidates")
     assert np.count_nonzero(fit.coef) == (8 if option == "force" else 0)
+    assert np.isnan(ff.score_candidates(X, y, **{"model" if option == "force" else option: range(8)}).f).all()
+
+
+@pytest.mark.parametrize("n_responses", [1, 6, 300])
+@pytest.mark.parametrize("rule", [{}, {"size": 2}])
+@pytest.mark.parametrize("option", ["force", "exclude"])
+def test_no_candidate_for_many_responses(data, option, rule, n_responses):
+    X, y = data
+    Y = y[:, None] + np.arange(n_responses)
+    fits = ff.forward_select_many(X, Y, **rule, **{option: range(8)})
+    assert {(fit.n_steps, fit.stop_reason) for fit in fits} == {(0, "no_candidates")}
+    assert_allclose(fits[-1].predict(X), ff.forward_select(X, Y[:, -1], **{option: range(8)}).predict(X))
 
 
 def read_only(X):

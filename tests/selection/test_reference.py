@@ -151,3 +151,18 @@ def test_published_hitters_coefficients(reference, answers):
 def test_published_credit_order(reference, answers):
     X, y = load(reference, "credit", answers["credit"])
     assert ff.forward_select(X, y, size=4).names == answers["credit"]["published_first_4"]
+
+
+@pytest.mark.parametrize("criterion", ["aic", "bic"])
+@pytest.mark.parametrize("table", ["birthwt", "hitters", "cement"])
+def test_forward_paths_of_r_step(reference, table, criterion):
+    folder = reference / "stepwise"
+    case = json.loads((folder / "paths.json").read_text())[f"{table}_gaussian_forward_{criterion}_from-empty"]
+    data = pd.read_csv(folder / case["table"])
+    fit = ff.forward_select(data[case["candidates"]], data[case["response"]], criterion=criterion)
+    assert [f"+ {name}" for name in fit.names] == case["moves"]
+    assert fit.df.tolist() == case["df"]
+    assert_allclose(getattr(fit, criterion), case["criterion_by_model"], rtol=1e-11)
+    found = {name.replace("[", "").replace("]", ""): value for name, value in fit.coefficients.items()}
+    expected = {name: value for name, value, _ in case["coefficients"]}
+    assert found | {"(Intercept)": fit.intercept} == pytest.approx(expected, rel=1e-9)

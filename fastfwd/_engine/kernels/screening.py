@@ -89,8 +89,8 @@ def multiply_packed(board: Board, n_pairs: int, packed: Packed, vectors: Packed,
 
 @subroutine
 def _replay_columns(
-    task: int, worker: int, products: Products, scales: Matrix, limits: Matrix, block: Matrix, vector_error: float,
-    divides: bool, n_steps: int, commit: bool, verdicts: Indices,
+    task: int, worker: int, products: Products, known: Matrix, scales: Matrix, limits: Matrix, block: Matrix,
+    vector_error: float, divides: bool, n_steps: int, commit: bool, verdicts: Indices,
 ) -> None:  # fmt: skip
     last = block.shape[1] - 1
     earliest = spread_out(-n_steps)  # negated, so that `larger` finds the minimum
@@ -102,7 +102,7 @@ def _replay_columns(
         c = spread_out(0.0)
         for t in range(last + 1):
             c += load(products, t, j) * (block[VECTOR_UNIT, t] * block[SIZE, t])
-        c *= unit
+        c = c * unit + load(known, 0, j) if known.shape[0] else c * unit
         beaten = spread_out(-n_steps)
         for t in range(n_steps):
             reach = magnitude(c) + error * block[LEVER, t]
@@ -124,18 +124,19 @@ def _replay_columns(
 
 @kernel
 def replay(
-    board: Board, products: Products, scales: Matrix, limits: Matrix, block: Matrix, vector_error: float,
+    board: Board, products: Products, known: Matrix, scales: Matrix, limits: Matrix, block: Matrix, vector_error: float,
     divides: bool, verdicts: Indices,
 ) -> int:  # fmt: skip
     """Count the steps that no column off the shortlist could have won, and move `limits` past those steps.
 
+    `known` is empty, or one row to add to the products with the final residual.
     With `divides`, scores are divided by the norm outside the model. `verdicts` is scratch, one per worker.
     """
     n_tasks, n_steps = (limits.shape[1] + _TASK_COLUMNS - 1) // _TASK_COLUMNS, block.shape[1] - 1
     for worker in range(verdicts.size):
         verdicts[worker] = n_steps
     for commit in range(2):
-        arguments = products, scales, limits, block, vector_error, divides, n_steps, commit == 1, verdicts
+        arguments = products, known, scales, limits, block, vector_error, divides, n_steps, commit == 1, verdicts
         share_out(board, n_tasks, job(_replay_columns, arguments))
         for worker in range(verdicts.size):
             n_steps = smaller(n_steps, verdicts[worker])

@@ -1,5 +1,7 @@
 """What counts as rounding. Every route shares these, so that all give the same path."""
 
+from typing import Any
+
 import numpy as np
 from numba.extending import register_jitable
 
@@ -37,6 +39,11 @@ def span_floor(noise: float | Vector) -> float | Vector:
     return 1e-12 + 4 * noise
 
 
-def inherited_noise(coefficients: Vector, model_noise: Vector) -> float:
-    """The rounding that a combination of the model's columns carries."""
-    return float(np.abs(coefficients * model_noise).sum())
+def negligible_score(residual_norm: float) -> float:
+    """Once no column scores more than this, the rest are tied at zero."""
+    return 1e-14 + 1e-11 * residual_norm
+
+
+def inherited_noise(coefficients: np.ndarray, model_noise: Vector) -> Any:
+    """The rounding that a combination of the model's columns carries, or each of a matrix's columns."""
+    return np.einsum("i,i...->...", model_noise, np.abs(coefficients))

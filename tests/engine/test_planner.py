@@ -1,0 +1,42 @@
+"""The planner's choice on shapes where one route is clearly the best."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from fastfwd._engine.design import Design
+from fastfwd._engine.greedy import make_goal
+from fastfwd._engine.routes import plan_for
+
+
+def route_for(n, p, steps, n_responses=1):
+    # Overlapping windows of one vector: any shape, in next to no memory.
+    X = np.lib.stride_tricks.sliding_window_view(np.random.default_rng(0).normal(size=n + p - 1), p)
+    design = Design([X])
+    return plan_for(design, make_goal(design, "partial_f", steps), n_responses).route
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "steps", "n_responses", "route"),
+    [
+        (80, 200, 40, 1, "stepwise"),
+        (500, 1000, 50, 1, "stepwise"),
+        (1000, 50_000, 100, 1, "shortlist"),
+        (2000, 1_000_000, 100, 1, "shortlist"),
+        (3000, 2000, 2000, 1, "gram"),
+        (500, 1000, 25, 5000, "gram"),
+        (100_000, 500, 100, 1, "streamed"),
+    ],
+)
+def test_headline_shapes(n, p, steps, n_responses, route):
+    assert route_for(n, p, steps, n_responses) == route
+
+
+@pytest.mark.parametrize("n_responses", [1, 10_000])
+def test_no_gram_matrix_is_formed_that_would_dwarf_the_data(n_responses):
+    assert route_for(500, 5000, 499, n_responses) != "gram"
+
+
+def test_large_sparse_data_stays_sparse():
+    design = Design([sparse.eye_array(3000, 500, format="csc")])
+    assert plan_for(design, make_goal(design, "omp", 500)).route == "shortlist"
