@@ -15,7 +15,7 @@ NUMBER_TYPES = (Real, Decimal, np.bool_)
 def real_array(values: Any, argument: str) -> NDArray[Any]:
     """`values` as an array of a `READABLE` type, copied only if it is not one already."""
     if type(values) is not np.ndarray:
-        values = _plain_array(values, argument)
+        values = plain_array(values, argument)
     if values.dtype in READABLE and values.flags.aligned:
         return values
     if values.dtype.kind == "O":
@@ -23,7 +23,7 @@ def real_array(values: Any, argument: str) -> NDArray[Any]:
     return values.astype(_readable_type(values.dtype, argument))
 
 
-def _plain_array(values: Any, argument: str) -> NDArray[Any]:
+def plain_array(values: Any, argument: str) -> NDArray[Any]:
     rows = values if isinstance(values, list | tuple) else [values]
     if masked := sum(np.ma.count_masked(row) for row in rows if hasattr(row, "_mask")):
         raise ValueError(f"{argument} has {plural(masked, 'masked value')}; drop or fill them first")
@@ -47,12 +47,18 @@ def _readable_type(dtype: np.dtype[Any], argument: str) -> np.dtype[Any]:
 
 def _from_objects(values: NDArray[Any], argument: str) -> NDArray[np.float64]:
     """None becomes NaN, which is reported later with its column and count."""
+    if finding := non_number_in(values):
+        raise TypeError(f"{argument} {finding}")
+    return values.astype(np.float64)
+
+
+def non_number_in(values: NDArray[Any]) -> str | None:
+    """What a message says of the first object that is neither a real number nor None, if there is one."""
     allowed = (*NUMBER_TYPES, type(None))
     if all(issubclass(kind, allowed) for kind in set(map(type, values.flat))):
-        return values.astype(np.float64)
-    where, value = next(item for item in np.ndenumerate(values) if not isinstance(item[1], allowed))
-    place = f"column {where[1]} of {argument}" if len(where) == 2 else argument
-    raise TypeError(f"{place} must hold real numbers, but holds {value!r} ({type(value).__name__})")
+        return None
+    value = next(value for value in values.flat if not isinstance(value, allowed))
+    return f"must hold real numbers, but holds {value!r} ({type(value).__name__})"
 
 
 def is_sparse(values: Any) -> bool:
@@ -71,18 +77,6 @@ def canonical_csc(matrix: Any, argument: str) -> Any:
         columns = columns.copy()
         columns.sum_duplicates()
     return columns
-
-
-def non_finite_error(values: NDArray[Any], place: str) -> ValueError:
-    """The error for a vector that holds NaN or inf, with how many there are and where the first is."""
-    missing = np.isnan(values)
-    bad, noun = (missing, "missing value") if missing.any() else (np.isinf(values), "infinite value")
-    return bad_rows_error(bad, place, noun, " (NaN or null)" if bad is missing else " (inf)")
-
-
-def bad_rows_error(bad: NDArray[np.bool_], place: str, noun: str, detail: str = "") -> ValueError:
-    found = plural(int(np.count_nonzero(bad)), noun)
-    return ValueError(f"{place} has {found}{detail}, first at row {bad.argmax()}; drop or fill those rows")
 
 
 def plural(number: int, noun: str) -> str:

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._inputs.arrays import canonical_csc, is_sparse, non_finite_error, plural, real_array
-from fastfwd._inputs.table import Table
+from fastfwd._inputs.arrays import canonical_csc, is_sparse, plain_array, plural, real_array
+from fastfwd._inputs.faults import BadColumnsError, describe, non_finite_faults
+from fastfwd._inputs.objects import ObjectArray
+from fastfwd._inputs.table import NO_ROLES_GIVEN, Roles, Table
 
 if TYPE_CHECKING:
     from fastfwd._inputs.frames import Frame
@@ -14,44 +16,48 @@ if TYPE_CHECKING:
 _NEVER_FRAMES = (np.ndarray, list, tuple)
 
 
-def open_table(X: Any, argument: str = "X") -> "Table | Frame":
-    """The first half of `as_table`: shape and labels are known, but a frame's columns are not yet read."""
+def open_table(X: Any, argument: str = "X", needs_columns: bool = True) -> "Table | Frame | ObjectArray":
+    """The first half of `as_table`: shape and labels are known, but only plain numbers are read yet."""
     if not isinstance(X, _NEVER_FRAMES):
         if is_sparse(X):
-            _check_shape(X.shape, argument)
+            _check_shape(X.shape, argument, needs_columns)
             return Table([canonical_csc(X, argument)], X.shape, argument)
         from fastfwd._inputs.frames import open_frame
 
         if frame := open_frame(X, argument):
-            _check_shape(frame.shape, argument)
+            _check_shape(frame.shape, argument, needs_columns)
             return frame
-    array = real_array(X, argument)
-    _check_shape(array.shape, argument)
-    return Table([array], array.shape, argument)
+        if hasattr(X, "to_frame"):
+            raise ValueError(
+                f"{argument} must be 2-D, but is a series; pass a data frame, such as frame[i : i + 1] for one "
+                "row or series.to_frame() for one column"
+            )
+    is_masked = type(X) is not np.ndarray and np.ma.is_masked(X)
+    array = X if type(X) is np.ndarray or is_masked else plain_array(X, argument)
+    if array.dtype.kind == "U" and not isinstance(X, np.ndarray):  # one text in a list turns its numbers to text
+        array = np.array(X, dtype=object)
+    _check_shape(array.shape, argument, needs_columns)
+    if is_masked or array.dtype.kind == "O":
+        return ObjectArray(array, argument)
+    return Table([real_array(array, argument)], array.shape, argument)
 
 
-def as_table(X: Any, argument: str = "X") -> Table:
+def as_table(X: Any, argument: str = "X", roles: Roles | None = NO_ROLES_GIVEN) -> Table:
     """An array-like, sparse matrix or data frame as a `Table`."""
     opened = open_table(X, argument)
-    return opened if isinstance(opened, Table) else opened.table()
+    return opened if isinstance(opened, Table) else opened.table(roles)
 
 
 def as_numeric(X: Any, argument: str = "X") -> Table:
     """`as_table`, for methods that have no meaning for a categorical column."""
-    table = as_table(X, argument)
-    for position in table.levels:
-        raise TypeError(
-            f"{table.place(position)} is categorical, but this method needs numeric columns; "
-            "drop it or encode it as numbers"
-        )
-    return table
+    return as_table(X, argument, None)
 
 
-def _check_shape(shape: tuple[int, ...], argument: str) -> None:
+def _check_shape(shape: tuple[int, ...], argument: str, needs_columns: bool) -> None:
     if len(shape) != 2:
         hint = "; use reshape(-1, 1) for one column, (1, -1) for one row" if len(shape) == 1 and shape[0] else ""
         raise ValueError(f"{argument} must be 2-D (rows by columns), got shape {shape}{hint}")
-    if 0 in shape:
+    if not shape[0] or (needs_columns and not shape[1]):
         raise ValueError(f"{argument} has no {'columns' if shape[0] else 'rows'} (shape {shape})")
 
 
@@ -72,7 +78,7 @@ def as_response(y: Any, table: Table, argument: str = "y") -> NDArray[np.float64
         _check_index(index, table, argument)
     values = np.ascontiguousarray(values, np.float64)
     if np.count_nonzero(np.isfinite(values)) < len(values):
-        raise non_finite_error(values, place)
+        raise BadColumnsError(describe(non_finite_faults(values), place))
     return values
 
 
@@ -108,7 +114,9 @@ def _check_length(length: int, table: Table, argument: str) -> None:
 
 def _check_index(index: Any, table: Table, argument: str) -> None:
     if index is not None and table.index is not None and not index.equals(table.index):
+        can_align = index.is_unique and table.index.isin(index).all()
+        align = f"align them with {argument}.loc[{table.argument}.index], or " if can_align else ""
         raise ValueError(
-            f"the index of {argument} differs from the index of {table.argument}; align them with "
-            f"{argument}.loc[{table.argument}.index], or pass {argument}.to_numpy() to pair rows by position"
+            f"the index of {argument} differs from the index of {table.argument}; {align}pass "
+            f"{argument}.to_numpy() to pair rows by position"
         )

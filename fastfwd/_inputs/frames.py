@@ -1,7 +1,7 @@
 """Data frames of any library that narwhals knows, read without copying their numeric columns."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,10 @@ from narwhals import dependencies
 from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import real_array
-from fastfwd._inputs.levels import check_not_row_numbers, has_identifier_label
-from fastfwd._inputs.series import read_numbers, read_series
-from fastfwd._inputs.table import Table, column_place
+from fastfwd._inputs.faults import BadColumnsError, describe, listing
+from fastfwd._inputs.levels import has_row_number_label, row_number_faults
+from fastfwd._inputs.series import as_series, read_labels, read_numbers, read_term
+from fastfwd._inputs.table import Column, Roles, Table
 
 # With fewer rows than this, copying a column is quicker than asking its library for a view.
 _LONG_COLUMN = 4096
@@ -25,53 +26,75 @@ class Frame:
     """A frame whose columns have not been read yet."""
 
     index: Any = None
+    index_labels: Sequence[Hashable] = ()  # of a stored index, which is not among the columns
 
     def __init__(self, native: Any, argument: str) -> None:
         self.argument = argument
         self.native = native
         self.names = self._read_names()
-        if len(set(self.names)) < len(self.names):
-            label, times = Counter(self.names).most_common(1)[0]
-            raise ValueError(f"{argument} has duplicate column labels: {label!r} appears {times} times")
         self.shape = (len(native), len(self.names))
 
     def _read_names(self) -> list[Hashable]:
-        if dependencies.is_pyarrow_table(self.native):  # narwhals would refuse duplicates in its own words
-            return self.native.column_names
         return list(self._wrapped.columns)
 
     @cached_property
     def _wrapped(self) -> nw.DataFrame[Any]:
         return nw.from_native(self.native, eager_only=True)
 
-    def place(self, position: int) -> str:
-        return column_place(self.names[position], self.argument)
+    def check_unique(self, labels: Iterable[Hashable]) -> None:
+        """Refuse any of `labels` that several columns have."""
+        if len(set(self.names)) == len(self.names):
+            return
+        times = Counter(self.names)
+        if repeated := [label for label in dict.fromkeys(labels) if times[label] > 1]:
+            others = f", and more than once {listing(repeated[1:])}" if repeated[1:] else ""
+            found = f"{repeated[0]!r} appears {times[repeated[0]]} times{others}"
+            raise ValueError(f"{self.argument} has duplicate column labels: {found}; rename them")
 
     def series(self, position: int) -> nw.Series[Any]:
         return self._wrapped.get_column(self.names[position])  # type: ignore[arg-type]
 
-    def table(self, unread: Collection[int] = ()) -> Table:
-        """The frame as a `Table`. Columns in `unread` are not checked, and may come back as zeros."""
+    def numbers(self, position: int) -> Column:
+        return read_numbers(self.series(position))
+
+    def labels(self, position: int) -> Column:
+        return read_labels(self.series(position))
+
+    def table(self, roles: Roles | None) -> Table:
+        """The frame as a `Table`. Excluded columns are not checked, and may come back as zeros."""
+        self.check_unique(self.names)
         special, integers = self._classify()
+        columns = {position: self._read(position, roles) for position in special}
+        levels = {position: column.levels for position, column in columns.items() if column.levels is not None}
+        table = Table(self._blocks(columns), self.shape, self.argument, self.names, levels, self.index)
+        faults = {position: column.faults for position, column in columns.items() if column.faults}
+        spoken_for = {*roles.forced, *roles.excluded} if roles else ()
+        for position in integers:
+            is_suspect = has_row_number_label(self.names[position]) and position not in spoken_for
+            if is_suspect and (found := row_number_faults(table.column(position))):
+                faults[position] = found
+        if faults:
+            raise table.full_error(faults, roles)
+        return table
+
+    def _read(self, position: int, roles: Roles | None) -> Column:
+        if roles is None:
+            return self.numbers(position)
+        if position in roles.excluded:
+            return Column.placeholder(self.shape[0])
+        return read_term(self.series(position), position in roles.forced)
+
+    def _blocks(self, special: dict[int, Column]) -> list[NDArray[Any]]:
+        """The `special` columns' values, with the runs of plain columns between them."""
         blocks: list[NDArray[Any]] = []
-        levels = {}
         start = 0
         for position in [*special, self.shape[1]]:
             if start < position:
                 blocks += self._plain_blocks(start, position)
+            if position in special:
+                blocks.append(special[position].values)
             start = position + 1
-            if position in unread:
-                blocks.append(np.broadcast_to(0.0, self.shape[0]))
-            elif position < self.shape[1]:
-                values, found = read_series(self.series(position), self.place(position))
-                blocks.append(values)
-                if found is not None:
-                    levels[position] = found
-        table = Table(blocks, self.shape, self.argument, self.names, levels, self.index)
-        for position in integers:
-            if has_identifier_label(self.names[position]) and position not in unread:
-                check_not_row_numbers(table.column(position), self.place(position))
-        return table
+        return blocks
 
     def _classify(self) -> tuple[list[int], list[int]]:
         """Positions of the columns that are not plain numbers, and of those that could number the rows."""
@@ -92,7 +115,7 @@ class PandasFrame(Frame):
         return self.native.columns.tolist()
 
     def series(self, position: int) -> nw.Series[Any]:
-        return nw.from_native(self.native.iloc[:, position].rename(None), series_only=True)
+        return as_series(self.native.iloc[:, position].rename(None))
 
     def _classify(self) -> tuple[list[int], list[int]]:
         dtypes = self.native.dtypes.tolist()
@@ -130,6 +153,31 @@ class PolarsFrame(Frame):
         return [real_array(run.to_numpy(), self.argument)]
 
 
+class ArrowFrame(Frame):
+    """An Arrow table or record batch. Columns are taken by position, as narwhals refuses duplicate labels."""
+
+    def __init__(self, native: Any, argument: str) -> None:
+        from fastfwd._inputs import arrow
+
+        table, self.index_labels = arrow.without_index(native)
+        super().__init__(table, argument)
+
+    def _read_names(self) -> list[Hashable]:
+        return self.native.column_names
+
+    @cached_property
+    def _declared_orders(self) -> set[str]:
+        from fastfwd._inputs import arrow
+
+        return arrow.pandas_categoricals(self.native)
+
+    def series(self, position: int) -> nw.Series[Any]:
+        from fastfwd._inputs import arrow
+
+        column = self.native.column(position)
+        return as_series(arrow.as_ordered(column) if self.names[position] in self._declared_orders else column)
+
+
 def _to_numpy(values: Any, dtypes: Collection[Any]) -> NDArray[Any]:
     """Numeric pandas data in one NumPy type, with NaN for the missing values of nullable and Arrow types."""
     if all(isinstance(dtype, np.dtype) for dtype in dtypes):
@@ -148,8 +196,8 @@ def open_frame(values: Any, argument: str) -> Frame | None:
         return PandasFrame(values, argument)
     if dependencies.is_polars_dataframe(values):
         return PolarsFrame(values, argument)
-    if dependencies.is_pyarrow_table(values):
-        return Frame(values, argument)
+    if (pa := dependencies.get_pyarrow()) and isinstance(values, pa.Table | pa.RecordBatch):
+        return ArrowFrame(values, argument)
     wrapped = nw.from_native(values, pass_through=True)
     if isinstance(wrapped, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy frame; collect or compute it first")
@@ -165,10 +213,14 @@ def read_vector(values: Any, argument: str) -> tuple[Any, Any, str]:
     Anything else comes back as it is.
     """
     if dependencies.is_into_series(values):
-        series = nw.from_native(values, series_only=True)
+        wrapped = nw.from_native(values, series_only=True)
+        series, name, index = as_series(wrapped.to_native()), wrapped.name, nw.maybe_get_index(wrapped)
     elif (frame := open_frame(values, argument)) and frame.shape[1] == 1:
-        series = frame.series(0).alias(str(frame.names[0]))
+        series, name, index = frame.series(0), str(frame.names[0]), frame.index
     else:
         return values, None, argument
-    place = argument if series.name in (None, "") else f"{argument} ({series.name!r})"
-    return read_numbers(series, place), nw.maybe_get_index(series), place
+    place = argument if name in (None, "") else f"{argument} ({name!r})"
+    column = read_numbers(series)
+    if column.faults:
+        raise BadColumnsError(describe(column.faults, place))
+    return column.values, index, place

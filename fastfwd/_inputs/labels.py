@@ -19,7 +19,10 @@ def column_label(names: Sequence[Hashable] | None, position: int) -> Hashable:
 class Labels:
     """Finds the columns that an option means. A label wins over an equal position, as in pandas."""
 
-    def __init__(self, names: Sequence[Hashable] | None, width: int, groups: Any = None) -> None:
+    def __init__(
+        self, names: Sequence[Hashable] | None, width: int, groups: Any = None, index_labels: Sequence[Hashable] = ()
+    ) -> None:
+        self.index_labels = index_labels
         self.names = names
         self.width = width
         self.groups: Groups = {}
@@ -49,6 +52,8 @@ class Labels:
                 return [position]
             if not isinstance(item, int | np.integer) and item in self.groups:
                 return self.groups[item]
+            if option == "exclude" and item in self.index_labels:  # a stored index is left out already
+                return []
         if self.names is None and isinstance(item, str) and re.fullmatch(r"x(0|[1-9][0-9]*)", item):
             item = int(item[1:])
         if is_bool or not isinstance(item, int | np.integer):

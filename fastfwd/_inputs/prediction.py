@@ -1,66 +1,68 @@
-"""New rows for a fitted model, matched to the columns and levels that it was fitted on."""
+"""New rows for a fitted model. Only the model's columns are read, and matched to the fit's labels and levels."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastfwd._inputs.data import open_table
-from fastfwd._inputs.table import Table
+from fastfwd._inputs.faults import Fault, listing
+from fastfwd._inputs.levels import tidy
+from fastfwd._inputs.objects import ObjectArray
+from fastfwd._inputs.table import Column, Levels, Table
 
 if TYPE_CHECKING:
     from fastfwd._inputs.frames import Frame
 
-Levels = Mapping[int, tuple[Hashable, ...]]
-
 
 def as_fitted(
-    X: Any, names: Sequence[Hashable] | None, width: int, levels: Levels, used: Sequence[int]
+    X: Any, names: Sequence[Hashable] | None, width: int, levels: Mapping[int, Levels], used: Sequence[int]
 ) -> tuple[Table, Sequence[int]]:
     """A table that has the fit's columns `used`, with codes into the fit's levels, and where it has them.
 
     Columns are matched by label if both X and the fit have labels, and otherwise by position.
     """
-    source = open_table(X)
+    source = open_table(X, needs_columns=False)
     if (names is None or source.names is None) and source.shape[1] != width:
         raise ValueError(f"X has {source.shape[1]} columns, but the model was fitted on {width}")
-    if isinstance(source, Table):
+    if isinstance(source, Table | ObjectArray):
         if names is not None and (factors := [names[position] for position in used if position in levels]):
             raise TypeError(f"X must be a data frame, since the model has the categorical column {factors[0]!r}")
-        return source, used
-    found = {j: j for j in used} if names is None else _match_labels(source.names, names, used, levels)
-    columns = {j: _read(source, at, levels.get(j)) for j, at in found.items()}
-    labels = [source.names[found[j]] for j in used]
-    return Table([columns[j] for j in used], (source.shape[0], len(used)), "X", labels), range(len(used))
+        if isinstance(source, Table):
+            return source, used
+        labels: Sequence[Hashable] = used
+        columns = [source.numbers(position) for position in used]
+    else:
+        found = used if names is None else _find_labels(source, [names[position] for position in used])
+        labels = [source.names[at] for at in found]
+        columns = [
+            _recoded(source.labels(at), levels[position]) if position in levels else source.numbers(at)
+            for position, at in zip(used, found, strict=True)
+        ]
+    table = Table([column.values for column in columns], (source.shape[0], len(used)), "X", labels)
+    if faults := {at: column.faults for at, column in enumerate(columns) if column.faults}:
+        raise table.error(faults, range(len(used)))
+    return table, range(len(used))
 
 
-def _match_labels(
-    given: Sequence[Hashable], names: Sequence[Hashable], used: Sequence[int], factors: Collection[int]
-) -> dict[int, int]:
-    """Where the new frame has the columns in use, and any other factor of the fit."""
-    where = {label: position for position, label in enumerate(given)}
-    for position in used:
-        if names[position] not in where:
-            raise ValueError(f"X has no column {names[position]!r}, which the model uses")
-    if given != names and (new := where.keys() - set(names)):
-        label = min(new, key=where.__getitem__)
-        raise ValueError(f"column {label!r} of X was not there at the fit; drop it")
-    return {j: where[names[j]] for j in (*used, *factors) if names[j] in where}
+def _find_labels(frame: "Frame", wanted: Sequence[Hashable]) -> list[int]:
+    where = {label: position for position, label in enumerate(frame.names)}
+    if absent := [label for label in wanted if label not in where]:
+        raise ValueError(f"X has no column {listing(absent)}, which the model uses")
+    frame.check_unique(wanted)
+    return [where[label] for label in wanted]
 
 
-def _read(frame: "Frame", position: int, levels: tuple[Hashable, ...] | None) -> NDArray[Any]:
-    from fastfwd._inputs.levels import tidy
-    from fastfwd._inputs.series import encode, read_numbers
-
-    series, place = frame.series(position), frame.place(position)
-    if levels is None:
-        return read_numbers(series, place)
-    codes, found = encode(series, place)
+def _recoded(column: Column, levels: Levels) -> Column:
+    """The column with codes into the fit's `levels`."""
+    if column.levels is None:
+        return column
     code_of = {level: code for code, level in enumerate(levels)}
-    found = tuple(level if level in code_of else tidy(level) for level in found)
-    for level in found:
-        if level not in code_of:
-            known = ", ".join(map(repr, levels[:6])) + (", ..." if len(levels) > 6 else "")
-            raise ValueError(f"{place} has the level {level!r}, which was not there at the fit ({known})")
-    return np.array([code_of[level] for level in found])[codes]
+    found = [level if level in code_of else tidy(level) for level in column.levels]
+    faults = column.faults
+    if new := [level for level in found if level not in code_of]:
+        finding = f"has the level {listing(new, 6)}, which was not there at the fit ({listing(levels, 6)})"
+        faults = [*faults, Fault(finding, "drop those rows, or give them a level of the fit")]
+    if faults:
+        return Column.placeholder(len(column.values), *faults)
+    return Column(np.array([code_of[level] for level in found])[column.values], levels, [])

@@ -1,18 +1,44 @@
 """The checked form of a matrix or data frame."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import accumulate
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._inputs.arrays import non_finite_error
+from fastfwd._inputs.faults import BadColumnsError, Fault, bad_columns_error, column_place, non_finite_faults
 
-NO_LEVELS: Mapping[int, tuple[Hashable, ...]] = MappingProxyType({})
+Levels = tuple[Hashable, ...]
+Faults = Mapping[int, list[Fault]]
+
+NO_LEVELS: Mapping[int, Levels] = MappingProxyType({})
+
+
+class Roles(NamedTuple):
+    """The positions that a selection forces and excludes. A method without roles takes only numbers."""
+
+    forced: Set[int] = frozenset()
+    excluded: Set[int] = frozenset()
+
+
+NO_ROLES_GIVEN = Roles()
+
+
+class Column(NamedTuple):
+    """Numbers, or codes into `levels`. NaN and inf among numbers are not yet in `faults`."""
+
+    values: NDArray[Any]
+    levels: Levels | None
+    faults: list[Fault]
+
+    @classmethod
+    def placeholder(cls, n_rows: int, *faults: Fault) -> Self:
+        """Zeros in place of a column that is not read, or that cannot be."""
+        return cls(np.broadcast_to(0.0, n_rows), None, list(faults))
 
 
 class Table:
@@ -23,13 +49,15 @@ class Table:
     codes into `levels[position]`.
     """
 
+    index_labels: Sequence[Hashable] = ()
+
     def __init__(
         self,
         blocks: list[Any],
         shape: tuple[int, int],
         argument: str,
         names: Sequence[Hashable] | None = None,
-        levels: Mapping[int, tuple[Hashable, ...]] = NO_LEVELS,
+        levels: Mapping[int, Levels] = NO_LEVELS,
         index: Any = None,
     ) -> None:
         self.blocks = blocks
@@ -43,20 +71,51 @@ class Table:
     def _starts(self) -> list[int]:
         return [0, *accumulate(1 if block.ndim == 1 else block.shape[1] for block in self.blocks)]
 
+    def _label(self, position: int) -> Hashable:
+        return int(position) if self.names is None else self.names[position]
+
     def place(self, position: int) -> str:
         """How an error message names a column."""
-        return column_place(int(position) if self.names is None else self.names[position], self.argument)
+        return column_place(self._label(position), self.argument)
+
+    def _locate(self, position: int) -> tuple[Any, int]:
+        which = bisect_right(self._starts, position) - 1
+        return self.blocks[which], position - self._starts[which]
 
     def column(self, position: int) -> NDArray[Any]:
-        which = bisect_right(self._starts, position) - 1
-        block, within = self.blocks[which], position - self._starts[which]
+        block, within = self._locate(position)
         if not isinstance(block, np.ndarray):
             return block[:, [within]].toarray()[:, 0]
         return block if block.ndim == 1 else block[:, within]
 
-    def non_finite_error(self, position: int) -> ValueError:
-        """The error to raise when a column turns out to hold NaN or inf."""
-        return non_finite_error(self.column(position), self.place(position))
+    def non_finite_error(self, position: int, roles: Roles | None = None) -> BadColumnsError:
+        """The error to raise when a column turns out to hold NaN or inf. It names all others that do."""
+        return self.full_error({position: []}, roles)
+
+    def full_error(self, known: Faults, roles: Roles | None) -> BadColumnsError:
+        """The error for the `known` faults, and for NaN and inf in any column that is not excluded."""
+        if roles is None:
+            return self.error(known, self._suspects())
+        suspects = [position for position in self._suspects() if position not in roles.excluded]
+        can_exclude = roles.forced.isdisjoint([*known, *suspects])
+        return self.error(known, suspects, "add it to exclude" if can_exclude else "")
+
+    def error(self, known: Faults, suspects: Iterable[int], way_out: str = "") -> BadColumnsError:
+        """The error for the `known` faults, and for NaN and inf in the columns `suspects`."""
+        found = {j: known.get(j, []) + self._non_finite_faults(j) for j in sorted({*known, *suspects})}
+        by_label = {self._label(position): faults for position, faults in found.items() if faults}
+        return bad_columns_error(by_label, self.argument, way_out)
+
+    def _non_finite_faults(self, position: int) -> list[Fault]:
+        block, within = self._locate(position)
+        if isinstance(block, np.ndarray):
+            return non_finite_faults(self.column(position))
+        stored = slice(*block.indptr[within : within + 2])
+        return non_finite_faults(block.data[stored], block.indices[stored])
+
+    def _suspects(self) -> list[int]:
+        starts = zip(self.blocks, self._starts, strict=False)
+        return [start + within for block, start in starts for within in _unbounded_sums(block)]
 
     def dense(self, dtype: Any = np.float64) -> NDArray[Any]:
         """One finite 2-D array, of the input's own type if `dtype` is None. It may be the caller's array."""
@@ -65,14 +124,15 @@ class Table:
             array = np.asarray(parts[0], dtype=dtype).reshape(self.shape)
         else:
             array = np.vstack([part.T for part in parts], dtype=dtype).T
-        # A sum needs no scratch array, and is finite only if every term is.
-        with np.errstate(over="ignore", invalid="ignore"):
-            suspects = np.flatnonzero(~np.isfinite(array.sum(axis=0))) if array.dtype.kind == "f" else ()
-        for position in suspects:
+        for position in _unbounded_sums(array):
             if not np.isfinite(array[:, position]).all():
-                raise self.non_finite_error(int(position))
+                raise self.non_finite_error(position)
         return array
 
 
-def column_place(label: Hashable, argument: str) -> str:
-    return f"column {label!r} of {argument}"
+def _unbounded_sums(block: Any) -> list[int]:
+    """The columns that may hold NaN or inf. A sum needs no scratch array, and is finite only if every term is."""
+    if block.dtype.kind != "f":
+        return []
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.flatnonzero(~np.isfinite(block.sum(axis=0))).tolist()

@@ -20,6 +20,7 @@ class Layout:
     levels: Mapping[int, tuple[Hashable, ...]] = {}
     groups: Groups = {}  # noqa: RUF012 - never changed in place
     forced: Sequence[int] = ()
+    excluded: Sequence[int] = ()
     keep: Indices | None = None
 
     def __init__(self, names: Sequence[Hashable] | None, width: int, intercept: bool) -> None:

@@ -47,6 +47,15 @@ class Model:
             total += self._level_effects(position, positions == position)[table.column(at)]
         return total + (self.y_centre - (self.centre_errors * self.values).sum())
 
+    def effect_sizes(self) -> Floats:
+        """By position: the size of a numeric column's coefficient, or the range of a factor's level effects."""
+        positions = self.layout.positions_of(self.slots)
+        sizes = np.zeros(self.layout.width)
+        sizes[positions] = np.abs(self.values)
+        for position in self.layout.levels:
+            sizes[position] = np.ptp(self._level_effects(position, positions == position))
+        return sizes
+
     def _level_effects(self, position: int, is_own: np.ndarray) -> Floats:
         codes = self.slots[is_own] - self.layout.starts[position] + self.layout.first_coded(position)
         effects = np.zeros(len(self.layout.levels[position]))
@@ -66,8 +75,6 @@ def _combine(table: Table, columns: Sequence[int], centres: Floats, values: Floa
         else:
             for column, centre, value in zip(columns, centres, values, strict=True):
                 total += (table.column(column) - centre) * value
-    if not np.isfinite(total).all():
-        for column in columns:
-            if not np.isfinite(table.column(column)).all():
-                raise table.non_finite_error(column)
+    if not np.isfinite(total).all() and not all(np.isfinite(table.column(column)).all() for column in columns):
+        raise table.error({}, columns)
     return total

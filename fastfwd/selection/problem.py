@@ -10,7 +10,7 @@ from fastfwd._engine.design import Design, NonFiniteColumn
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_weights, open_table
 from fastfwd._inputs.labels import Labels, column_label
-from fastfwd._inputs.table import Table
+from fastfwd._inputs.table import NO_ROLES_GIVEN, Roles, Table
 from fastfwd.selection.layout import Indices, Layout
 
 NOTHING: tuple[()] = ()
@@ -25,18 +25,22 @@ class Problem:
 
     forced: Sequence[int] | Indices = NOTHING
     term_of: Indices | None = None
+    _roles = NO_ROLES_GIVEN
 
     def __init__(
         self, X: Any, force: Any, exclude: Any, groups: Any, weights: Any, intercept: Any, force_name: str = "force"
     ) -> None:
         source = open_table(X)
         self.n: float
+        self.n_candidates: int
         self.n, self.n_candidates = source.shape
         self.layout = Layout(source.names, self.n_candidates, options.flag(intercept, "intercept"))
         excluded: Sequence[int] = NOTHING
         if force is not NOTHING or exclude is not NOTHING or groups is not None:
-            excluded = self._assign_roles(Labels(source.names, source.shape[1], groups), force, exclude, force_name)
-        self.table = table = source if isinstance(source, Table) else source.table(set(excluded))
+            labels = Labels(source.names, source.shape[1], groups, source.index_labels)
+            self.layout.excluded = excluded = self._assign_roles(labels, force, exclude, force_name)
+            self._roles = Roles(set(self.layout.forced), set(excluded))
+        self.table = table = source if isinstance(source, Table) else source.table(self._roles)
         self.weights = None
         if weights is not None:
             self.weights = as_weights(weights, table)
@@ -90,5 +94,6 @@ class Problem:
             self.term_of[self.forced] = -1
 
     def named(self, error: NonFiniteColumn) -> ValueError:
-        """The engine's complaint about a slot, in terms of the user's column."""
-        return self.table.non_finite_error(int(self.layout.positions_of(np.array([error.column]))[0]))
+        """The engine's complaint about a slot, in terms of the user's columns."""
+        position = int(self.layout.positions_of(np.array([error.column]))[0])
+        return self.table.non_finite_error(position, self._roles)

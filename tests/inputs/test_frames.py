@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from fastfwd._inputs.data import as_numeric, as_response, as_table, as_weights
+from fastfwd._inputs.table import Roles
 
 LIBRARIES = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "pyarrow": pa.table}
 N = 60
@@ -90,10 +91,81 @@ def test_categorical_types_keep_their_order_and_lose_unused_levels(frame, levels
         ["May", "June"],
         ["男", "女"],
         [f"L{k}" for k in range(30)],
+        [f"Site {k}" for k in range(30)],
+        [f"E{k}.9" for k in range(30)],
+        [*(f"{k}-{k + 4}" for k in range(0, 100, 5)), "100+"],
+        ["<18", "18-65", ">65"],
+        ["<18.5", "18.5-25", ">25"],
+        ["0", "1", "2", "3+"],
+        ["1", "2", "3a", "3b"],
+        ["0", "+", "++"],
+        ["control", "10", "20"],
+        ["control", "0.5%", "1%"],
+        ["1:10", "1:20", "1:50"],
+        ["2009-10", "2010-11"],
+        ["31.01.2024", "01.02.2024"],
+        ["AABB", "AaBb", "aabb", "A/a", "a/a"],
     ],
 )
 def test_ordinary_labels_are_levels(make, levels):
     assert as_table(make({"g": cycle(levels)})).levels == {0: tuple(sorted(levels))}
+
+
+def test_a_rare_band_is_a_level(make):
+    assert as_table(make({"g": [*cycle("012"), "3+"]})).levels == {0: ("0", "1", "2", "3+")}
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        "{} kg",
+        "{}kg",
+        "{}%",
+        "$1,2{:02}.50",
+        "R$ {}",
+        "USD {}",
+        "{},50 €",
+        "2024-01-{:02}",
+        "{:02}.01.2024",
+        "1/{}/24 9:30 AM",
+        "{} Jan 2024",
+        "February {}, 2024",
+        "Jan 20{:02}",
+        "9:{:02}",
+    ],
+)
+@pytest.mark.parametrize(("n_values", "n_rows"), [(25, 200), (12, 20)])
+def test_many_dates_amounts_or_quantities_are_no_factor(make, spell, n_values, n_rows):
+    with pytest.raises(ValueError, match="column 'bad' of X looks like dates, amounts or quantities"):
+        as_table(make({"bad": cycle([spell.format(k + 1) for k in range(n_values)], n_rows)}))
+
+
+@pytest.mark.parametrize(
+    ("column", "n_levels"),
+    [(np.arange(N), 0), *((cycle([spell.format(k) for k in range(40)]), 40) for spell in ["P{}", "{:03}", "3/{}/24"])],
+)
+def test_a_forced_column_is_taken_at_its_word(make, column, n_levels):
+    table = as_table(make({"id": column}), roles=Roles(forced={0}))
+    assert len(table.levels.get(0, ())) == n_levels
+    with pytest.raises(ValueError, match="column 'id' of X"):
+        as_table(make({"id": column}))
+
+
+@pytest.mark.parametrize("values", [["1,5", "2,5"], ["1", "2", "?"], [f"${k}" for k in range(25)], ["Y", "y", "N"]])
+def test_forcing_does_not_turn_numbers_or_misspellings_into_levels(make, values):
+    with pytest.raises(ValueError, match="column 'g' of X"):
+        as_table(make({"g": cycle(values)}), roles=Roles(forced={0}))
+
+
+@pytest.mark.parametrize("values", [[f"P{k}" for k in range(N)], ["1,5", "2,5"], ["Y", "y", "NULL"]])
+def test_a_declared_categorical_is_taken_at_its_word(values):
+    column = cycle(values)
+    for frame in [
+        pd.DataFrame({"g": pd.Categorical(column)}),
+        pl.DataFrame({"g": pl.Series(column, dtype=pl.Categorical)}),
+        pa.table({"g": pa.array(column).dictionary_encode()}),
+    ]:
+        assert as_table(frame).levels == {0: tuple(sorted(values))}
 
 
 @pytest.mark.parametrize(
@@ -103,17 +175,15 @@ def test_ordinary_labels_are_levels(make, levels):
         ([*map(str, range(N - 1)), "n/a"], "numbers stored as text, such as 'n/a' at row 59"),
         (cycle(["0", "1", "?", "NA", "n/a"]), "numbers stored as text"),
         (cycle(["1", "2"]), "numbers stored as text"),
-        (cycle(["$1,200.50", "-$3", "(45)"]), "numbers stored as text"),
-        (cycle(["12%", "7.5 %"]), "numbers stored as text"),
+        (cycle(["1", "2", "3*"]), "numbers stored as text"),
+        (cycle(["'1", "'2"]), "numbers stored as text"),
+        (cycle(["0.7", "1.2", "<0.5"]), "numbers stored as text"),
+        (cycle(["1,5", "2,5", "k.A."]), "numbers stored as text"),
+        ([*cycle("123", N - 1), "l"], "numbers stored as text, such as 'l' at row 59"),
+        (cycle([b"1,5", b"2,5"]), "numbers stored as text"),
         (cycle(["1\N{NO-BREAK SPACE}200,5", "\N{MINUS SIGN}3", "1'000"]), "numbers stored as text"),
-        (cycle([f"{k} kg" for k in range(25)]), "numbers stored as text"),
         ([f"P{k}" for k in range(N)], r"identifier \(60 distinct values in 60 rows"),
         (cycle([f"P{k}" for k in range(50)]), "identifier"),
-        (cycle(["2024-01-31", "2024-02-01"]), "dates"),
-        (cycle(["31.01.2024", "01.02.2024"]), "dates"),
-        (cycle(["1/31/24 9:30 AM", "2/1/24 10:00 PM"]), "dates"),
-        (cycle(["2024-01-31T09:30:00Z", "2024-01-31T10:30:00+01:00"]), "dates"),
-        (cycle(["31 Jan 2024", "February 1, 2024", "02-Feb-24"]), "dates"),
         (cycle([datetime.date(2024, 1, 1)]), "dates"),
         (cycle([datetime.datetime(2024, 1, 1)]), "dates"),
         (cycle([datetime.timedelta(1)]), "dates or times"),
@@ -124,6 +194,11 @@ def test_ordinary_labels_are_levels(make, levels):
         (cycle([1.0, 2.0, np.inf]), "20 infinite values"),
         (cycle([None]), "60 missing values"),
         (cycle(["Yes", "No", "yes"]), "both 'Yes' and 'yes'"),
+        (cycle("YyNn"), "both 'N' and 'n', and both 'Y' and 'y'"),
+        (cycle(["Yes", "No", "no"]), "both 'No' and 'no'"),
+        (cycle(["Yes", "No", "\uff2e\uff4f"]), "both 'No' and"),
+        (cycle(["AA", "Aa", "\uff21\uff21"]), "both 'AA' and"),
+        (cycle(["1,5", None, "2,5"]), "20 missing values.*numbers stored as text"),
         (cycle([[1], [2]]), "lists|list"),
     ],
 )
@@ -141,7 +216,7 @@ def test_columns_that_would_be_misread_are_refused_by_name(make, values, cause):
         (pd.Categorical(cycle(["a", None])), "30 missing values"),
         (pd.Series([*range(N - 1), "n/a"], dtype=object), "numbers stored as text"),
         (pd.period_range("2020", periods=N, freq="M"), "dates"),
-        (pd.Categorical(range(N)), "identifier"),
+        (pd.Series(cycle(["a", pd.NA, 1]), dtype=object), "20 missing values"),
         (cycle([1j, 2]), "complex"),
     ],
 )

@@ -176,12 +176,13 @@ def test_every_library_gives_the_same_fit_and_predicts_for_the_others(table, con
     ("change", "message"),
     [
         (lambda X: X.assign(site="west"), "column 'site' of X has the level 'west', which was not there at the fit"),
-        (lambda X: X.assign(coin="edge"), "column 'coin' of X has the level 'edge'"),
-        (lambda X: X.assign(extra=1.0), "column 'extra' of X was not there at the fit"),
+        (lambda X: X.assign(site="west", dose=np.inf), "(?s)'dose' of X has 90 infinite.*'site' of X has the level"),
+        (lambda X: pd.concat([X, X["dose"]], axis=1), "'dose' appears 2 times"),
+        (lambda X: X.iloc[0], r"is a series; pass a data frame, such as frame\[i : i \+ 1\]"),
         (lambda X: X.drop(columns="dose"), "X has no column 'dose'"),
         (lambda X: X.assign(dose=np.nan), "column 'dose' of X has 90 missing values"),
         (lambda X: X.assign(site=None), "column 'site' of X has 90 missing values"),
-        (lambda X: X.assign(dose="high"), "column 'dose' of X must hold numbers"),
+        (lambda X: X.assign(dose="high"), "column 'dose' of X .* must hold numbers"),
         (lambda X: np.zeros((2, 5)), "X must be a data frame, since the model has the categorical column 'site'"),
         (lambda X: np.zeros((2, 6)), "X has 6 columns, but the model was fitted on 5"),
     ],
@@ -189,6 +190,29 @@ def test_every_library_gives_the_same_fit_and_predicts_for_the_others(table, con
 def test_predict_refuses_what_the_fit_did_not_see(table, change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ff.forward_select(*table).predict(change(table[0]))
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, pa.RecordBatch.from_pandas])
+@pytest.mark.parametrize("junk", ["edge", None, np.inf, pd.Timestamp(0), [[1, 2]] * 90])
+def test_predict_reads_only_the_models_columns(table, convert, junk):
+    X, y = table
+    fit = ff.forward_select(X, y)
+    assert_allclose(fit.predict(convert(X.assign(coin=junk, noise=junk, extra=junk))), fit.predict(X))
+
+
+def test_predict_needs_no_more_than_the_models_columns(table):
+    X, y = table
+    fit = ff.forward_select(X, y)
+    assert_allclose(fit.predict(pd.concat([X, X["noise"]], axis=1)), fit.predict(X))
+    assert_allclose(fit.at(0).predict(X[[]]), np.full(90, y.mean()))
+
+
+def test_predict_reads_only_the_models_columns_of_an_array(table):
+    X, y = table[0][["noise", "dose"]].to_numpy(), table[1]
+    fit = ff.forward_select(X, y, size=1)
+    rows = [["text", dose] for dose in X[:, 1]]
+    for given in [rows, np.array(rows, dtype=object), np.ma.array(X, mask=[[True, False]] * 90)]:
+        assert_allclose(fit.predict(given), fit.predict(X))
 
 
 def test_predict_reads_untidy_text_as_the_fit_did(table):
