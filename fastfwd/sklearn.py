@@ -1,14 +1,15 @@
 """scikit-learn estimators for forward selection and the knockoff filter."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_into_dataframe
 from numpy.typing import NDArray
 
 from fastfwd._extras import require
 from fastfwd._inputs.arrays import real_array
+from fastfwd._inputs.frames import open_frame
 from fastfwd.selection.forward import select_with_counts
 
 require("sklearn", "fastfwd.sklearn")
@@ -25,17 +26,34 @@ __all__ = ["ForwardRegressor", "ForwardSelector", "KnockoffSelector"]
 class _Estimator(BaseEstimator):
     def _checked(self, X: Any, *, reset: bool) -> Any:
         """Frames go to fastfwd whole, which keeps their categorical columns. It also looks for NaN itself."""
-        if is_into_dataframe(X) or np.ma.isMaskedArray(X):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
-        rows = 2 if reset else 1
+        frame = open_frame(X, "X")
+        if frame or np.ma.isMaskedArray(X):
+            # A stored index is no feature, so scikit-learn is shown the frame without it.
+            validate_data(self, frame.native if frame else X, reset=reset, skip_check_array=True)
+            return X
         return validate_data(
-            self, X, reset=reset, accept_sparse=["csc", "csr"], ensure_all_finite=False, ensure_min_samples=rows
+            self,
+            X,
+            reset=reset,
+            dtype=None,
+            accept_sparse=["csc", "csr"],
+            ensure_all_finite=False,
+            ensure_min_samples=2 if reset else 1,
         )
+
+    def _check_candidates_finite(self, X: Any) -> None:
+        """scikit-learn's checks demand an error for NaN anywhere in a numeric array. Excluded columns are spared."""
+        if X.dtype.kind == "f":
+            excluded = self._excluded()
+            assert_all_finite(X[:, np.delete(np.arange(X.shape[1]), excluded)] if excluded else X, input_name="X")
+
+    def _excluded(self) -> Sequence[int]:
+        return ()
 
     def _checked_response(self, y: Any) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if is_into_dataframe(y) or len(getattr(y, "shape", ())) == 1:
+        if open_frame(y, "y") or len(getattr(y, "shape", ())) == 1:
             return y  # with its index, which fastfwd compares with X's
         return column_or_1d(real_array(y, "y"), warn=True)
 
@@ -59,13 +77,21 @@ class _Selector(SelectorMixin):
 
     def transform(self, X: Any) -> Any:
         """The selected columns of X, in X's order."""
-        if not (self.get_support().any() and is_into_dataframe(X)):
-            return super().transform(X)
+        columns = self.get_support(indices=True).tolist()
+        frame = open_frame(X, "X")
+        if not frame:
+            X = validate_data(self, X, reset=False, dtype=None, accept_sparse="csr", ensure_all_finite=False)
+            self._check_candidates_finite(X)
+            return self._transform(X)
+        self._checked(X, reset=False)
+        if not columns:  # scikit-learn's warning and empty result, without reading the frame
+            return self._transform(np.broadcast_to(0.0, frame.shape))
         # Columns are dropped before any conversion, so that text among them cannot change the others' type.
-        validate_data(self, X, reset=False, skip_check_array=True)
-        kept = nw.from_native(X, eager_only=True)[:, self.get_support(indices=True).tolist()]
-        is_wanted = _get_output_config("transform", self)["dense"] == kept.implementation.name.lower()
-        return kept.to_native() if is_wanted else np.array(kept.to_numpy())
+        kept = nw.from_native(frame.native, eager_only=True)[:, columns]
+        library = _get_output_config("transform", self)["dense"]
+        if library == "default":
+            return np.array(kept.to_numpy())
+        return kept.to_polars() if library == "polars" else kept.to_pandas()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,6 +130,9 @@ class _Forward(_Estimator):
         y, X = self._checked_response(y), self._checked(X, reset=True)
         self.selection_ = select_with_counts(X, y, _as_counts(sample_weight), **options)
         self.selected_ = self.selection_.selected
+
+    def _excluded(self) -> Sequence[int]:
+        return self.selection_._layout.excluded
 
 
 _FORWARD_OPTIONS = tuple(_Forward().get_params())
@@ -148,23 +177,47 @@ class ForwardRegressor(RegressorMixin, _Forward):
     ----------
     selection_ : the result of `forward_select`, with its step table and plot.
     selected_ : positions of the selected columns, in order of entry.
-    coef_, intercept_ : the fit, with zeros outside the model. `selection_.coef_names` labels `coef_`.
+    coef_, intercept_ : the fit, with one coefficient for each column and zeros outside the model. If a factor
+        has several indicators there is no `coef_`: use `selection_.coef` and `selection_.coef_names`.
+    feature_importances_ : by column, the size of its coefficient, or the range of a factor's level effects.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run the selection and fit its model. A row of weight 2 counts as two rows."""
         self._select(X, y, sample_weight)
-        self.coef_, self.intercept_ = self.selection_.coef, self.selection_.intercept
+        self.intercept_ = self.selection_.intercept
         return self
+
+    @property
+    def coef_(self) -> NDArray[np.float64]:
+        # scikit-learn pairs `coef_` with the columns, and turns to `feature_importances_` where there is none.
+        layout = self.selection_._layout
+        if wide := [layout.names[j] for j in layout.levels if layout.names and len(layout.slot_labels(j)) > 1]:
+            raise AttributeError(
+                f"coef_ has one entry for each column, but the factor {wide[0]!r} has several indicators; "
+                "use selection_.coef and selection_.coef_names, or feature_importances_"
+            )
+        return self.selection_.coef
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        return self.selection_._model.effect_sizes()
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """The fitted model's prediction for each row of X."""
         check_is_fitted(self, "selection_")
-        is_frame = is_into_dataframe(X)
-        X = self._checked(X, reset=False)
-        if not is_frame:  # fastfwd would read only the model's columns
-            assert_all_finite(X, input_name="X")
+        frame = open_frame(X, "X")
+        if not frame:
+            X = self._checked(X, reset=False)
+            self._check_candidates_finite(X)
+        elif not self._has_fitted_labels(frame.names):
+            self._checked(X, reset=False)
         return self.selection_.predict(X)
+
+    def _has_fitted_labels(self, labels: Sequence[Hashable]) -> bool:
+        """Whether the fit's columns are all there and in order, as scikit-learn demands. Others may be too."""
+        fitted = dict.fromkeys(getattr(self, "feature_names_in_", ()))
+        return bool(fitted) and [label for label in labels if label in fitted] == list(fitted)
 
 
 class KnockoffSelector(_Selector, _Estimator):

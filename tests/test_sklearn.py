@@ -4,10 +4,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import AdaBoostRegressor
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -103,6 +105,64 @@ def test_a_categorical_column_is_one_term_and_keeps_its_type(data, library):
     assert ForwardSelector(1, exclude=["c", "shop"]).fit_transform(X, y).dtype == np.float64
     predicted = ForwardRegressor(exclude="c").fit(X, y).predict(X)
     np.testing.assert_array_equal(predicted, ff.forward_select(X, y, exclude="c").predict(X))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_output_in_any_library_keeps_each_columns_type(make, library):
+    columns = {"a": np.linspace(0, 1, 30), "n": np.arange(30) % 4, "g": ["u", "v", "w"] * 10}
+    selector = ForwardSelector(0, force=list(columns)).set_output(transform=library)
+    kept = selector.fit_transform(make(columns), np.arange(30.0))
+    assert isinstance(kept, pd.DataFrame if library == "pandas" else pl.DataFrame)
+    assert [kept[name].to_numpy().dtype for name in "an"] == [np.float64, np.int64]
+    assert kept["g"].to_list() == columns["g"]
+
+
+@pytest.mark.parametrize("size", [0, 1])
+@pytest.mark.parametrize(
+    ("form", "junk"),
+    [
+        *((form, np.nan) for form in [pd.DataFrame, pl.DataFrame, np.array, sparse.csr_array]),
+        (lambda rows: np.array(rows, dtype=object), "text"),
+    ],
+)
+def test_an_excluded_column_is_never_checked(data, form, junk, size):
+    values, y = data[0]["f"].to_numpy(), data[1].to_numpy()
+    rows = np.array([[value, junk] for value in values], dtype=object if junk == "text" else float)
+    X = form(rows)
+    kept = ForwardSelector(size, exclude=1).fit_transform(X, y)
+    np.testing.assert_array_equal(kept.toarray() if sparse.issparse(kept) else kept, values[:, None][:, :size])
+    expected = ff.forward_select(values[:, None], y, size=size).predict(values[:, None])
+    np.testing.assert_allclose(ForwardRegressor(size, exclude=1).fit(X, y).predict(X), expected)
+
+
+def test_the_regressor_reads_only_the_models_columns(data):
+    X, y = data
+    X["town"] = ["rare", *np.resize(["p", "q"], len(X) - 1)]
+    search = GridSearchCV(ForwardRegressor(), {"size": [1, 2, 3]}, error_score="raise").fit(X, y)
+    assert search.best_params_ == {"size": 3}
+    changed = X.assign(a=np.nan, town=None, when=pd.Timestamp(0))
+    np.testing.assert_array_equal(search.predict(changed), search.predict(X))
+
+
+def test_a_stored_index_is_no_feature(data):
+    X, y = data
+    table = pa.Table.from_pandas(X)
+    selector = ForwardSelector().fit(table, y)
+    assert selector.support_.shape == (8,)
+    np.testing.assert_array_equal(selector.transform(table), X[["b", "d", "f"]])
+    np.testing.assert_allclose(ForwardRegressor().fit(table, y).predict(table), ff.forward_select(X, y).predict(X))
+
+
+def test_tools_that_pair_coefficients_with_columns_see_a_factor_as_one_column(data):
+    X, y = data
+    X.insert(0, "shop", np.resize(["east", "north", "south"], len(X)))
+    y = y + 4 * (X["shop"] == "north") - 2 * (X["shop"] == "south")
+    chosen = SelectFromModel(ForwardRegressor(), threshold=1.5).fit(X, y)
+    assert chosen.get_feature_names_out().tolist() == ["shop", "b", "f"]
+    np.testing.assert_allclose(chosen.estimator_.feature_importances_, [6, 0, 2, 0, 1, 0, 3, 0, 0], atol=0.25)
+    with pytest.raises(AttributeError, match=r"factor 'shop'.*selection_\.coef"):
+        _ = chosen.estimator_.coef_
 
 
 @pytest.mark.parametrize("rule", [{}, {"p_enter": 0.3}, {"f_enter": 1.0}, {"criterion": "aic"}])
