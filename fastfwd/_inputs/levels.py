@@ -102,7 +102,7 @@ def _spelling_faults(codes: NDArray[Any], levels: Levels, declare: str) -> list[
         faults += row_faults(rows, "missing value", f" (written {levels[codes[rows[0]]]!r})", FILL_ROWS + declare)
     spellings: dict[str, list[Hashable]] = {}
     for level in levels:
-        text = _as_text(level)
+        text = _as_text(level).removesuffix(".")
         spellings.setdefault(text if _GENOTYPE.fullmatch(text) else text.casefold(), []).append(level)
     if clashes := [" and ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]:
         faults.append(Fault("has both " + ", and both ".join(clashes[:5]), f"spell each level one way{declare}"))

@@ -194,6 +194,7 @@ def test_a_declared_categorical_is_taken_at_its_word(values):
         (cycle([1.0, 2.0, np.inf]), "20 infinite values"),
         (cycle([None]), "60 missing values"),
         (cycle(["Yes", "No", "yes"]), "both 'Yes' and 'yes'"),
+        (cycle(["east", "east.", "north"]), "both 'east' and 'east.'"),
         (cycle("YyNn"), "both 'N' and 'n', and both 'Y' and 'y'"),
         (cycle(["Yes", "No", "no"]), "both 'No' and 'no'"),
         (cycle(["Yes", "No", "\uff2e\uff4f"]), "both 'No' and"),
