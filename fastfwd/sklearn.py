@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastfwd._extras import require
 from fastfwd._inputs.arrays import real_array
+from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.frames import open_frame
 from fastfwd.selection.forward import select_with_counts
 
@@ -16,7 +17,6 @@ require("sklearn", "fastfwd.sklearn")
 
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
 from sklearn.feature_selection import SelectorMixin  # noqa: E402
-from sklearn.utils import assert_all_finite  # noqa: E402
 from sklearn.utils._set_output import _get_output_config  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
@@ -44,8 +44,7 @@ class _Estimator(BaseEstimator):
     def _check_candidates_finite(self, X: Any) -> None:
         """scikit-learn's checks demand an error for NaN anywhere in a numeric array. Excluded columns are spared."""
         if X.dtype.kind == "f":
-            excluded = self._excluded()
-            assert_all_finite(X[:, np.delete(np.arange(X.shape[1]), excluded)] if excluded else X, input_name="X")
+            as_numeric(X).check_finite(set(self._excluded()))
 
     def _excluded(self) -> Sequence[int]:
         return ()
@@ -64,7 +63,7 @@ class _Estimator(BaseEstimator):
         return tags
 
 
-class _Selector(SelectorMixin):
+class _Selector(SelectorMixin, _Estimator):
     support_: NDArray[np.bool_]
 
     def _keep(self, columns: NDArray[np.int64]) -> None:
@@ -220,7 +219,7 @@ class ForwardRegressor(RegressorMixin, _Forward):
         return bool(fitted) and [label for label in labels if label in fitted] == list(fitted)
 
 
-class KnockoffSelector(_Selector, _Estimator):
+class KnockoffSelector(_Selector):
     """Keep the columns that the knockoff filter selects.
 
     The parameters are those of `fastfwd.knockoff_filter`, with `random_state` for `rng`.

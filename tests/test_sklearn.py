@@ -145,6 +145,14 @@ def test_the_regressor_reads_only_the_models_columns(data):
     np.testing.assert_array_equal(search.predict(changed), search.predict(X))
 
 
+def test_gaps_in_a_new_array_are_named_by_column(data):
+    X, y = (part.to_numpy() for part in data)
+    gaps = np.where(np.isin(np.arange(8), [1, 5]), np.nan, X)
+    for call in [ForwardRegressor().fit(X, y).predict, ForwardSelector().fit(X, y).transform]:
+        with pytest.raises(ValueError, match=r"(?s)column 1 of X has 120 missing.*column 5 of X"):
+            call(gaps)
+
+
 def test_a_stored_index_is_no_feature(data):
     X, y = data
     table = pa.Table.from_pandas(X)

@@ -1,7 +1,7 @@
 """The checked form of a matrix or data frame."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import accumulate
 from types import MappingProxyType
@@ -88,6 +88,12 @@ class Table:
             return block[:, [within]].toarray()[:, 0]
         return block if block.ndim == 1 else block[:, within]
 
+    def check_finite(self, excluded: Container[int] = ()) -> None:
+        """Refuse NaN and inf outside the `excluded` columns."""
+        suspects = [position for position in self._suspects() if position not in excluded]
+        if any(map(self._non_finite_faults, suspects)):
+            raise self.error({}, suspects)
+
     def non_finite_error(self, position: int, roles: Roles | None = None) -> BadColumnsError:
         """The error to raise when a column turns out to hold NaN or inf. It names all others that do."""
         return self.full_error({position: []}, roles)
@@ -124,9 +130,8 @@ class Table:
             array = np.asarray(parts[0], dtype=dtype).reshape(self.shape)
         else:
             array = np.vstack([part.T for part in parts], dtype=dtype).T
-        for position in _unbounded_sums(array):
-            if not np.isfinite(array[:, position]).all():
-                raise self.non_finite_error(position)
+        if _unbounded_sums(array):
+            self.check_finite()
         return array
 
 

@@ -43,7 +43,7 @@ MESSY = {
 
 
 def refusal(call, *arguments, **options):
-    with pytest.raises(ValueError, match=r"column|y") as caught:
+    with pytest.raises(ValueError, match=r"of X|^y ") as caught:
         call(*arguments, **options)
     return caught.value
 
