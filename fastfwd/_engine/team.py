@@ -1,9 +1,9 @@
 """The helper threads of one call."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 
 import numpy as np
 
@@ -22,8 +22,19 @@ def _new_board(n_workers: int) -> Board:
 
 # Kernels never write to a board of one worker, so all threads can share this one.
 ALONE = _new_board(1)
-_current: ContextVar[Board] = ContextVar("fastfwd_board", default=ALONE)
-board = _current.get
+
+
+class _Current(threading.local):
+    """Only one thread may post jobs on a board. A ContextVar would be copied to other threads."""
+
+    board = ALONE
+
+
+_current = _Current()
+
+
+def board() -> Board:
+    return _current.board
 
 
 def n_workers() -> int:
@@ -42,13 +53,13 @@ def _help(shared: Board, worker: int) -> None:
 @contextmanager
 def team(n_threads: int | None) -> Iterator[None]:
     """Inside the block, engine calls made by this thread share their work with helpers."""
-    shared = _new_board(thread_count(n_threads))
-    token = _current.set(shared)
+    outer, shared = board(), _new_board(thread_count(n_threads))
     try:
+        _current.board = shared
         with suppress(RuntimeError):  # no thread can start once the interpreter is shutting down
             for worker in range(1, shared[WORKERS]):
                 pool().submit(_help, shared, worker)
         yield
     finally:
         shared[CLOSED] = 1
-        _current.reset(token)
+        _current.board = outer

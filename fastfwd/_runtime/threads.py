@@ -1,10 +1,10 @@
 """How many threads to use, and the pool they come from. Safe across threads and forks."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -12,26 +12,46 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _LIMIT_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_local_limit: ContextVar[int | None] = ContextVar("fastfwd_thread_limit", default=None)
+
+
+class _Limit(threading.local):
+    """Not a ContextVar, which a pool thread could inherit and then keep for life."""
+
+    n_threads: int | None = None
+
+
+_limit = _Limit()
+
+
+@cache
+def _usable_cores(affinity: int | None) -> int:
+    """Counts a container's quota too. That reads files, so it is repeated only when the affinity changes."""
+    try:
+        from joblib import cpu_count
+    except RuntimeError:  # the main thread has ended, which also closes the pool
+        return 1
+    return cpu_count()
 
 
 def thread_count(n_threads: int | None = None) -> int:
     """`n_threads` if given, else the enclosing `limit_threads`, else what the process is allowed."""
-    if chosen := n_threads or _local_limit.get():
+    if chosen := n_threads or _limit.n_threads:
         return chosen
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = (os.environ.get(name, "").split(",")[0].strip() for name in _LIMIT_VARIABLES)
-    return min([cores, *(int(limit) for limit in limits if limit.isdecimal() and int(limit) > 0)])
+    settings = (os.environ.get(name, "").split(",")[0].strip() for name in _LIMIT_VARIABLES)
+    limits = [int(setting) for setting in settings if setting.isdecimal() and int(setting) > 0]
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return min([_usable_cores(affinity), *limits])
 
 
 @contextmanager
 def limit_threads(n_threads: int | None) -> Iterator[None]:
     """Set the default thread count of fastfwd calls made by this thread inside the block."""
-    token = _local_limit.set(n_threads or _local_limit.get())
+    outer = _limit.n_threads
     try:
+        _limit.n_threads = n_threads or outer
         yield
     finally:
-        _local_limit.reset(token)
+        _limit.n_threads = outer
 
 
 @cache
@@ -50,7 +70,7 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item], n_thre
     fastfwd calls inside `function` default to one thread. An error or Ctrl-C drops the items not yet started.
     """
     waiting = list(enumerate(items))[::-1]
-    n_workers = min(thread_count(n_threads), len(waiting))
+    n_workers = min(thread_count(n_threads), len(waiting)) if len(waiting) > 1 else 1
     if n_workers <= 1:
         with limit_threads(n_threads):
             return [function(item) for _, item in reversed(waiting)]

@@ -9,6 +9,7 @@ from textwrap import dedent
 
 ROOT = Path(__file__).resolve().parents[2]
 TIMEOUT = 900  # only a hang should reach it: a cold compile on a busy machine is slow
+NO_LIMITS = dict.fromkeys(["NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"])
 
 
 def start(*arguments, cwd=ROOT, **variables):

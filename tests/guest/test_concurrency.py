@@ -1,8 +1,11 @@
+import asyncio
 import multiprocessing
 import os
 
 import pytest
 
+from fastfwd._engine.team import n_workers, team
+from fastfwd._runtime.threads import limit_threads, thread_count
 from tests.guest import jobs
 from tests.guest.processes import evaluate
 
@@ -22,6 +25,39 @@ def test_threads_that_all_make_their_first_call_at_once(expected):
             print(json.dumps(list(pool.map(jobs.everything, 4 * [0, 1, 2, 3]))))
     """
     assert evaluate(code) == 4 * expected
+
+
+def test_a_copied_context_carries_neither_the_board_nor_the_thread_limit():
+    def settings():
+        return n_workers(), thread_count()
+
+    default = thread_count()
+    with team(3), limit_threads(default + 1):
+        assert settings() == (3, default + 1)
+        assert asyncio.run(asyncio.to_thread(settings)) == (1, default)
+    assert settings() == (1, default)
+
+
+def test_pool_threads_started_inside_a_team_later_work_alone():
+    code = """
+        import contextvars, threading
+        from fastfwd._engine.team import n_workers, team
+        from fastfwd._runtime.threads import thread_map
+        plain_start = threading.Thread.start
+        def start(thread):  # as on free-threaded Python, where a thread inherits its starter's context
+            context, run = contextvars.copy_context(), thread.run
+            thread.run = lambda: context.run(run)
+            plain_start(thread)
+        threading.Thread.start = start
+        with team(4):
+            pass
+        all_at_work = threading.Barrier(4)
+        def look(_):
+            all_at_work.wait(300)
+            return n_workers()
+        print(thread_map(look, range(4), 4))
+    """
+    assert evaluate(code) == 4 * [1]
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
@@ -70,6 +106,19 @@ def test_a_thread_that_outlives_the_main_one(expected):
         threading.Thread(target=late).start()
     """
     assert evaluate(code) == expected[1]
+
+
+def test_the_default_thread_count_is_first_needed_after_the_main_thread_has_ended(expected):
+    code = """
+        import threading
+        from tests.guest import jobs
+        def late():
+            threading.main_thread().join()
+            print(jobs.ff.forward_select(*jobs.problem(300, 8000), size=40).selected.tolist())
+        jobs.small()
+        threading.Thread(target=late).start()
+    """
+    assert evaluate(code) == expected[0][0]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
