@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastfwd._runtime import forks as _forks  # noqa: F401 - its hooks must be in place before any lazy import
+
 __version__ = "0.1.0"
 
 # Each name loads its module on first use, so that `import fastfwd` pays for neither Numba nor SciPy.

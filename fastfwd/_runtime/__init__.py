@@ -1,1 +1,1 @@
-"""Compiling and threads."""
+"""Compiling, threads and forks."""

@@ -1,18 +1,20 @@
 """Lazy Numba compilation with one signature per function, taken from its annotations."""
 
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
 from inspect import signature
-from pathlib import Path
 from threading import Thread
 from typing import Annotated, Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite.binding import ffi
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
+
+from .cache import enable_caching
+from .forks import hold_during_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,11 +28,8 @@ ConstMatrix = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C", 
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
-
-@cache
-def _source_digest(folder: Path) -> str:
-    sources = sorted([*folder.glob("*.py"), Path(__file__)])
-    return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
+_COMPILER_LOCK = global_compiler_lock._lock
+hold_during_forks(_COMPILER_LOCK, ffi.lib._lock._lock)  # any thread takes LLVM's when it collects garbage
 
 
 class Compiled:
@@ -41,21 +40,29 @@ class Compiled:
         self.is_entry = is_entry
         self.options = options
         self.__doc__ = function.__doc__
+        self._dispatcher: Any = None
 
-    @cached_property
-    def argument_types(self) -> tuple[Any, ...]:
-        hints = (parameter.annotation for parameter in signature(self.function).parameters.values())
-        return tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
-
-    @cached_property
+    @property
     def dispatcher(self) -> Any:
+        if self._dispatcher is None:
+            with _COMPILER_LOCK:
+                if self._dispatcher is None:
+                    self._dispatcher = self._compile()
+        return self._dispatcher
+
+    def _compile(self) -> Any:
+        if numba.config.DISABLE_JIT:  # it also disables the parts of Numba that every kernel is built from
+            raise RuntimeError(
+                "fastfwd cannot run with NUMBA_DISABLE_JIT set: its kernels use processor instructions that have "
+                "no Python form, so they must be compiled. Unset NUMBA_DISABLE_JIT, or set it to 0."
+            )
         dispatcher = numba.njit(
             nogil=True, error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=not self.is_entry, **self.options
         )(self.function)
         if self.is_entry:
-            with suppress(RuntimeError):  # nowhere to write: compile in every process
-                dispatcher.enable_caching()
-        dispatcher.compile(self.argument_types)
+            enable_caching(dispatcher)
+        hints = (parameter.annotation for parameter in signature(self.function).parameters.values())
+        dispatcher.compile(tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints))
         dispatcher.disable_compile()
         return dispatcher
 
@@ -64,11 +71,12 @@ class Compiled:
         return types.Dispatcher(self.dispatcher)
 
     def __call__(self, *arguments: Any) -> Any:
-        if "dispatcher" not in self.__dict__:
-            # On the main thread, LLVM's callbacks would swallow Ctrl-C. Any error recurs below.
-            with suppress(RuntimeError):  # no thread can start
-                (compiling := Thread(target=self._try_compiling)).start()
-                compiling.join()
+        if self._dispatcher is not None:
+            return self._dispatcher(*arguments)
+        # On the main thread, LLVM's callbacks would swallow Ctrl-C. Any error recurs below.
+        with suppress(RuntimeError):  # no thread can start
+            (compiling := Thread(target=self._try_compiling)).start()
+            compiling.join()
         return self.dispatcher(*arguments)
 
     def _try_compiling(self) -> None:
@@ -78,10 +86,6 @@ class Compiled:
 
 def _decorator(is_entry: bool, **options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
-        # Numba names the cache file after the function and checks only that function's own source file.
-        # The digest retires the entry when any file in its folder changes, so kernels there may call each other.
-        digest = _source_digest(Path(function.__code__.co_filename).parent)
-        function.__qualname__ += f"_{digest}{'_checked' if numba.config.BOUNDSCHECK else ''}"
         return cast(Function, Compiled(function, is_entry, options))
 
     return decorate

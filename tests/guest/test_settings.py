@@ -2,9 +2,8 @@ import os
 
 import pytest
 
-from tests.guest.processes import evaluate
+from tests.guest.processes import NO_LIMITS, evaluate
 
-NO_LIMITS = dict.fromkeys(["NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"])
 needs_two_cores = pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs two cores and affinity"
 )
@@ -34,7 +33,7 @@ def test_no_global_setting_changes():
     code = """
         import gc, logging, multiprocessing, os, random, signal, sys, warnings
         # What these libraries do on their own import or first use is not fastfwd's doing.
-        import numba, numpy as np, scipy.linalg, scipy.sparse, scipy.special, threadpoolctl
+        import joblib, numba, numpy as np, scipy.linalg, scipy.sparse, scipy.special, threadpoolctl
         numba.njit(lambda: 0)()
 
         def settings():
@@ -69,7 +68,7 @@ def test_no_global_setting_changes():
 @needs_two_cores
 @pytest.mark.parametrize(
     ("cores", "variables", "has_helpers"),
-    [(2, {}, True), (1, {}, False), *((2, {name: 1}, False) for name in NO_LIMITS)],
+    [(2, {}, True), (1, {}, False), *((2, {name: 1}, False) for name in [*NO_LIMITS, "LOKY_MAX_CPU_COUNT"])],
 )
 def test_the_default_thread_count_respects_affinity_and_the_environment(cores, variables, has_helpers):
     code = f"""
@@ -80,3 +79,50 @@ def test_the_default_thread_count_respects_affinity_and_the_environment(cores, v
         print(threading.active_count())
     """
     assert evaluate(code, **NO_LIMITS | variables) == 1 + has_helpers
+
+
+@needs_two_cores
+@pytest.mark.parametrize(("quota", "expected"), [("100000 100000", 1), ("150000 100000", 2)])
+def test_the_default_thread_count_respects_a_containers_quota(quota, expected):
+    code = f"""
+        from unittest import mock
+        import joblib
+        from fastfwd._runtime.threads import thread_count
+        with mock.patch("os.path.exists"), mock.patch("builtins.open", mock.mock_open(read_data={quota!r})):
+            print(thread_count())
+    """
+    assert evaluate(code, **NO_LIMITS) == expected
+
+
+@needs_two_cores
+def test_the_default_thread_count_follows_a_change_of_affinity():
+    code = """
+        import os
+        from fastfwd._runtime.threads import thread_count
+        cores, counts = sorted(os.sched_getaffinity(0)), []
+        for n_cores in 2, 1, 2:
+            os.sched_setaffinity(0, cores[:n_cores])
+            counts.append(thread_count())
+        print(counts)
+    """
+    assert evaluate(code, **NO_LIMITS) == [2, 1, 2]
+
+
+def test_a_small_selection_does_not_pay_for_importing_joblib():
+    assert not evaluate("import sys, tests.guest.jobs as jobs; jobs.small(); print(int('joblib' in sys.modules))")
+
+
+def test_disabling_numba_is_refused_with_the_reason():
+    code = """
+        from tests.guest import jobs
+        X, y = jobs.problem(60, 30)
+        messages = []
+        for call in jobs.small, jobs.wide, lambda: jobs.ff.knockoff_filter(X, y):
+            try:
+                call()
+            except RuntimeError as error:
+                messages.append(str(error))
+        print(json.dumps(messages))
+    """
+    messages = evaluate(code, NUMBA_DISABLE_JIT=1)
+    assert ["must be compiled. Unset NUMBA_DISABLE_JIT" in message for message in messages] == 3 * [True]
