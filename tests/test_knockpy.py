@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+
+import fastfwd as ff
+
+pytest.importorskip("knockpy")
+
 from knockpy import KnockoffFilter
 from knockpy.knockoff_stats import combine_Z_stats
 
-import fastfwd as ff
 from fastfwd.knockpy import ForwardStatistic
 
 P, N_SIGNALS = 60, 20
