@@ -8,6 +8,7 @@ from scipy import sparse
 import fastfwd as ff
 from fastfwd.knockoffs.coef_diff import _lasso
 from tests import naive
+from tests.sparse_route import kept_sparse
 
 
 def problem(n, p, n_signals=10, amplitude=0.5, seed=0):
@@ -65,7 +66,8 @@ def test_units_threads_and_storage_change_nothing():
     W, units = ff.stat_coef_diff(X, X_k, y, n_threads=1), 10.0 ** np.linspace(-100, 100, 300)
     assert_array_equal(ff.stat_coef_diff(X, X_k, y, n_threads=3), W)
     assert_allclose(ff.stat_coef_diff((X + 9) * units, (X_k + 9) * units, 1e50 * y), W, atol=1e-9)
-    assert_allclose(ff.stat_coef_diff(sparse.csr_array(X), X_k, y), W, atol=1e-9)
+    with kept_sparse(sparse.csr_array(X)) as originals:
+        assert_allclose(ff.stat_coef_diff(originals, X_k, y), W, atol=1e-9)
 
 
 def test_many_responses_equal_single_calls():

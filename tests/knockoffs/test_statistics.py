@@ -10,6 +10,7 @@ import fastfwd as ff
 from fastfwd._inputs.data import as_numeric
 from fastfwd.knockoffs.pairs import Pairs
 from tests import naive
+from tests.sparse_route import kept_sparse
 
 STATISTICS = {
     "mp": ff.stat_forward_selection,
@@ -46,20 +47,29 @@ def test_matches_refitting(n, p, max_steps, rule):
     np.testing.assert_array_equal(STATISTICS[rule](X, X_k, y, max_steps=max_steps), expected)
 
 
-@given(
-    seed=st.integers(0, 2**32),
-    n=st.integers(2, 40),
-    p=st.integers(1, 40),
-    rule=st.sampled_from(list(STATISTICS)),
-    form=st.sampled_from([np.asarray, np.asfortranarray, sparse.csr_array]),
+@pytest.mark.parametrize(
+    ("form", "swapped_form"),
+    [(np.asarray, np.asarray), (np.asarray, np.asfortranarray), (sparse.csc_array, sparse.csr_array)],
 )
-def test_swapping_pairs_flips_their_signs_on_tied_data(seed, n, p, rule, form):
+@given(seed=st.integers(0, 2**32), n=st.integers(2, 40), p=st.integers(1, 40), rule=st.sampled_from(list(STATISTICS)))
+def test_swapping_pairs_flips_their_signs_on_tied_data(form, swapped_form, seed, n, p, rule):
     rng = np.random.default_rng(seed)
     X, X_k = rng.random((2, n, p)) < 0.2
     y, swapped = rng.integers(0, 2, n), rng.random(p) < 0.5
-    W = STATISTICS[rule](X, X_k, y)
-    flipped = STATISTICS[rule](form(np.where(swapped, X_k, X)), np.where(swapped, X, X_k).astype(float), y)
+    with kept_sparse(form(X), "order_halves") as originals:
+        W = STATISTICS[rule](originals, form(X_k), y)
+    with kept_sparse(swapped_form(np.where(swapped, X_k, X)), "order_halves") as originals:
+        flipped = STATISTICS[rule](originals, np.where(swapped, X, X_k).astype(float), y)
     np.testing.assert_array_equal(flipped, np.where(swapped, -W, W))
+
+
+@each_rule
+def test_sparse_pairs_match_refitting(rule):
+    X, X_k, y = gaussian_problem(80, 20)
+    X, X_k = X * (np.abs(X) > 1), X_k * (np.abs(X_k) > 1)
+    with kept_sparse(sparse.csr_array(X), "order_halves") as originals:
+        W = STATISTICS[rule](originals, sparse.csr_array(X_k), y)
+    np.testing.assert_array_equal(W, naive.order_statistic(X, X_k, y, rule, None))
 
 
 @each_rule

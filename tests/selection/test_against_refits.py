@@ -9,6 +9,7 @@ from scipy import sparse
 import fastfwd as ff
 from fastfwd._engine import term_paths
 from tests.selection import naive_terms
+from tests.sparse_route import kept_sparse
 
 RULES = [
     {},
@@ -100,8 +101,8 @@ def test_arrays_with_and_without_groups(seed, route):
     labels = rng.integers(p // 2, size=p) if seed % 2 else np.arange(p)
     groups = {f"t{label}": np.flatnonzero(labels == label) for label in dict.fromkeys(labels)}
     options = random_options(rng, n, list(groups))
-    given = sparse.csr_array(X) if seed % 5 == 0 else X
-    fit = ff.forward_select(given, y, groups=groups, **options)
+    with kept_sparse(sparse.csr_array(X) if seed % 5 == 0 else X) as given:
+        fit = ff.forward_select(given, y, groups=groups, **options)
     expected = naive_terms.forward({name: X[:, members] for name, members in groups.items()}, y, **options)
     if expected.start > 1e-20:
         assert_matches(fit, expected)

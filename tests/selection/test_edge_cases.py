@@ -8,6 +8,7 @@ from scipy import sparse
 
 import fastfwd as ff
 from fastfwd._engine import term_paths
+from tests.sparse_route import kept_sparse
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -186,7 +187,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_an_array_gives_the_same_fit(data, route, form):
     X, y = data
-    plain, fit = (ff.forward_select(values, y, size=5, **route) for values in (X, FORMS[form](X)))
+    with kept_sparse(FORMS[form](X)) as given:
+        plain, fit = (ff.forward_select(values, y, size=5, **route) for values in (X, given))
     assert_array_equal(fit.selected, plain.selected)
     assert_allclose(fit.rss, plain.rss, rtol=1e-11)
     assert_allclose(fit.predict(FORMS[form](X)), plain.predict(X), rtol=0, atol=1e-10)
@@ -206,7 +208,8 @@ def test_the_callers_data_is_left_as_it_was(data, route):
     arrays = [X, y, weights, matrix.data, matrix.indices, matrix.indptr]
     before = [array.copy() for array in arrays]
     for given in (X, matrix):
-        ff.forward_select(given, y, weights=weights, **route).predict(given)
+        with kept_sparse(given):
+            ff.forward_select(given, y, weights=weights, **route).predict(given)
     for array, original in zip(arrays, before, strict=True):
         assert_array_equal(array, original)
 

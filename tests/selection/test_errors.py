@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse
 
 import fastfwd as ff
+from tests.sparse_route import kept_sparse
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(30, 5)), RNG.normal(size=30)
@@ -28,8 +29,9 @@ def spoilt(array, where, value):
 @pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
 @pytest.mark.parametrize(("value", "cause"), [(np.nan, "2 missing"), (-np.inf, "2 infinite")])
 def test_nan_and_inf_are_reported_with_their_column(call, form, value, cause):
-    with pytest.raises(ValueError, match=f"column 3 of X has {cause} values.*row 7"):
-        CALLS[call](form(spoilt(X, ([7, 9], 3), value)), Y)
+    message = f"column 3 of X has {cause} values.*row 7"
+    with kept_sparse(form(spoilt(X, ([7, 9], 3), value))) as given, pytest.raises(ValueError, match=message):
+        CALLS[call](given, Y)
 
 
 def test_nan_after_a_factor_is_reported_under_its_own_label():
