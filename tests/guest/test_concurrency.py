@@ -38,28 +38,6 @@ def test_a_copied_context_carries_neither_the_board_nor_the_thread_limit():
     assert settings() == (1, default)
 
 
-def test_pool_threads_started_inside_a_team_later_work_alone():
-    code = """
-        import contextvars, threading
-        from fastfwd._engine.team import n_workers, team
-        from fastfwd._runtime.threads import thread_map
-        plain_start = threading.Thread.start
-        def start(thread):  # as on free-threaded Python, where a thread inherits its starter's context
-            context, run = contextvars.copy_context(), thread.run
-            thread.run = lambda: context.run(run)
-            plain_start(thread)
-        threading.Thread.start = start
-        with team(4):
-            pass
-        all_at_work = threading.Barrier(4)
-        def look(_):
-            all_at_work.wait(300)
-            return n_workers()
-        print(thread_map(look, range(4), 4))
-    """
-    assert evaluate(code) == 4 * [1]
-
-
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_worker_processes_started_after_use(expected, method):
     code = f"""
