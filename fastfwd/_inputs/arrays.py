@@ -63,7 +63,11 @@ def non_number_in(values: NDArray[Any]) -> str | None:
 
 def is_sparse(values: Any) -> bool:
     """Nobody holds a sparse matrix without having imported SciPy, so this need not import it."""
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values)
+    if "scipy.sparse" not in sys.modules:
+        return False
+    from scipy.sparse import issparse  # waits, if another thread is still importing it
+
+    return issparse(values)
 
 
 def canonical_csc(matrix: Any, argument: str) -> Any:

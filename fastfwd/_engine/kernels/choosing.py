@@ -1,11 +1,10 @@
 """Scoring columns with their rounding error, so that ties and doubtful winners can be told from clear ones."""
 
 import math
-from typing import Any
 
 from fastfwd._runtime.jit import Matrix, kernel, subroutine
 
-from .lanes import LANES, if_less, lane_numbers, larger, largest, load, magnitude, root, spread_out, store
+from .lanes import LANES, if_less, larger, largest, load, magnitude, root, spread_out, store
 from .standardize import EPSILON
 from .state import BAR, BOUND, LABEL, MAX_GROWTH, MP, NOISE, PARTIAL_F, PROBE, RSS, SIZE, C, D, State
 from .tolerances import WIDEST_TIE
@@ -24,26 +23,13 @@ def errors(walk: State, steps: Matrix) -> tuple[float, float, float, float]:
 
 
 @subroutine
-def _interval(
-    columns: Matrix, j: int, divides: bool, per_size: float, per_noise: float, d_error: float, worst_d_error: float
-) -> Any:
-    """Lower and upper bounds on the squared scores of eight columns: 0 and -1 for one that is not eligible."""
-    size, d, c = load(columns, SIZE, j), load(columns, D, j), magnitude(load(columns, C, j))
-    noise, most_noise = load(columns, NOISE, j), root(magnitude(d)) * WIDEST_TIE + EPSILON
-    c_error = size * per_size + if_less(noise, most_noise, noise, most_noise) * per_noise
-    lower, upper = if_less(c_error, c, (c - c_error) * (c - c_error), 0.0), (c + c_error) * (c + c_error)
-    if divides:
-        start = size * size
-        error = start * if_less(d * MAX_GROWTH, start, worst_d_error, d_error)
-        lower, upper = lower / (magnitude(d) + error), if_less(error, d, upper / (d - error), math.inf)
-    return if_less(d, math.inf, lower, 0.0), if_less(d, math.inf, upper, -1.0)
-
-
-@subroutine
 def least_score(walk: State, columns: Matrix, steps: Matrix, j: int) -> float:
-    """A lower bound on the squared score of column j."""
-    lower, _ = _interval(columns, j - j % LANES, walk[0].rule == PARTIAL_F, *errors(walk, steps))
-    return largest(if_less(magnitude(lane_numbers() - j % LANES), 0.5, lower, 0.0))
+    """A quick lower bound on the squared score of column j, enough to tell a clear winner."""
+    per_size, per_noise, d_error, _ = errors(walk, steps)
+    size = columns[SIZE, j]
+    c = abs(columns[C, j]) - size * per_size - columns[NOISE, j] * per_noise
+    d = abs(columns[D, j]) + size * size * d_error if walk[0].rule == PARTIAL_F else 1.0
+    return c * c / d if c > 0 else 0.0
 
 
 @subroutine
@@ -62,12 +48,22 @@ def rate(walk: State, columns: Matrix, steps: Matrix) -> int:
 
     Returns the column with the highest BOUND, or -1 if none is eligible.
     """
-    state, rounding = walk[0], errors(walk, steps)
+    state = walk[0]
+    per_size, per_noise, d_error, worst_d_error = errors(walk, steps)
     highest_lower, highest_upper = spread_out(0.0), spread_out(-1.0)
     for j in range(0, columns.shape[1], LANES):
-        lower, upper = _interval(columns, j, state.rule == PARTIAL_F, *rounding)
+        size, d, c = load(columns, SIZE, j), load(columns, D, j), magnitude(load(columns, C, j))
+        noise, most_noise = load(columns, NOISE, j), root(magnitude(d)) * WIDEST_TIE + EPSILON
+        c_error = size * per_size + if_less(noise, most_noise, noise, most_noise) * per_noise
+        lower, upper = if_less(c_error, c, (c - c_error) * (c - c_error), 0.0), (c + c_error) * (c + c_error)
+        if state.rule == PARTIAL_F:
+            start = size * size
+            error = start * if_less(d * MAX_GROWTH, start, worst_d_error, d_error)
+            lower, upper = lower / (magnitude(d) + error), if_less(error, d, upper / (d - error), math.inf)
+        upper = if_less(d, math.inf, upper, -1.0)
         store(columns, BOUND, j, upper)
-        highest_lower, highest_upper = larger(highest_lower, lower), larger(highest_upper, upper)
+        highest_lower = larger(highest_lower, if_less(d, math.inf, lower, 0.0))
+        highest_upper = larger(highest_upper, upper)
     steps[BAR, state.n_steps] = largest(highest_lower)
     return -1 if largest(highest_upper) < 0 else first_reaching(columns, largest(highest_upper))
 

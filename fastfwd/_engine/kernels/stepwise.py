@@ -151,7 +151,7 @@ def step_through(
             continue
         bar = least_score(walk, contender, steps, 0) if squares < math.inf else 0.0
         if not is_forcing and (squares == math.inf or next_reaching(limits, bar, 0) >= 0):
-            _settle_bound(walk, held, contender, steps, scales, limits)
+            bar = _settle_bound(walk, held, contender, steps, scales, limits)
             rival, described = next_reaching(limits, bar, 0), held
             while rival >= 0 and reason < 0:
                 if rival != held:
