@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastfwd._runtime import forks as _forks  # noqa: F401 - its hooks must be in place before any lazy import
-
 __version__ = "0.1.0"
 
 # Each name loads its module on first use, so that `import fastfwd` pays for neither Numba nor SciPy.
@@ -18,11 +16,11 @@ _HOMES = {
     "CandidateScores": "selection.scores",
     "Selection": "selection.result",
     "Selections": "selection.many",
-    "stat_forward_selection": "knockoffs.statistics",
-    "stat_partial_f": "knockoffs.statistics",
-    "stat_coef_diff": "knockoffs.statistics",
-    "GaussianKnockoffs": "knockoffs.gaussian",
-    "fixed_knockoffs": "knockoffs.fixed",
+    "stat_forward_selection": "knockoffs.statistics.public",
+    "stat_partial_f": "knockoffs.statistics.public",
+    "stat_coef_diff": "knockoffs.statistics.public",
+    "GaussianKnockoffs": "knockoffs.samplers.gaussian",
+    "fixed_knockoffs": "knockoffs.samplers.fixed",
     "knockoff_filter": "knockoffs.filter",
     "KnockoffResult": "knockoffs.result",
     "knockoff_threshold": "knockoffs.threshold",
@@ -38,12 +36,12 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from fastfwd.knockoffs.filter import knockoff_filter as knockoff_filter
-    from fastfwd.knockoffs.fixed import fixed_knockoffs as fixed_knockoffs
-    from fastfwd.knockoffs.gaussian import GaussianKnockoffs as GaussianKnockoffs
     from fastfwd.knockoffs.result import KnockoffResult as KnockoffResult
-    from fastfwd.knockoffs.statistics import stat_coef_diff as stat_coef_diff
-    from fastfwd.knockoffs.statistics import stat_forward_selection as stat_forward_selection
-    from fastfwd.knockoffs.statistics import stat_partial_f as stat_partial_f
+    from fastfwd.knockoffs.samplers.fixed import fixed_knockoffs as fixed_knockoffs
+    from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs as GaussianKnockoffs
+    from fastfwd.knockoffs.statistics.public import stat_coef_diff as stat_coef_diff
+    from fastfwd.knockoffs.statistics.public import stat_forward_selection as stat_forward_selection
+    from fastfwd.knockoffs.statistics.public import stat_partial_f as stat_partial_f
     from fastfwd.knockoffs.threshold import knockoff_threshold as knockoff_threshold
     from fastfwd.selection.formula import partial_f as partial_f
     from fastfwd.selection.forward import forward_select as forward_select

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._engine.greedy import RULES
 from fastfwd._extras import require
+from fastfwd._greedy.dispatch import RULES
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric, as_response
-from fastfwd.knockoffs.pairs import Pairs
-from fastfwd.knockoffs.statistics import as_knockoffs
+from fastfwd.knockoffs.statistics.pairs import Pairs
+from fastfwd.knockoffs.statistics.public import as_knockoffs
 
 require("knockpy", "fastfwd.knockpy")
 

@@ -5,7 +5,8 @@ from unittest import mock
 
 from scipy.sparse import issparse
 
-from fastfwd._engine import design, sparse
+from fastfwd._columns import dense as design
+from fastfwd._columns import sparse
 
 
 @contextmanager

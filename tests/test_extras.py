@@ -20,7 +20,7 @@ def test_an_adapter_names_the_package_it_needs(monkeypatch, module, package):
 
 
 def test_a_plot_names_matplotlib(monkeypatch):
-    from fastfwd._plots import plot_path
+    from fastfwd._display.plots import plot_path
 
     hide(monkeypatch, "matplotlib")
     with pytest.raises(ImportError, match=r"pip install matplotlib$"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastfwd as ff
-from fastfwd._plots import plot_frequency, plot_path, plot_statistics
+from fastfwd._display.plots import plot_frequency, plot_path, plot_statistics
 
 pytestmark = [pytest.mark.usefixtures("pyplot"), pytest.mark.filterwarnings("error::UserWarning")]
 ODD_LABELS = ["$\\frac$", "a\nb", ("tuple", 1), "x" * 200 + "1", "x" * 200 + "2", "_été"]

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from fastfwd._runtime.jit import Indices, Vector
-
-from .threshold import tail_counts
+from fastfwd._native.arrays import Indices, Vector
+from fastfwd.knockoffs.threshold import tail_counts
 
 
 def least_discoveries(level: float) -> int:

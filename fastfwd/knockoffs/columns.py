@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._engine.design import Design, NonFiniteColumn
-from fastfwd._engine.kernels.standardize import GAIN, SCALE
-from fastfwd._engine.path import centres_of
+from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._columns.moments import GAIN, SCALE, centres_of
 from fastfwd._inputs.table import Table
+from fastfwd._linalg.matrices import bands, team_for
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._random import stream
-from fastfwd._runtime.jit import Indices, Matrix, Vector
-
-from .linalg import bands, team_for
 
 _N_PROBES = 3
 _SAME = 1e-7  # standardised columns this close are copies

@@ -6,22 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastfwd._display.progress import progress_bar
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.data import as_numeric, as_response
 from fastfwd._inputs.table import Table
-from fastfwd._progress import progress_bar
+from fastfwd._native.arrays import Vector
+from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
-from fastfwd._runtime.jit import Vector
-from fastfwd._runtime.threads import limit_threads
-
-from .aggregation import evalues_of, least_discoveries, select_by_evalues
-from .coef_diff import coefficient_difference
-from .columns import survey
-from .pairs import Pairs
-from .result import KnockoffResult
-from .supply import supply_of
-from .threshold import check_level, knockoff_threshold
+from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, select_by_evalues
+from fastfwd.knockoffs.columns import survey
+from fastfwd.knockoffs.result import KnockoffResult
+from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
+from fastfwd.knockoffs.statistics.pairs import Pairs
+from fastfwd.knockoffs.supply import supply_of
+from fastfwd.knockoffs.threshold import check_level, knockoff_threshold
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
 Statistic = Callable[[Any, Any, Any], Any]

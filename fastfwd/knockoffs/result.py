@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastfwd._display.tables import html_table, text_table, to_frame
 from fastfwd._inputs.arrays import plural
-from fastfwd._tables import html_table, text_table, to_frame
-
-from .aggregation import least_discoveries
+from fastfwd.knockoffs.aggregation import least_discoveries
 
 _SHOWN_ROWS, _SHOWN_NAMES = 50, 10
 
@@ -90,7 +89,7 @@ class KnockoffResult:
 
     def plot(self, ax: Any = None) -> Any:
         """W with its threshold for one copy, or the selection frequency for several. Returns the Axes."""
-        from fastfwd import _plots
+        from fastfwd._display import plots as _plots
 
         if len(self.W) == 1:
             return _plots.plot_statistics(self.W, self.threshold, self.labels, self.selected, ax)

@@ -8,12 +8,11 @@ from numpy.random import Generator
 
 from fastfwd._inputs import options
 from fastfwd._inputs.table import Table
-from fastfwd._runtime.jit import Indices
-
-from .columns import Survey
-from .gaussian import GaussianKnockoffs
-from .noise import Draw
-from .statistics import as_knockoffs
+from fastfwd._native.arrays import Indices
+from fastfwd.knockoffs.columns import Survey
+from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
+from fastfwd.knockoffs.samplers.noise import Draw
+from fastfwd.knockoffs.statistics.public import as_knockoffs
 
 _NO_COLUMNS = np.empty(0, np.int64)
 
@@ -28,8 +27,8 @@ def supply_of(
     knockoffs: Any, X: Any, table: Table, columns: Survey, n_copies: int, random: Generator, progress: bool | None
 ) -> Supply:
     if knockoffs is None or isinstance(knockoffs, str):
-        from .estimation.estimators import auto_model
-        from .fixed import fixed_model
+        from fastfwd.knockoffs.samplers.estimators import auto_model
+        from fastfwd.knockoffs.samplers.fixed import fixed_model
 
         if knockoffs is None:
             model = auto_model(table, columns, "maxent", progress)

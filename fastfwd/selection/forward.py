@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from fastfwd._engine.design import NonFiniteColumn
+from fastfwd._columns.dense import NonFiniteColumn
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_response
-from fastfwd.selection.problem import NOTHING, Problem
+from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import RuleOptions, check_rule
 from fastfwd.selection.search import rule_for, search

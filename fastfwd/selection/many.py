@@ -7,18 +7,18 @@ from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
-from fastfwd._engine.design import NonFiniteColumn
-from fastfwd._engine.many import greedy_paths
+from fastfwd._columns.dense import NonFiniteColumn
+from fastfwd._greedy.many import greedy_paths
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.data import as_responses
+from fastfwd._inputs.problem import NOTHING, Problem
+from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.forward import Columns, Criterion, Grouping
-from fastfwd.selection.problem import NOTHING, Problem
 from fastfwd.selection.report import describe
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import Rule, check_rule, loose_shares
 from fastfwd.selection.search import from_path, max_steps, rule_for, search_terms
-from fastfwd.selection.tails import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fastfwd._engine.kernels.standardize import GAIN, MEAN, SHIFT
-from fastfwd._engine.path import Path
+from fastfwd._columns.moments import GAIN, MEAN, SHIFT
+from fastfwd._greedy.path import Path
+from fastfwd._inputs.layout import Layout
 from fastfwd._inputs.prediction import as_fitted
 from fastfwd._inputs.table import Table
-from fastfwd.selection.layout import Layout
-from fastfwd.selection.tails import Floats
+from fastfwd.selection.f_distribution import Floats
 
 _CHUNK_ELEMENTS = 1 << 16
 

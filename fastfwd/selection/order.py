@@ -5,8 +5,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastfwd._engine.design import Design, NonFiniteColumn
-from fastfwd._engine.greedy import RULES, greedy_path
+from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._greedy.dispatch import RULES, greedy_path
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric, as_response
 

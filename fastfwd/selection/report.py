@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastfwd._display.tables import html_table, text_table, to_frame
 from fastfwd._inputs.arrays import plural
-from fastfwd._tables import html_table, text_table, to_frame
 from fastfwd.selection.rules import Rule
 from fastfwd.selection.steps import Steps
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from fastfwd._inputs import options
 from fastfwd._inputs.labels import column_label
+from fastfwd._inputs.layout import Indices, Layout
 from fastfwd.selection import report
-from fastfwd.selection.layout import Indices, Layout
+from fastfwd.selection.f_distribution import Floats, log_p_value, p_value
 from fastfwd.selection.model import Model
 from fastfwd.selection.steps import Steps, in_user_units
-from fastfwd.selection.tails import Floats, log_p_value, p_value
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ class Selection:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each step's F against the F that it needed, and return the matplotlib Axes."""
-        from fastfwd._plots import plot_path
+        from fastfwd._display.plots import plot_path
 
         labels = [*self.names, self.rejected.name] if self.rejected else self.names
         f = self._steps.scores(len(labels))[0]

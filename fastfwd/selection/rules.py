@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastfwd._inputs import options
-from fastfwd.selection.tails import Floats, critical_ratio, f_ratio, log_p_value, p_value
+from fastfwd.selection.f_distribution import Floats, critical_ratio, f_ratio, log_p_value, p_value
 
 CRITERIA = ("aic", "bic", "ebic")
 # A score that equals its cutoff on paper enters, however the arithmetic rounded it.

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfwd._engine.design import NonFiniteColumn
-from fastfwd._engine.term_paths import term_scores
+from fastfwd._columns.dense import NonFiniteColumn
+from fastfwd._greedy.term_paths import term_scores
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_response
 from fastfwd._inputs.labels import column_label
+from fastfwd._inputs.layout import Indices
+from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd.selection import report
+from fastfwd.selection.f_distribution import Floats, f_ratio, log_p_value, p_value
 from fastfwd.selection.forward import Columns
-from fastfwd.selection.layout import Indices
-from fastfwd.selection.problem import NOTHING, Problem
 from fastfwd.selection.steps import in_user_units
-from fastfwd.selection.tails import Floats, f_ratio, log_p_value, p_value
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,13 +1,13 @@
 """Runs the engine on a problem, and turns its paths into results."""
 
-from fastfwd._engine.greedy import greedy_path
-from fastfwd._engine.path import Path
-from fastfwd.selection.layout import Indices, Layout
-from fastfwd.selection.problem import Problem
+from fastfwd._greedy.dispatch import greedy_path
+from fastfwd._greedy.path import Path
+from fastfwd._inputs.layout import Indices, Layout
+from fastfwd._inputs.problem import Problem
+from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import Rule, RuleOptions, loose_shares
 from fastfwd.selection.steps import Steps, cut_columns, stop_reason
-from fastfwd.selection.tails import Floats
 
 
 def rule_for(problem: Problem, options: RuleOptions) -> Rule:
@@ -36,7 +36,7 @@ def from_path(layout: Layout, rule: Rule, path: Path) -> Selection:
 
 def search_terms(problem: Problem, Y: Floats, rule: Rule, n_threads: int | None) -> list[Selection]:
     """For each column of Y, when some candidates are wider than one column."""
-    from fastfwd._engine.term_paths import TermGoal, term_paths
+    from fastfwd._greedy.term_paths import TermGoal, term_paths
 
     def merit(drop: Floats, left: Floats, df: Indices, rank: Indices) -> Floats:
         return rule.merit(drop, left, df, rule.dimension - rank)

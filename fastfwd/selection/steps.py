@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfwd._engine.path import Path
-from fastfwd.selection.layout import Indices
+from fastfwd._greedy.path import Path
+from fastfwd._inputs.layout import Indices
+from fastfwd.selection.f_distribution import Floats, f_ratio
 from fastfwd.selection.rules import Rule
-from fastfwd.selection.tails import Floats, f_ratio
 
 
 class Steps(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._plots import PLAIN_TEXT, new_axes, set_tick_labels, short_label
+from fastfwd._display.plots import PLAIN_TEXT, new_axes, set_tick_labels, short_label
 from fastfwd.simulation.grid import label_of
 
 Row = dict[str, Any]

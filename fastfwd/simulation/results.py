@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfwd import _tables
+from fastfwd._display import tables as _tables
 from fastfwd._inputs import options
 from fastfwd.simulation.grid import label_of
 

@@ -8,8 +8,8 @@ from inspect import signature
 from numbers import Integral
 from typing import Any
 
+from fastfwd._display.progress import progress_bar
 from fastfwd._inputs import options
-from fastfwd._progress import progress_bar
 from fastfwd.simulation.checkpoint import Checkpoint, Result, open_checkpoint
 from fastfwd.simulation.grid import Cell, Grid, make_cells
 from fastfwd.simulation.results import Study

@@ -11,7 +11,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from fastfwd._runtime.threads import limit_threads
+from fastfwd._native.threads import limit_threads
 
 
 @contextmanager

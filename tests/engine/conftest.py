@@ -1,6 +1,8 @@
 import pytest
 
-from fastfwd._engine import design, routes, tuning
+from fastfwd._columns import dense as design
+from fastfwd._greedy import planner as routes
+from fastfwd._greedy import tuning
 
 # The route, and whether the columns are copied.
 SETTINGS = {

@@ -6,9 +6,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastfwd._engine.design import Design, NonFiniteColumn
-from fastfwd._engine.greedy import greedy_path
-from fastfwd._engine.many import greedy_paths
+from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._greedy.dispatch import greedy_path
+from fastfwd._greedy.many import greedy_paths
 from tests import naive
 from tests.engine.designs import DESIGNS, binary, equicorrelated, independent, low_rank, nearly_one_column, response
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastfwd._engine.design import Design
-from fastfwd._engine.greedy import make_goal
-from fastfwd._engine.routes import plan_for
+from fastfwd._columns.dense import Design
+from fastfwd._greedy.dispatch import make_goal
+from fastfwd._greedy.planner import plan_for
 
 
 def route_for(n, p, steps, n_responses=1):

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fastfwd._engine.design import Design
-from fastfwd._engine.greedy import greedy_path
-from fastfwd._engine.many import greedy_paths
+from fastfwd._columns.dense import Design
+from fastfwd._greedy.dispatch import greedy_path
+from fastfwd._greedy.many import greedy_paths
 from tests import naive
 
 pytestmark = pytest.mark.usefixtures("route")

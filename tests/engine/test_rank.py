@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastfwd._engine import basis, design, sources
-from fastfwd._engine.design import Design
-from fastfwd._engine.greedy import greedy_path
+from fastfwd._columns import dense as design
+from fastfwd._columns import gram as sources
+from fastfwd._columns.dense import Design
+from fastfwd._greedy import basis
+from fastfwd._greedy.dispatch import greedy_path
 from tests import naive
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.guest.processes import ROOT, evaluate
 
 KERNEL = """
-from fastfwd._runtime.jit import kernel
+from fastfwd._native.compiling import kernel
 from fastfwd.selection.constant import FACTOR
 
 @kernel
@@ -17,7 +17,7 @@ def scale(x: int) -> int:
 """
 SETUP = """
 from pathlib import Path
-from fastfwd._runtime.jit import kernel
+from fastfwd._native.compiling import kernel
 from fastfwd.small import scale
 
 def call():

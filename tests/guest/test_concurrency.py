@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from fastfwd._engine.team import n_workers, team
-from fastfwd._runtime.threads import limit_threads, thread_count
+from fastfwd._native.team import n_workers, team
+from fastfwd._native.threads import limit_threads, thread_count
 from tests.guest import jobs
 from tests.guest.processes import evaluate
 

@@ -23,7 +23,7 @@ def test_forks_all_through_the_first_call_of_another_thread():
     assert evaluate(code) == [[jobs.wide()], [0]]
 
 
-@pytest.mark.parametrize("module", ["numba.core.types", "fastfwd._engine.team", "joblib.parallel", "scipy.special"])
+@pytest.mark.parametrize("module", ["numba.core.types", "fastfwd._native.team", "joblib.parallel", "scipy.special"])
 def test_a_fork_during_a_lazy_import(module):
     code = f"""
         import logging, sys

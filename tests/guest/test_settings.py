@@ -87,7 +87,7 @@ def test_the_default_thread_count_respects_a_containers_quota(quota, expected):
     code = f"""
         from unittest import mock
         import joblib
-        from fastfwd._runtime.threads import thread_count
+        from fastfwd._native.threads import thread_count
         with mock.patch("os.path.exists"), mock.patch("builtins.open", mock.mock_open(read_data={quota!r})):
             print(thread_count())
     """
@@ -98,7 +98,7 @@ def test_the_default_thread_count_respects_a_containers_quota(quota, expected):
 def test_the_default_thread_count_follows_a_change_of_affinity():
     code = """
         import os
-        from fastfwd._runtime.threads import thread_count
+        from fastfwd._native.threads import thread_count
         cores, counts = sorted(os.sched_getaffinity(0)), []
         for n_cores in 2, 1, 2:
             os.sched_setaffinity(0, cores[:n_cores])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastfwd.knockoffs.cholesky import back_substitute, cholesky, inverse_of
+from fastfwd._linalg.cholesky import back_substitute, cholesky, inverse_of
 
 
 @pytest.mark.parametrize("size", [1, 2, 47, 48, 49, 129, 400])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastfwd as ff
-from fastfwd.knockoffs.coef_diff import _lasso
+from fastfwd.knockoffs.statistics.coef_diff import _lasso
 from tests import naive
 from tests.sparse_route import kept_sparse
 

@@ -6,7 +6,8 @@ import fastfwd as ff
 from bench.designs import DESIGNS
 from fastfwd._inputs.data import as_numeric
 from fastfwd.knockoffs.columns import survey
-from fastfwd.knockoffs.estimation import components, graph, precision, sparse_noise, structure
+from fastfwd.knockoffs.covariance import components, graph, precision, structure
+from fastfwd.knockoffs.samplers import sparse_noise
 
 estimate = ff.GaussianKnockoffs.estimate
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastfwd as ff
-from fastfwd._engine import term_paths
+from fastfwd._greedy import term_paths
 from tests.selection import naive_terms
 from tests.sparse_route import kept_sparse
 

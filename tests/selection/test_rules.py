@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastfwd as ff
+from fastfwd.selection.f_distribution import critical_ratio, log_p_value
 from fastfwd.selection.forward import select_with_counts
 from fastfwd.selection.rules import Rule, loose_shares
-from fastfwd.selection.tails import critical_ratio, log_p_value
 
 
 def planted(seed, n, p, n_signals, amplitude=1.0):

@@ -35,7 +35,7 @@ def linear_algebra(rng, size):
 def thread_counts(rng):
     from threadpoolctl import threadpool_info
 
-    from fastfwd._runtime.threads import thread_count
+    from fastfwd._native.threads import thread_count
 
     time.sleep(0.01 * rng.random())
     return {"own": thread_count(), "native": max(pool["num_threads"] for pool in threadpool_info())}

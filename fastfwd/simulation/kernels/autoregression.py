@@ -2,7 +2,8 @@
 
 import math
 
-from fastfwd._runtime.jit import Matrix, kernel
+from fastfwd._native.arrays import Matrix
+from fastfwd._native.compiling import kernel
 
 
 @kernel

@@ -1,0 +1,76 @@
+"""Measuring columns entry by entry: responses, and sparse columns."""
+
+from typing import Any
+
+from fastfwd._columns.moments import CHUNK, GAIN, MEAN, PEAK, REACH, SCALE, SHIFT, conclude, needs_another_pass
+from fastfwd._native.arrays import ConstMatrix, ConstVector, Matrix, Vector
+from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.lanes import (
+    LANES,
+    if_less,
+    lane_numbers,
+    larger,
+    largest,
+    load,
+    load_rest,
+    magnitude,
+    spread_out,
+    store,
+    total,
+)
+from fastfwd._native.machine import smaller
+
+
+@subroutine
+def _weights_from(root_weights: ConstVector, i: int, n_rows: int) -> Any:
+    """The root weights of eight rows, with zeros past the last."""
+    return load_rest(root_weights, i) if root_weights.size else if_less(lane_numbers(), n_rows - i, 1.0, 0.0)
+
+
+@subroutine
+def measure_entries(
+    values: ConstVector, root_weights: ConstVector, zero_mass: float, mass: float, moments: Matrix, j: int
+) -> None:
+    """The sums for a column made of `values`, and of zeros with a total weight of `zero_mass`."""
+    moments[GAIN, j], moments[SHIFT, j], moments[PEAK, j] = 1.0, 0.0, 0.0
+    attempt = 0
+    while True:
+        gain, shift, reach = moments[GAIN, j], moments[SHIFT, j], spread_out(0.0)
+        moments[MEAN, j], moments[SCALE, j] = -shift * zero_mass, shift * shift * zero_mass
+        for top in range(0, values.size, LANES * CHUNK):
+            sums = squares = spread_out(0.0)
+            for i in range(top, smaller(top + LANES * CHUNK, values.size), LANES):
+                weight = _weights_from(root_weights, i, values.size)
+                raw = if_less(0.0, weight, load_rest(values, i), 0.0)
+                value = (raw * gain - shift) * weight
+                sums, squares, reach = (sums + value * weight, squares + value * value, larger(reach, magnitude(raw)))
+            moments[MEAN, j] += total(sums)
+            moments[SCALE, j] += total(squares)
+        moments[REACH, j] = largest(reach)
+        if not needs_another_pass(moments, j, j + 1, attempt, mass):
+            break
+        attempt += 1
+
+
+@subroutine
+def standardize_row(vectors: Matrix, row: int, n_rows: int, root_weights: Vector, moments: Matrix, j: int) -> None:
+    """Standardise in place a row that holds the raw values of measured column j, and zero its padding."""
+    gain, shift, mean, scale = moments[GAIN, j], moments[SHIFT, j], moments[MEAN, j], moments[SCALE, j]
+    for i in range(0, n_rows, LANES):
+        weight = _weights_from(root_weights, i, n_rows)
+        value = ((load(vectors, row, i) * gain - shift) - mean) * scale * weight
+        store(vectors, row, i, if_less(0.0, weight, value, 0.0))
+
+
+@kernel
+def standardize_responses(
+    responses: ConstMatrix, root_weights: Vector, mass: float, moments: Matrix, out: Matrix
+) -> None:
+    """Measure each row of `responses`, and write it standardised to `out`, whose rows are padded."""
+    for j in range(responses.shape[0]):
+        measure_entries(responses[j], root_weights, 0.0, mass, moments, j)
+    conclude(moments, 0, responses.shape[0], mass)
+    for j in range(responses.shape[0]):
+        for i in range(responses.shape[1]):
+            out[j, i] = responses[j, i]
+        standardize_row(out, j, responses.shape[1], root_weights, moments, j)

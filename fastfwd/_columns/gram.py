@@ -1,0 +1,85 @@
+"""Where a walk finds its standardised columns: in a copy, or streamed from the user's array."""
+
+import numpy as np
+
+from fastfwd._columns.dense import Design
+from fastfwd._columns.streaming import GROUP
+from fastfwd._linalg.products import ADD, ASSIGN, CALL_WORK, SUBTRACT, mirror, multiply_into, product
+from fastfwd._linalg.vectors import subtract_columns
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.memory import aligned
+from fastfwd._native.team import board
+
+
+class Resident:
+    def __init__(self, data: Matrix) -> None:
+        self.data = data
+
+    def correlate(self, vectors: Matrix, out: Matrix) -> None:
+        multiply_into(board(), out, vectors, self.data, ASSIGN, False)
+
+    def gram(self, vectors: Matrix, out: Matrix) -> Matrix:
+        """The whole Gram matrix. Also does `correlate`."""
+        gram = aligned((out.shape[1], out.shape[1]))
+        multiply_into(board(), gram, self.data.T, self.data, ASSIGN, True)
+        mirror(board(), gram)
+        self.correlate(vectors, out)
+        return gram
+
+    def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
+        """Take a combination of columns from `target`, and return its squared norm."""
+        return subtract_columns(self.data, chosen, coefficients, target)
+
+    def misfit(self, targets: Indices, chosen: Indices, coefficients: Matrix) -> Vector:
+        """The squared norm of each of `Z[:, targets] - Z[:, chosen] @ coefficients`."""
+        return _misfit(self.data.take(targets, axis=1), self.data.take(chosen, axis=1), coefficients)
+
+
+class Streamed:
+    """The methods of `Resident`, each one pass over the data."""
+
+    data = np.empty((0, 0))
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        design.moments  # noqa: B018 - measured now, before any threads share the design
+
+    def correlate(self, vectors: Matrix, out: Matrix) -> None:
+        out[:] = self.design.stream(vectors)
+
+    def rows(self, chosen: Indices, out: Matrix) -> None:
+        """Some rows of the Gram matrix."""
+        out[:] = self.design.stream(np.empty((0, self.design.n_rows)), chosen)
+
+    def gram(self, vectors: Matrix, out: Matrix) -> Matrix:
+        p, width = self.design.n_columns, out.shape[1]
+        gram = aligned((width, width))
+        if p <= GROUP:
+            sums = self.design.stream(vectors, np.arange(p), is_square=True)
+            out[:], gram[:p], gram[p:] = sums[: len(vectors)], sums[len(vectors) :], 0
+        else:  # too large for a copy per thread, so all threads work on each tile
+            for rows, tile in self.design.tiles(np.arange(p)):
+                mode, height = ADD if rows.start else ASSIGN, max(192, CALL_WORK // tile.size)
+                for top in range(0, width, height):
+                    part = tile[:, top : top + height].T
+                    multiply_into(board(), gram[top : top + height, top:], part, tile[:, top:], mode, True)
+                product(vectors[:, rows], tile, out, mode)
+        mirror(board(), gram)
+        return gram
+
+    def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
+        positions, tiles = np.arange(len(chosen)), self.design.tiles(chosen)
+        return sum(subtract_columns(tile, positions, coefficients, target[rows]) for rows, tile in tiles)
+
+    def misfit(self, targets: Indices, chosen: Indices, coefficients: Matrix) -> Vector:
+        count, tiles = len(targets), self.design.tiles(np.append(targets, chosen))
+        parts = [_misfit(tile[:, :count], tile[:, count : count + len(chosen)], coefficients) for _, tile in tiles]
+        return np.sum(parts, axis=0)
+
+
+def _misfit(targets: Matrix, columns: Matrix, coefficients: Matrix) -> Vector:
+    left = product(columns, coefficients, targets, SUBTRACT)
+    return np.einsum("ij,ij->j", left, left)
+
+
+Source = Resident | Streamed

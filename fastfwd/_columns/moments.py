@@ -1,0 +1,189 @@
+"""Measuring columns, and loading them centred, weighted and of unit norm.
+
+With the rows of `moments`, a value x in row i becomes `((x * GAIN - SHIFT) - MEAN) * SCALE * root_weights[i]`.
+GAIN is a power of two that keeps squares in range. SHIFT is near the mean, so that subtracting it is exact
+where the offset dwarfs the spread. An empty `root_weights` means no weights; a row of weight zero is not read.
+"""
+
+import math
+
+import numpy as np
+
+from fastfwd._columns.reading import read_tile
+from fastfwd._native.arrays import IndexMatrix, Matrix, Vector
+from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.jobs import WORKERS, Board, job, share_out
+from fastfwd._native.lanes import LANES, if_less, lane_numbers, larger, load, magnitude, root, spread_out, store
+from fastfwd._native.machine import smaller
+
+EPSILON = 2.0**-52
+CHUNK = 128  # rows read at a time
+BAND = 128  # columns read at a time, at most
+
+# NOISE is the rounding error of the stored values relative to the column's norm, or NaN if one is not finite.
+# PEAK bounds the norm of any CHUNK of the standardised column. REACH bounds the magnitude of the raw values.
+GAIN, SHIFT, MEAN, SCALE, NOISE, PEAK, REACH = range(N_MOMENTS := 7)
+
+_SAMPLE = 16  # leading rows whose mean is the first SHIFT
+_CONSTANT_NOISE = 0.25  # a column that varies in its last two bits only is constant
+
+
+@subroutine
+def _sum_chunk(
+    tile: Matrix, tile_top: int, tile_left: int, top: int, height: int, root_weights: Vector, moments: Matrix, j: int
+) -> None:
+    """Until `conclude`, MEAN and SCALE hold the sums of the shifted values and of their squares."""
+    gain, shift, reach = load(moments, GAIN, j), load(moments, SHIFT, j), load(moments, REACH, j)
+    sums = squares = spread_out(0.0)
+    for i in range(height):
+        weight = root_weights[top + i] if root_weights.size else 1.0
+        if weight:
+            raw = load(tile, tile_top + i, tile_left)
+            reach = larger(reach, magnitude(raw))
+            value = (raw * gain - shift) * weight
+            sums += value * weight
+            squares += value * value
+    store(moments, MEAN, j, load(moments, MEAN, j) + sums)
+    store(moments, SCALE, j, load(moments, SCALE, j) + squares)
+    store(moments, PEAK, j, larger(load(moments, PEAK, j), squares))
+    store(moments, REACH, j, reach)
+
+
+@subroutine
+def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, mass: float) -> bool:
+    """Where sums left the safe range or would cancel, choose a better GAIN or SHIFT and say so."""
+    is_needed = False
+    for j in range(first, stop):
+        sums, squares, shift, reach = (moments[MEAN, j], moments[SCALE, j], moments[SHIFT, j], moments[REACH, j])
+        if attempt == 0 and (not squares < 1e280 or 0 < reach < 1e-120 or not abs(shift) <= 2 * reach):
+            if not 1e-120 < reach < 1e120:
+                moments[GAIN, j] = math.ldexp(1.0, smaller(1000, -math.frexp(reach)[1]))
+            moments[SHIFT, j], is_needed = 0.0, True
+        elif 0.8 * mass * squares < sums * sums and mass and attempt < 4 and squares > mass * (EPSILON * shift) ** 2:
+            moments[SHIFT, j], is_needed = shift + sums / mass, True
+    return is_needed
+
+
+@subroutine
+def conclude(moments: Matrix, first: int, stop: int, mass: float) -> None:
+    """Turn columns' sums into their moments. `mass` is the total weight, or 0 to leave them uncentred."""
+    for j in range(first, stop, LANES):
+        sums = load(moments, MEAN, j)
+        mean = sums / (mass if mass else math.inf)
+        squares = load(moments, SCALE, j) - mean * sums
+        scale = if_less(lane_numbers(), stop - j, if_less(0.0, squares, 1.0 / root(squares), 0.0), 0.0)
+        noise = (magnitude(load(moments, SHIFT, j) + mean) * math.sqrt(mass) * scale + 1.0) * EPSILON
+        scale, noise = (if_less(noise, _CONSTANT_NOISE, scale, 0.0), if_less(noise, _CONSTANT_NOISE, noise, 0.0))
+        store(moments, MEAN, j, mean)
+        store(moments, SCALE, j, scale)
+        store(moments, NOISE, j, if_less(squares, math.inf, noise, math.nan))
+        store(moments, PEAK, j, (root(load(moments, PEAK, j)) + magnitude(mean) * math.sqrt(CHUNK)) * scale)
+
+
+@subroutine
+def measure_band(
+    catalogue: IndexMatrix, first: int, width: int, n_rows: int, root_weights: Vector, mass: float,
+    moments: Matrix, tile: Matrix, tile_top: int, tile_left: int, retain: bool,
+) -> None:  # fmt: skip
+    """Fill in the moments of `width` columns. With `retain`, the tile is left holding all their raw rows."""
+    attempt, pending = 0, True
+    while pending:
+        for top in range(0, n_rows, CHUNK):
+            height, at = smaller(CHUNK, n_rows - top), tile_top + top * retain
+            read_tile(catalogue, first, width, top, height, tile, at, tile_left)
+            for j in range(0, width, LANES):
+                if top == 0 and attempt == 0:
+                    origin, offsets = load(tile, at, tile_left + j), spread_out(0.0)
+                    for i in range(1, smaller(_SAMPLE, height)):
+                        offsets += load(tile, at + i, tile_left + j) - origin
+                    store(moments, GAIN, first + j, 1.0)
+                    store(moments, SHIFT, first + j, origin + offsets / _SAMPLE if mass else spread_out(0.0))
+                for row in range(MEAN, N_MOMENTS if top == 0 else 0):
+                    store(moments, row, first + j, 0.0)
+                _sum_chunk(tile, at, tile_left + j, top, height, root_weights, moments, first + j)
+        pending = needs_another_pass(moments, first, first + (width + LANES - 1) // LANES * LANES, attempt, mass)
+        attempt += 1
+    conclude(moments, first, first + width, mass)
+
+
+@subroutine
+def standardize_tile(
+    tile: Matrix, tile_top: int, tile_left: int, top: int, height: int, root_weights: Vector, moments: Matrix,
+    first: int, width: int,
+) -> None:  # fmt: skip
+    """Standardise raw values in place."""
+    for j in range(0, width, LANES):
+        gain, shift = load(moments, GAIN, first + j), load(moments, SHIFT, first + j)
+        mean, scale = load(moments, MEAN, first + j), load(moments, SCALE, first + j)
+        for i in range(height):
+            weight = root_weights[top + i] if root_weights.size else 1.0
+            value = ((load(tile, tile_top + i, tile_left + j) * gain - shift) - mean) * scale * weight
+            store(tile, tile_top + i, tile_left + j, value if weight else spread_out(0.0))
+
+
+@subroutine
+def first_not_finite(moments: Matrix, left: int, right: int) -> int:
+    for j in range(left, right):
+        if not moments[NOISE, j] >= 0:
+            return j
+    return -1
+
+
+@subroutine
+def _measure_task(
+    task: int, worker: int, catalogue: IndexMatrix, left: int, right: int, band: int, n_rows: int,
+    root_weights: Vector, mass: float, moments: Matrix, out: Matrix, keep: bool,
+) -> None:  # fmt: skip
+    first = left + task * band
+    width = smaller(band, right - first)
+    out_top, out_left = (0, first) if keep else (worker * CHUNK, 0)
+    measure_band(catalogue, first, width, n_rows, root_weights, mass, moments, out, out_top, out_left, keep)
+    if keep:
+        for top in range(0, n_rows, CHUNK):
+            standardize_tile(out, top, first, top, smaller(CHUNK, n_rows - top), root_weights, moments, first, width)
+
+
+@kernel
+def measure(
+    board: Board, catalogue: IndexMatrix, left: int, right: int, n_rows: int, root_weights: Vector, mass: float,
+    moments: Matrix, out: Matrix, keep: bool,
+) -> int:  # fmt: skip
+    """Fill in the moments of columns `left:right`. Returns the first that is not finite, or -1.
+
+    With `keep`, `out` receives the standardised columns. Otherwise it is scratch: CHUNK x BAND per worker.
+    """
+    band = BAND
+    while band > LANES and (right - left + band - 1) // band < board[WORKERS]:
+        band //= 2
+    work = job(_measure_task, (catalogue, left, right, band, n_rows, root_weights, mass, moments, out, keep))
+    share_out(board, (right - left + band - 1) // band, work)
+    return first_not_finite(moments, left, right)
+
+
+@subroutine
+def _load_task(
+    task: int, worker: int, catalogue: IndexMatrix, top: int, root_weights: Vector, moments: Matrix, out: Matrix,
+    out_left: int, height: int,
+) -> None:  # fmt: skip
+    across = (catalogue.shape[0] + BAND - 1) // BAND
+    first, start = task % across * BAND, task // across * height
+    width = smaller(BAND, catalogue.shape[0] - first)
+    for at in range(start, smaller(start + height, out.shape[0]), CHUNK):
+        rows = smaller(CHUNK, out.shape[0] - at)
+        read_tile(catalogue, first, width, top + at, rows, out, at, out_left + first)
+        standardize_tile(out, at, out_left + first, top + at, rows, root_weights, moments, first, width)
+
+
+@kernel
+def load_standardized(
+    board: Board, catalogue: IndexMatrix, top: int, root_weights: Vector, moments: Matrix, out: Matrix, out_left: int
+) -> None:
+    """Fill `out`, from column `out_left` on, with rows from `top` on of measured columns."""
+    height = CHUNK * (1 + 16 // (catalogue.shape[0] + 1))
+    n_tasks = ((catalogue.shape[0] + BAND - 1) // BAND) * ((out.shape[0] + height - 1) // height)
+    share_out(board, n_tasks, job(_load_task, (catalogue, top, root_weights, moments, out, out_left, height)))
+
+
+def centres_of(moments: np.ndarray) -> Vector:
+    """The means of measured columns, in the user's units."""
+    return (moments[SHIFT] + moments[MEAN]) / moments[GAIN]

@@ -1,1 +1,0 @@
-"""The greedy path. Knows no F test and no knockoff."""

@@ -1,0 +1,123 @@
+"""Sizes of batches, blocks and shortlists. They affect speed and memory, and never the path."""
+
+import numpy as np
+
+from fastfwd._columns.dense import Design
+from fastfwd._greedy.basis import BLOCK
+from fastfwd._greedy.path import Goal
+from fastfwd._greedy.state import PANEL
+from fastfwd._native.arrays import Vector
+
+RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
+
+
+def is_resident(design: Design) -> bool:
+    return design.n_rows * max(design.n_columns, 8) <= RESIDENT_ELEMENTS
+
+
+def walks_in_batches(design: Design, goal: Goal, steps: int) -> bool:
+    """Whether R stays in cache, so that updating the Gram matrix in blocks would gain nothing."""
+    return goal.more_steps is None and (steps <= PANEL or steps * design.n_columns <= 1 << 16)
+
+
+def shortlist_batch(elements: int, steps: int) -> tuple[int, int]:
+    """How many Gram rows of a shortlist to compute at once, and how many to keep."""
+    batch = 2 if elements < 1 << 16 else 4 if elements < 1 << 20 else 6
+    return min(batch, max(1, steps)), steps + 2 * batch
+
+
+def prefers_complement(design: Design, rank: int, steps_left: int) -> bool:
+    return 3 * rank > design.n_rows > 100 and 6 * steps_left > design.n_rows
+
+
+def is_worth_sharpening(rank: int, steps_left: int) -> bool:
+    """Whether enough of the path is left to repay projecting and storing every column anew."""
+    return steps_left > 4 * rank + 24
+
+
+def is_worth_finding_plateau(design: Design, rank: int, steps_left: int) -> bool:
+    """Whether scoring every column in float64 at each step left could cost more than fitting them all once."""
+    n, p = design.n_rows, design.n_columns
+    return steps_left > 2 and steps_left * p * (rank + 30) > min(n, p) ** 2
+
+
+def suggests_copies(n_spanned: int, rank: int, steps_left: int) -> bool:
+    """Whether so many columns have fallen into the model's span that their like must be crowding the shortlist."""
+    return steps_left > 2 and n_spanned > 4 * rank + 16
+
+
+def is_worth_screening(design: Design) -> bool:
+    """Whether following all columns in float64 would cost more than a screen's rounds cost in Python."""
+    return design.n_rows * design.n_columns > 1 << 19
+
+
+def shortlists_everything(design: Design, rank: int) -> bool:
+    """Whether to project all columns, which needs a float64 copy of them."""
+    n, p = design.n_rows, design.n_columns
+    is_float64_in_memory = all(_is_in_memory(block) and block.itemsize == 8 for block in design.blocks)
+    is_tall_and_modest = p <= n and n * p <= 1 << 26 and is_float64_in_memory
+    return n * p <= RESIDENT_ELEMENTS or p <= max(48, 2 * rank) or is_tall_and_modest
+
+
+def _is_in_memory(array: object) -> bool:
+    return isinstance(array, np.ndarray) and not isinstance(array, np.memmap) and not isinstance(array.base, np.memmap)
+
+
+class Passes:
+    """Sizes the batches of Gram rows for streamed data. Costs are counted in rows."""
+
+    _READING = 20  # the cost of a pass that computes no row
+
+    def __init__(self, design: Design, steps: int) -> None:
+        self.n_rows, self.n_columns = design.n_rows, design.n_columns
+        self.n_slots = min(design.n_columns, 2 * steps + 256)
+        self.costs: list[int] = []
+        self.steps_before: list[int] = []
+
+    def next_batch(
+        self, shares: Vector, n_steps: int, n_forcing: int, steps_left: int, min_share: Vector
+    ) -> int | None:
+        """How many rows to compute, or None for all. `shares` is the part of the RSS each column would remove."""
+        gained = n_steps - self.steps_before[-1] if self.costs else 0
+        if min_share.size:
+            steps_left = min(steps_left, 2 + int(np.count_nonzero(shares >= min_share[0])), 64 + 2 * n_steps)
+        count = min(steps_left + steps_left // 16 + 2, 512)
+        # Until the clear signals are in, the order of the other columns says little.
+        if n_signals := int(np.count_nonzero(shares * self.n_rows > 25)):
+            count = min(count, max(12, 2 * gained, min(n_signals, 24)))
+        cost = still_to_pay = n_forcing + count + self._READING
+        if len(self.costs) > 1:
+            still_to_pay = max(cost, steps_left * sum(self.costs[-2:]) // max(1, n_steps - self.steps_before[-2]))
+        self.costs.append(cost)
+        self.steps_before.append(n_steps)
+        whole = 0.55 * self.n_columns + self._READING
+        return None if still_to_pay > whole or sum(self.costs) > 1.5 * whole else n_forcing + count
+
+
+class Pace:
+    """Sizes each round of a shortlist search from the shape, and from how many steps recent rounds kept."""
+
+    def __init__(self, design: Design) -> None:
+        self.n_rows, self.n_columns = design.n_rows, design.n_columns
+        self.run_length = min(24.0, design.n_rows / 24)
+        self.largest_size, self.longest = min(2048, 2 * RESIDENT_ELEMENTS / design.n_rows), BLOCK
+        if design.sparse is None and design.blocks[0].itemsize == 1:
+            # Beside bytes, the shortlist and the products of a pass would each outweigh a tenth of the input.
+            self.largest_size = min(self.largest_size, design.n_columns / 200)
+            self.longest = min(BLOCK, max(3, design.n_rows // 48) | 1)
+
+    def record(self, proposed: int, kept: int) -> None:
+        could_keep = kept if kept < proposed else max(1.5 * kept + 1, self.run_length)
+        self.run_length = 0.6 * self.run_length + 0.4 * could_keep
+
+    def next_round(self, rank: int, steps_left: int, size: int) -> tuple[int, int]:
+        """The size of the shortlist and the number of steps to propose. `size` is the last round's."""
+        # A shortlist should cost about half as much as the pass that verifies it. Both are per row here.
+        per_column = 4 + min(0.04 * rank, 0.02 * (self.n_rows - rank))
+        wanted = 0.06 * self.n_columns / per_column * min(1.0, self.run_length / 8)
+        wanted = max(48, min(wanted, self.largest_size))
+        if not 0.7 < size / wanted < 1.4:
+            size = 32 * round(wanted / 32)
+        # An odd length makes, with the residual, an even number of vectors.
+        length = min(self.longest, max(3, int(1.1 * self.run_length) | 1))
+        return size, steps_left if steps_left <= min(self.longest, 1.3 * length) else length

@@ -1,0 +1,56 @@
+"""Matrix products by the engine.
+
+They give the same bits for any thread count, and leave no BLAS threads spinning beside its own.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from fastfwd._linalg.products import ADD, ASSIGN, product
+from fastfwd._native.arrays import Matrix
+from fastfwd._native.team import team
+
+_TEAM_WORK = 1 << 23  # multiply-adds; below this, waking helpers costs more than they save
+_BAND_ELEMENTS = 1 << 16
+
+
+def team_for(work: int) -> AbstractContextManager[None]:
+    """The engine's threads, if `work` multiply-adds are worth them."""
+    return team(None) if work >= _TEAM_WORK else nullcontext()
+
+
+def bands(count: int, length: int, elements: int = _BAND_ELEMENTS) -> Iterator[slice]:
+    """Cut `count` vectors of one length into runs of about `elements` numbers, which stay in cache."""
+    step = max(1, elements // max(1, length))
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+def multiply(a: Matrix, b: Matrix, out: Matrix | None = None, mode: int = ASSIGN) -> Matrix:
+    """`a @ b`, or that added to or subtracted from `out`."""
+    if b.strides[1] != b.itemsize:
+        b = np.ascontiguousarray(b)
+    with team_for(len(a) * b.size):
+        return product(a, b, out, mode)
+
+
+def row_products(a: Matrix, b: Matrix) -> Matrix:
+    """`a @ b.T`, with no transposed copy of the whole of `b`."""
+    out = np.zeros((len(a), len(b)))
+    with team_for(len(a) * b.size):
+        for band in bands(b.shape[1], 1, max(512, _BAND_ELEMENTS // max(1, len(b)))):
+            product(a[:, band], np.ascontiguousarray(b[:, band].T), out, ADD)
+    return out
+
+
+def plus_diagonal(matrix: Matrix, diagonal: np.ndarray | float) -> Matrix:
+    """Add in place."""
+    matrix.flat[:: len(matrix) + 1] += diagonal
+    return matrix
+
+
+def inverse_root(matrix: Matrix, least: float) -> Matrix:
+    """The symmetric inverse square root, with eigenvalues raised to at least `least`."""
+    values, vectors = np.linalg.eigh(matrix)
+    return row_products(vectors / np.sqrt(np.maximum(values, least)), vectors)

@@ -1,1 +1,0 @@
-"""Compiling, threads and forks."""

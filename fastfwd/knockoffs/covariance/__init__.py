@@ -1,0 +1,1 @@
+"""Fitting a covariance to X. Nothing here draws a knockoff."""

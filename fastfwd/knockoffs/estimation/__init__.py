@@ -1,1 +1,0 @@
-"""Knockoff models fitted to X. Here variables are held one to a row, as p x n matrices."""

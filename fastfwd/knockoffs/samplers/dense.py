@@ -1,0 +1,77 @@
+"""Gaussian knockoffs from a whole covariance matrix (Candes, Fan, Janson and Lv 2018).
+
+With `O = inv(cov)`, a row's knockoff is `x - (x - mean) O S` plus noise of covariance `2S - S O S`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfwd._linalg.cholesky import inverse_of
+from fastfwd._linalg.matrices import bands, team_for
+from fastfwd._linalg.products import ADD, product
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd.knockoffs.samplers.noise import Draw, normals
+from fastfwd.knockoffs.samplers.solvers import solve_with_root
+
+_SINGULAR = 1e12  # the trace of an inverse correlation matrix; beyond it, Cholesky passes only by rounding
+_NEGLIGIBLE = 1e-13  # in standard deviations
+_BAND_COLUMNS = 32
+
+
+class _Banded:
+    """A matrix cut into bands of columns, each without its leading and trailing rows of zeros.
+
+    That halves a product with a triangle, and makes one with a chain's or a block's precision linear in p.
+    """
+
+    def __init__(self, matrix: Matrix, spread: Vector) -> None:
+        """Column j is `matrix[:, j] * spread[j]`."""
+        self.parts: list[tuple[slice, slice, Matrix]] = []
+        for columns in bands(len(matrix), 1, _BAND_COLUMNS * (1 + len(matrix) // 1024)):
+            used = np.flatnonzero(np.abs(matrix[:, columns]).max(axis=1) > _NEGLIGIBLE)
+            rows = slice(used[0], used[-1] + 1) if len(used) else slice(0)
+            self.parts.append((rows, columns, matrix[rows, columns] * spread[columns]))
+        self.size = sum(part.size for _, _, part in self.parts)
+
+    def add_product(self, left: Matrix, out: Matrix) -> Matrix:
+        with team_for(len(left) * self.size):
+            for rows, columns, part in self.parts:
+                product(left[:, rows], part, out[:, columns], ADD)
+        return out
+
+
+@dataclass(frozen=True)
+class DenseModel:
+    s: Vector
+    mean: Vector
+    unit: Vector  # the standard deviation, or inf for a constant
+    pull: _Banded  # -O S, from standardised variables
+    root: _Banded
+
+    @property
+    def frozen(self) -> Indices:
+        return np.flatnonzero(np.isinf(self.unit))
+
+    def prepare(self, X: NDArray[Any]) -> Draw:
+        standardized = np.subtract(X, self.mean, order="C")
+        standardized /= self.unit
+        expected = self.pull.add_product(standardized, np.array(X, np.float64, order="C"))
+        return lambda random: self.root.add_product(normals(expected.shape, random), expected.copy())
+
+
+def dense_model(correlation: Matrix, spread: Vector, mean: Vector, method: str) -> DenseModel:
+    """`spread` holds the standard deviations. A variable of spread 0 is its own knockoff."""
+    if (precision := inverse_of(correlation, _SINGULAR)) is None:
+        raise ValueError(
+            "cov is not positive definite, or is singular to rounding, so some variable would be its own "
+            "knockoff; for a covariance taken from X, use GaussianKnockoffs.estimate(X)"
+        )
+    s, root = solve_with_root(correlation, precision, method)
+    precision *= -s
+    with np.errstate(over="ignore"):
+        s = s * spread * spread
+    unit = np.where(spread > 0, spread, np.inf)
+    return DenseModel(s, mean, unit, _Banded(precision, spread), _Banded(root, spread))

@@ -1,0 +1,1 @@
+"""Knockoff statistics W, with the exact flip-sign property."""

@@ -1,0 +1,102 @@
+"""Greedy paths over original and knockoff columns, which cannot tell the two apart."""
+
+from typing import Any
+
+import numpy as np
+
+from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._greedy.dispatch import greedy_path
+from fastfwd._greedy.many import greedy_paths
+from fastfwd._greedy.path import Path
+from fastfwd._inputs.table import Table
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.compiling import kernel
+
+FLOOR = 1e-8  # below this share of its starting norm, the residual is ordered by rounding
+
+
+@kernel
+def fill_statistic(order: Indices, signs: Indices, W: Vector) -> None:
+    """Positions 2j and 2j + 1 are pair j. Going backward leaves each pair with its earlier entry."""
+    for step in range(order.size - 1, -1, -1):
+        W[order[step] // 2] = (signs.size - step) * signs[order[step]]
+
+
+class Pairs:
+    """The 2p columns of X and X_k, with pair j at positions 2j and 2j + 1.
+
+    Within a pair, the column that is smaller at the first row where they differ comes first. Swapping a pair
+    therefore leaves the engine's input the same to the bit, and changes only `signs`.
+    """
+
+    def __init__(self, originals: Table, knockoffs: Table) -> None:
+        self.tables, self.p = (originals, knockoffs), originals.shape[1]
+        self.design = Design([*originals.blocks, *knockoffs.blocks])
+        # By position: +1 for an original, -1 for a knockoff, 0 for either of two identical columns.
+        self.signs = self.design.interleave_halves()
+
+    def _named(self, error: NonFiniteColumn) -> ValueError:
+        which, column = divmod(error.column, self.p)
+        return self.tables[which].non_finite_error(column)
+
+    def path(self, y: Vector, rule: str, max_steps: int | None = None, **options: Any) -> Path:
+        """`greedy_path` over the 2p positions."""
+        try:
+            return greedy_path(self.design, y, rule, self._cap(rule, max_steps), floor=FLOOR, **options)
+        except NonFiniteColumn as error:
+            raise self._named(error) from None
+
+    def _cap(self, rule: str, max_steps: int | None) -> int:
+        longest = 2 * self.p if rule == "mp" else min(2 * self.p, self.design.dimension)
+        return longest if max_steps is None else min(longest, max_steps)
+
+    def statistic_of(self, order: Indices) -> Vector:
+        """W from the order of entry."""
+        W = np.zeros(self.p)
+        fill_statistic(order, self.signs, W)
+        return W
+
+    def order_statistic(
+        self,
+        y: Vector,
+        rule: str,
+        max_steps: int | None = None,
+        settle: tuple[float, int] | None = None,
+        n_threads: int | None = None,
+        least_wins: int = 0,
+    ) -> Vector:
+        """W for one response.
+
+        With `settle=(fdr, offset)`, the path ends once that threshold cannot change and the originals have
+        won `least_wins` pairs.
+        """
+        if settle is None:
+            return self.statistic_of(self.path(y, rule, max_steps, factor=False, n_threads=n_threads).order)
+        (fdr, offset), cap = settle, self._cap(rule, max_steps)
+
+        def shortfalls(order: Indices) -> Vector:
+            """After each step, how far the knockoffs' wins are from ruling out every lower threshold."""
+            wins, W = np.zeros(len(order) + 1), self.statistic_of(order)
+            decided = W[W != 0]
+            wins[(2 * self.p + 1 - np.abs(decided)).astype(np.int64)] = decided
+            positives, negatives = np.cumsum(wins > 0), np.cumsum(wins < 0)
+            most_positives = np.minimum(self.p - negatives, positives + cap - np.arange(len(wins)))
+            undecided = fdr * np.maximum(1, most_positives) - (offset + negatives) + 1e-6
+            return np.maximum(undecided, least_wins - 0.5 - positives)
+
+        def more_steps(order: Indices) -> int:
+            shortfall = shortfalls(order).min()
+            return 0 if shortfall < 0 else int(2 * shortfall) + 8  # knockoffs win about every other null pair
+
+        order = self.path(y, rule, max_steps, more_steps=more_steps, factor=False, n_threads=n_threads).order
+        settled = np.flatnonzero(shortfalls(order) < 0)
+        return self.statistic_of(order[: settled[0]] if len(settled) else order)
+
+    def order_statistics(self, Y: Matrix, rule: str, max_steps: int | None, n_threads: int | None) -> Matrix:
+        """One row of W for each column of Y."""
+        cap = self._cap(rule, max_steps)
+        try:
+            paths = greedy_paths(self.design, Y, rule, cap, floor=FLOOR, factor=False, n_threads=n_threads)
+        except NonFiniteColumn as error:
+            raise self._named(error) from None
+        return np.array([self.statistic_of(path.order) for path in paths])
