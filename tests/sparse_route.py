@@ -5,14 +5,14 @@ from unittest import mock
 
 from scipy.sparse import issparse
 
-from fastfwd._columns import dense as design
-from fastfwd._columns import sparse
+from fastfwd._columns import formats
+from fastfwd._columns.sparse import SparseColumns
 
 
 @contextmanager
-def kept_sparse(X, reaches="measure"):
-    """If `X` is sparse, it stays so inside the block, which must call that function of the sparse code."""
-    spy = mock.Mock(wraps=getattr(sparse, reaches))
-    with mock.patch.object(design, "SMALL_SPARSE", 0), mock.patch.object(sparse, reaches, spy):
+def kept_sparse(X, reaches="_measure"):
+    """If `X` is sparse, it stays so inside the block, which must call that method of the sparse columns."""
+    spying = mock.patch.object(SparseColumns, reaches, autospec=True, side_effect=getattr(SparseColumns, reaches))
+    with mock.patch.object(formats, "SMALL_SPARSE", 0), spying as spy:
         yield X
     assert spy.called == issparse(X)

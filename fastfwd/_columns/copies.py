@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import NOISE
 from fastfwd._native.arrays import Indices
 
@@ -12,7 +12,7 @@ _N_PROBES = 8
 _AGREEMENT = 3e-14
 
 
-def later_copies(design: Design, columns: Indices) -> Indices:
+def later_copies(design: Columns, columns: Indices) -> Indices:
     """Those of `columns` that lose every tie to an earlier one of them, and lie in its span once it has entered."""
     columns = columns[design.moments[NOISE, columns] < 1e-13]  # a noisier column may count as spanned sooner
     probes = np.random.default_rng(0).standard_normal((_N_PROBES, design.n_rows))

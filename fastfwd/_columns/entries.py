@@ -29,14 +29,14 @@ def _weights_from(root_weights: ConstVector, i: int, n_rows: int) -> Any:
 
 @subroutine
 def measure_entries(
-    values: ConstVector, root_weights: ConstVector, zero_mass: float, mass: float, moments: Matrix, j: int
+    values: ConstVector, root_weights: ConstVector, zero_weight: float, total_weight: float, moments: Matrix, j: int
 ) -> None:
-    """The sums for a column made of `values`, and of zeros with a total weight of `zero_mass`."""
+    """The sums for a column made of `values`, and of zeros with a total weight of `zero_weight`."""
     moments[GAIN, j], moments[SHIFT, j], moments[PEAK, j] = 1.0, 0.0, 0.0
     attempt = 0
     while True:
         gain, shift, reach = moments[GAIN, j], moments[SHIFT, j], spread_out(0.0)
-        moments[MEAN, j], moments[SCALE, j] = -shift * zero_mass, shift * shift * zero_mass
+        moments[MEAN, j], moments[SCALE, j] = -shift * zero_weight, shift * shift * zero_weight
         for top in range(0, values.size, LANES * CHUNK):
             sums = squares = spread_out(0.0)
             for i in range(top, smaller(top + LANES * CHUNK, values.size), LANES):
@@ -47,7 +47,7 @@ def measure_entries(
             moments[MEAN, j] += total(sums)
             moments[SCALE, j] += total(squares)
         moments[REACH, j] = largest(reach)
-        if not needs_another_pass(moments, j, j + 1, attempt, mass):
+        if not needs_another_pass(moments, j, j + 1, attempt, total_weight):
             break
         attempt += 1
 
@@ -64,12 +64,12 @@ def standardize_row(vectors: Matrix, row: int, n_rows: int, root_weights: Vector
 
 @kernel
 def standardize_responses(
-    responses: ConstMatrix, root_weights: Vector, mass: float, moments: Matrix, out: Matrix
+    responses: ConstMatrix, root_weights: Vector, total_weight: float, moments: Matrix, out: Matrix
 ) -> None:
     """Measure each row of `responses`, and write it standardised to `out`, whose rows are padded."""
     for j in range(responses.shape[0]):
-        measure_entries(responses[j], root_weights, 0.0, mass, moments, j)
-    conclude(moments, 0, responses.shape[0], mass)
+        measure_entries(responses[j], root_weights, 0.0, total_weight, moments, j)
+    conclude(moments, 0, responses.shape[0], total_weight)
     for j in range(responses.shape[0]):
         for i in range(responses.shape[1]):
             out[j, i] = responses[j, i]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
-from fastfwd._columns.streaming import GROUP
+from fastfwd._columns.reading import RawColumns
+from fastfwd._columns.streaming import GROUP, stream, tiles_of
 from fastfwd._linalg.products import ADD, ASSIGN, CALL_WORK, SUBTRACT, mirror, multiply_into, product
 from fastfwd._linalg.vectors import subtract_columns
 from fastfwd._native.arrays import Indices, Matrix, Vector
@@ -40,25 +40,24 @@ class Streamed:
 
     data = np.empty((0, 0))
 
-    def __init__(self, design: Design) -> None:
-        self.design = design
-        design.moments  # noqa: B018 - measured now, before any threads share the design
+    def __init__(self, raw: RawColumns) -> None:
+        self.raw = raw
 
     def correlate(self, vectors: Matrix, out: Matrix) -> None:
-        out[:] = self.design.stream(vectors)
+        out[:] = stream(self.raw, vectors)
 
     def rows(self, chosen: Indices, out: Matrix) -> None:
         """Some rows of the Gram matrix."""
-        out[:] = self.design.stream(np.empty((0, self.design.n_rows)), chosen)
+        out[:] = stream(self.raw, np.empty((0, self.raw.n_rows)), chosen)
 
     def gram(self, vectors: Matrix, out: Matrix) -> Matrix:
-        p, width = self.design.n_columns, out.shape[1]
+        p, width = len(self.raw.addresses), out.shape[1]
         gram = aligned((width, width))
         if p <= GROUP:
-            sums = self.design.stream(vectors, np.arange(p), is_square=True)
+            sums = stream(self.raw, vectors, np.arange(p), is_square=True)
             out[:], gram[:p], gram[p:] = sums[: len(vectors)], sums[len(vectors) :], 0
         else:  # too large for a copy per thread, so all threads work on each tile
-            for rows, tile in self.design.tiles(np.arange(p)):
+            for rows, tile in tiles_of(self.raw, np.arange(p)):
                 mode, height = ADD if rows.start else ASSIGN, max(192, CALL_WORK // tile.size)
                 for top in range(0, width, height):
                     part = tile[:, top : top + height].T
@@ -68,11 +67,11 @@ class Streamed:
         return gram
 
     def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
-        positions, tiles = np.arange(len(chosen)), self.design.tiles(chosen)
+        positions, tiles = np.arange(len(chosen)), tiles_of(self.raw, chosen)
         return sum(subtract_columns(tile, positions, coefficients, target[rows]) for rows, tile in tiles)
 
     def misfit(self, targets: Indices, chosen: Indices, coefficients: Matrix) -> Vector:
-        count, tiles = len(targets), self.design.tiles(np.append(targets, chosen))
+        count, tiles = len(targets), tiles_of(self.raw, np.append(targets, chosen))
         parts = [_misfit(tile[:, :count], tile[:, count : count + len(chosen)], coefficients) for _, tile in tiles]
         return np.sum(parts, axis=0)
 
@@ -82,4 +81,4 @@ def _misfit(targets: Matrix, columns: Matrix, coefficients: Matrix) -> Vector:
     return np.einsum("ij,ij->j", left, left)
 
 
-Source = Resident | Streamed
+GramSource = Resident | Streamed

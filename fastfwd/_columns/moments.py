@@ -10,15 +10,17 @@ import math
 import numpy as np
 
 from fastfwd._columns.reading import read_tile
-from fastfwd._native.arrays import IndexMatrix, Matrix, Vector
+from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.jobs import WORKERS, Board, job, share_out
 from fastfwd._native.lanes import LANES, if_less, lane_numbers, larger, load, magnitude, root, spread_out, store
 from fastfwd._native.machine import smaller
+from fastfwd._native.memory import padded
 
 EPSILON = 2.0**-52
 CHUNK = 128  # rows read at a time
 BAND = 128  # columns read at a time, at most
+CALL_ELEMENTS = 1 << 26  # read in one kernel call; Ctrl-C is heard between calls
 
 # NOISE is the rounding error of the stored values relative to the column's norm, or NaN if one is not finite.
 # PEAK bounds the norm of any CHUNK of the standardised column. REACH bounds the magnitude of the raw values.
@@ -50,7 +52,7 @@ def _sum_chunk(
 
 
 @subroutine
-def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, mass: float) -> bool:
+def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, total_weight: float) -> bool:
     """Where sums left the safe range or would cancel, choose a better GAIN or SHIFT and say so."""
     is_needed = False
     for j in range(first, stop):
@@ -59,20 +61,25 @@ def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, mas
             if not 1e-120 < reach < 1e120:
                 moments[GAIN, j] = math.ldexp(1.0, smaller(1000, -math.frexp(reach)[1]))
             moments[SHIFT, j], is_needed = 0.0, True
-        elif 0.8 * mass * squares < sums * sums and mass and attempt < 4 and squares > mass * (EPSILON * shift) ** 2:
-            moments[SHIFT, j], is_needed = shift + sums / mass, True
+        elif (
+            0.8 * total_weight * squares < sums * sums
+            and total_weight
+            and attempt < 4
+            and squares > total_weight * (EPSILON * shift) ** 2
+        ):
+            moments[SHIFT, j], is_needed = shift + sums / total_weight, True
     return is_needed
 
 
 @subroutine
-def conclude(moments: Matrix, first: int, stop: int, mass: float) -> None:
-    """Turn columns' sums into their moments. `mass` is the total weight, or 0 to leave them uncentred."""
+def conclude(moments: Matrix, first: int, stop: int, total_weight: float) -> None:
+    """Turn columns' sums into their moments. `total_weight` is the total weight, or 0 to leave them uncentred."""
     for j in range(first, stop, LANES):
         sums = load(moments, MEAN, j)
-        mean = sums / (mass if mass else math.inf)
+        mean = sums / (total_weight if total_weight else math.inf)
         squares = load(moments, SCALE, j) - mean * sums
         scale = if_less(lane_numbers(), stop - j, if_less(0.0, squares, 1.0 / root(squares), 0.0), 0.0)
-        noise = (magnitude(load(moments, SHIFT, j) + mean) * math.sqrt(mass) * scale + 1.0) * EPSILON
+        noise = (magnitude(load(moments, SHIFT, j) + mean) * math.sqrt(total_weight) * scale + 1.0) * EPSILON
         scale, noise = (if_less(noise, _CONSTANT_NOISE, scale, 0.0), if_less(noise, _CONSTANT_NOISE, noise, 0.0))
         store(moments, MEAN, j, mean)
         store(moments, SCALE, j, scale)
@@ -82,7 +89,7 @@ def conclude(moments: Matrix, first: int, stop: int, mass: float) -> None:
 
 @subroutine
 def measure_band(
-    catalogue: IndexMatrix, first: int, width: int, n_rows: int, root_weights: Vector, mass: float,
+    addresses: IndexMatrix, first: int, width: int, n_rows: int, root_weights: Vector, total_weight: float,
     moments: Matrix, tile: Matrix, tile_top: int, tile_left: int, retain: bool,
 ) -> None:  # fmt: skip
     """Fill in the moments of `width` columns. With `retain`, the tile is left holding all their raw rows."""
@@ -90,20 +97,22 @@ def measure_band(
     while pending:
         for top in range(0, n_rows, CHUNK):
             height, at = smaller(CHUNK, n_rows - top), tile_top + top * retain
-            read_tile(catalogue, first, width, top, height, tile, at, tile_left)
+            read_tile(addresses, first, width, top, height, tile, at, tile_left)
             for j in range(0, width, LANES):
                 if top == 0 and attempt == 0:
                     origin, offsets = load(tile, at, tile_left + j), spread_out(0.0)
                     for i in range(1, smaller(_SAMPLE, height)):
                         offsets += load(tile, at + i, tile_left + j) - origin
                     store(moments, GAIN, first + j, 1.0)
-                    store(moments, SHIFT, first + j, origin + offsets / _SAMPLE if mass else spread_out(0.0))
+                    store(moments, SHIFT, first + j, origin + offsets / _SAMPLE if total_weight else spread_out(0.0))
                 for row in range(MEAN, N_MOMENTS if top == 0 else 0):
                     store(moments, row, first + j, 0.0)
                 _sum_chunk(tile, at, tile_left + j, top, height, root_weights, moments, first + j)
-        pending = needs_another_pass(moments, first, first + (width + LANES - 1) // LANES * LANES, attempt, mass)
+        pending = needs_another_pass(
+            moments, first, first + (width + LANES - 1) // LANES * LANES, attempt, total_weight
+        )
         attempt += 1
-    conclude(moments, first, first + width, mass)
+    conclude(moments, first, first + width, total_weight)
 
 
 @subroutine
@@ -131,13 +140,13 @@ def first_not_finite(moments: Matrix, left: int, right: int) -> int:
 
 @subroutine
 def _measure_task(
-    task: int, worker: int, catalogue: IndexMatrix, left: int, right: int, band: int, n_rows: int,
-    root_weights: Vector, mass: float, moments: Matrix, out: Matrix, keep: bool,
+    task: int, worker: int, addresses: IndexMatrix, left: int, right: int, band: int, n_rows: int,
+    root_weights: Vector, total_weight: float, moments: Matrix, out: Matrix, keep: bool,
 ) -> None:  # fmt: skip
     first = left + task * band
     width = smaller(band, right - first)
     out_top, out_left = (0, first) if keep else (worker * CHUNK, 0)
-    measure_band(catalogue, first, width, n_rows, root_weights, mass, moments, out, out_top, out_left, keep)
+    measure_band(addresses, first, width, n_rows, root_weights, total_weight, moments, out, out_top, out_left, keep)
     if keep:
         for top in range(0, n_rows, CHUNK):
             standardize_tile(out, top, first, top, smaller(CHUNK, n_rows - top), root_weights, moments, first, width)
@@ -145,7 +154,7 @@ def _measure_task(
 
 @kernel
 def measure(
-    board: Board, catalogue: IndexMatrix, left: int, right: int, n_rows: int, root_weights: Vector, mass: float,
+    board: Board, addresses: IndexMatrix, left: int, right: int, n_rows: int, root_weights: Vector, total_weight: float,
     moments: Matrix, out: Matrix, keep: bool,
 ) -> int:  # fmt: skip
     """Fill in the moments of columns `left:right`. Returns the first that is not finite, or -1.
@@ -155,35 +164,45 @@ def measure(
     band = BAND
     while band > LANES and (right - left + band - 1) // band < board[WORKERS]:
         band //= 2
-    work = job(_measure_task, (catalogue, left, right, band, n_rows, root_weights, mass, moments, out, keep))
+    work = job(_measure_task, (addresses, left, right, band, n_rows, root_weights, total_weight, moments, out, keep))
     share_out(board, (right - left + band - 1) // band, work)
     return first_not_finite(moments, left, right)
 
 
 @subroutine
 def _load_task(
-    task: int, worker: int, catalogue: IndexMatrix, top: int, root_weights: Vector, moments: Matrix, out: Matrix,
+    task: int, worker: int, addresses: IndexMatrix, top: int, root_weights: Vector, moments: Matrix, out: Matrix,
     out_left: int, height: int,
 ) -> None:  # fmt: skip
-    across = (catalogue.shape[0] + BAND - 1) // BAND
+    across = (addresses.shape[0] + BAND - 1) // BAND
     first, start = task % across * BAND, task // across * height
-    width = smaller(BAND, catalogue.shape[0] - first)
+    width = smaller(BAND, addresses.shape[0] - first)
     for at in range(start, smaller(start + height, out.shape[0]), CHUNK):
         rows = smaller(CHUNK, out.shape[0] - at)
-        read_tile(catalogue, first, width, top + at, rows, out, at, out_left + first)
+        read_tile(addresses, first, width, top + at, rows, out, at, out_left + first)
         standardize_tile(out, at, out_left + first, top + at, rows, root_weights, moments, first, width)
 
 
 @kernel
 def load_standardized(
-    board: Board, catalogue: IndexMatrix, top: int, root_weights: Vector, moments: Matrix, out: Matrix, out_left: int
+    board: Board, addresses: IndexMatrix, top: int, root_weights: Vector, moments: Matrix, out: Matrix, out_left: int
 ) -> None:
     """Fill `out`, from column `out_left` on, with rows from `top` on of measured columns."""
-    height = CHUNK * (1 + 16 // (catalogue.shape[0] + 1))
-    n_tasks = ((catalogue.shape[0] + BAND - 1) // BAND) * ((out.shape[0] + height - 1) // height)
-    share_out(board, n_tasks, job(_load_task, (catalogue, top, root_weights, moments, out, out_left, height)))
+    height = CHUNK * (1 + 16 // (addresses.shape[0] + 1))
+    n_tasks = ((addresses.shape[0] + BAND - 1) // BAND) * ((out.shape[0] + height - 1) // height)
+    share_out(board, n_tasks, job(_load_task, (addresses, top, root_weights, moments, out, out_left, height)))
 
 
 def centres_of(moments: np.ndarray) -> Vector:
     """The means of measured columns, in the user's units."""
     return (moments[SHIFT] + moments[MEAN]) / moments[GAIN]
+
+
+def blank_moments(n_columns: int) -> Matrix:
+    return np.zeros((N_MOMENTS, padded(n_columns)))
+
+
+def take_moments(moments: Matrix, columns: Indices) -> Matrix:
+    taken = blank_moments(len(columns))
+    taken[:, : len(columns)] = moments.take(columns, axis=1)
+    return taken

@@ -28,10 +28,10 @@ _SIGNED_BYTE = DTYPES.index(np.dtype(np.int8))
 
 
 @subroutine
-def _byte_shift(catalogue: IndexMatrix, moments: Matrix, j: int) -> int:
+def _byte_shift(addresses: IndexMatrix, moments: Matrix, j: int) -> int:
     """The whole number nearest a byte column's mean that leaves all its values in the range of int8."""
     reach, centre = int(moments[REACH, j]), int(moments[SHIFT, j] + moments[MEAN, j] + 128.5) - 128
-    lowest, highest = (-reach, smaller(reach, 127)) if catalogue[j, DTYPE] == _SIGNED_BYTE else (0, reach)
+    lowest, highest = (-reach, smaller(reach, 127)) if addresses[j, DTYPE] == _SIGNED_BYTE else (0, reach)
     return smaller(-smaller(-centre, 127 - highest), lowest + 128)
 
 
@@ -69,13 +69,13 @@ def _pack_chunk(
 
 @subroutine
 def _pack_panel(
-    task: int, worker: int, first_panel: int, catalogue: IndexMatrix, n_rows: int, root_weights: Vector, mass: float,
-    moments: Matrix, tile: Matrix, tile_height: int, scales: Matrix, packed: Packed,
+    task: int, worker: int, first_panel: int, addresses: IndexMatrix, n_rows: int, root_weights: Vector,
+    total_weight: float, moments: Matrix, tile: Matrix, tile_height: int, scales: Matrix, packed: Packed,
 ) -> None:  # fmt: skip
     panel, is_bytes = first_panel + task, packed.shape[1] == PANEL_WIDTH
     first, tile_top, retain = panel * PANEL_WIDTH, worker * tile_height, tile_height >= n_rows
-    width = smaller(PANEL_WIDTH, catalogue.shape[0] - first)
-    measure_band(catalogue, first, width, n_rows, root_weights, mass, moments, tile, tile_top, 0, retain)
+    width = smaller(PANEL_WIDTH, addresses.shape[0] - first)
+    measure_band(addresses, first, width, n_rows, root_weights, total_weight, moments, tile, tile_top, 0, retain)
     for j in range(first, first + PANEL_WIDTH, LANES):
         unit = spread_out(0.0)
         if j < first + width:
@@ -83,12 +83,12 @@ def _pack_panel(
         store(scales, UNIT, j, unit if is_bytes else if_less(unit, 1.0, unit, 1.0) / FULL_SCALE)
         store(scales, ERROR, j, 0.0)
         store(scales, LENGTH, j, 0.0)
-    for j in range(first, first + width if is_bytes and mass else first):
-        scales[ERROR, j] = _byte_shift(catalogue, moments, j)
+    for j in range(first, first + width if is_bytes and total_weight else first):
+        scales[ERROR, j] = _byte_shift(addresses, moments, j)
     for top in range(0, n_rows, CHUNK):
         height, packed_top = smaller(CHUNK, n_rows - top), panel * ((n_rows + 1) // 2) + top // 2
         if not retain:
-            read_tile(catalogue, first, width, top, height, tile, tile_top, 0)
+            read_tile(addresses, first, width, top, height, tile, tile_top, 0)
         for j in range(0, width, LANES):
             at = tile_top + top * retain
             _pack_chunk(tile, at, j, top, height, root_weights, moments, first + j, scales, packed, packed_top)
@@ -101,17 +101,17 @@ def _pack_panel(
 
 @kernel
 def pack(
-    board: Board, first_panel: int, n_panels: int, catalogue: IndexMatrix, n_rows: int, root_weights: Vector,
-    mass: float, moments: Matrix, tile: Matrix, tile_height: int, scales: Matrix, packed: Packed,
+    board: Board, first_panel: int, n_panels: int, addresses: IndexMatrix, n_rows: int, root_weights: Vector,
+    total_weight: float, moments: Matrix, tile: Matrix, tile_height: int, scales: Matrix, packed: Packed,
 ) -> int:  # fmt: skip
     """Measure and pack some panels. Returns the first column that is not finite, or -1.
 
     `tile` is scratch, with `tile_height` rows per worker: CHUNK, or all rows.
     """
-    arguments = first_panel, catalogue, n_rows, root_weights, mass, moments, tile, tile_height, scales, packed
+    arguments = first_panel, addresses, n_rows, root_weights, total_weight, moments, tile, tile_height, scales, packed
     share_out(board, n_panels, job(_pack_panel, arguments))
     return first_not_finite(
-        moments, first_panel * PANEL_WIDTH, smaller((first_panel + n_panels) * PANEL_WIDTH, catalogue.shape[0])
+        moments, first_panel * PANEL_WIDTH, smaller((first_panel + n_panels) * PANEL_WIDTH, addresses.shape[0])
     )
 
 

@@ -1,14 +1,18 @@
-"""What a design does differently when its columns are one CSC matrix."""
+"""A CSC matrix, which stays sparse."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastfwd._columns.entries import measure_entries
-from fastfwd._columns.moments import GAIN, MEAN, SCALE, SHIFT, conclude
-from fastfwd._columns.pairing import HALF, ORIGIN
-from fastfwd._native.arrays import ConstVector, IndexMatrix, Indices, Matrix, Rows, Vector
+from fastfwd._columns.interface import Store, Traits
+from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, SHIFT, blank_moments, conclude
+from fastfwd._columns.observed import Explain, ObservedColumns
+from fastfwd._columns.packing import LENGTH, N_SCALES, UNIT
+from fastfwd._columns.pairing import interleaved
+from fastfwd._columns.reading import addresses_of
+from fastfwd._native.arrays import ConstVector, IndexMatrix, Indices, Matrix, Products, Rows, Vector
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.jobs import Board, job, share_out
 from fastfwd._native.lanes import LANES, load, store
@@ -16,6 +20,7 @@ from fastfwd._native.machine import smaller
 from fastfwd._native.memory import aligned, whole_vectors
 from fastfwd._native.team import board
 
+_FLOAT32_ERROR = 1e-6  # well above the rounding of a product to float32
 _BAND = 1 << 14  # columns multiplied in one kernel call
 
 
@@ -24,13 +29,18 @@ _TASK_COLUMNS = 256
 
 @kernel
 def measure_sparse(
-    starts: Indices, values: ConstVector, root_weights: ConstVector, zero_masses: Vector, mass: float, moments: Matrix
+    starts: Indices,
+    values: ConstVector,
+    root_weights: ConstVector,
+    zero_weights: Vector,
+    total_weight: float,
+    moments: Matrix,
 ) -> None:
-    """`root_weights` has one entry per value, or none. `zero_masses` is the weight of each column's other rows."""
+    """`root_weights` has one entry per value, or none. `zero_weights` is the weight of each column's other rows."""
     for j in range(starts.size - 1):
         entries = slice(starts[j], starts[j + 1])
-        measure_entries(values[entries], root_weights[entries], zero_masses[j], mass, moments, j)
-    conclude(moments, 0, starts.size - 1, mass)
+        measure_entries(values[entries], root_weights[entries], zero_weights[j], total_weight, moments, j)
+    conclude(moments, 0, starts.size - 1, total_weight)
 
 
 @subroutine
@@ -67,45 +77,99 @@ def multiply_sparse(
     share_out(board, (out.shape[0] + _TASK_COLUMNS - 1) // _TASK_COLUMNS, work)
 
 
-def as_one_matrix(blocks: Sequence[Any], keep: Indices | None) -> Any:
-    from scipy import sparse
+class SparseColumns(ObservedColumns):
+    def __init__(
+        self, blocks: Sequence[Any], keep: Indices | None, weights: Vector | None, intercept: bool,
+        explain: Explain | None,
+    ) -> None:  # fmt: skip
+        from scipy import sparse
 
-    parts = [sparse.csc_array(block.reshape(block.shape[0], -1), dtype=float) for block in blocks]
-    whole = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csc")
-    return whole if keep is None else whole[:, keep]
+        super().__init__(blocks[0].shape[0], keep, weights, intercept, explain)
+        parts = [sparse.csc_array(block.reshape(block.shape[0], -1), dtype=float) for block in blocks]
+        matrix = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csc")
+        self._matrix = matrix if keep is None else matrix[:, keep]
+        self.n_columns = self._matrix.shape[1]
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(8, is_in_memory=True, is_dense=False, is_addressable=False)
+
+    def _locate(self, columns: Indices) -> tuple[IndexMatrix, object]:
+        dense = self._matrix[:, columns].toarray()
+        return addresses_of([dense]), dense
+
+    def _narrow(self, columns: Indices) -> None:
+        self._matrix = self._matrix[:, columns]
+
+    def _measure(self) -> Matrix:
+        matrix, root_weights, p = self._matrix, self.root_weights, self.n_columns
+        starts, moments = matrix.indptr.astype(np.int64), blank_moments(p)
+        zero_weights, by_entry = (self.n_rows - np.diff(starts)).astype(float), root_weights
+        if root_weights.size:
+            by_entry, owners = root_weights[matrix.indices], np.repeat(np.arange(p), np.diff(starts))
+            n_absent = np.count_nonzero(root_weights) - np.bincount(owners, by_entry > 0, p)
+            absent_weights = np.square(root_weights).sum() - np.bincount(owners, by_entry**2, p)
+            zero_weights = np.where(n_absent > 0, absent_weights, 0.0)
+        measure_sparse(starts, matrix.data, by_entry, zero_weights, self.total_weight, moments)
+        if (is_bad := np.isnan(moments[NOISE])).any():
+            raise self._refuse(int(is_bad.argmax()))
+        return moments
+
+    def products(self, vectors: Matrix) -> Matrix:
+        out = np.empty((len(vectors), self.n_columns))
+        self.multiply(vectors, out)
+        return out
+
+    def product_error(self) -> float:
+        return float(self.centring_errors().max())
+
+    def centring_errors(self) -> Vector:
+        """Columns are centred after a product, which cancels digits in one with a large offset."""
+        return (64 + self.n_rows) * self.moments[NOISE]
+
+    def multiply(self, vectors: Matrix, out: np.ndarray) -> None:
+        """`products`, written to `out` of any float type."""
+        matrix, (count, n), p = self._matrix, vectors.shape, self.n_columns
+        weighted = aligned((n + 1, whole_vectors(count)))
+        weighted[:n, :count] = (vectors * self.root_weights if self.root_weights.size else vectors).T
+        weighted[:, count:] = 0
+        weighted[n] = weighted[:n].sum(axis=0)
+        starts, band = matrix.indptr.astype(np.int64), aligned((min(p, _BAND), weighted.shape[1]))
+        rows = matrix.indices.view(np.uint32) if matrix.indices.itemsize == 4 else matrix.indices.astype(np.uint32)
+        for first in range(0, p, _BAND):
+            part = band[: p - first]
+            multiply_sparse(board(), first, starts, rows, matrix.data, self.moments, weighted, part)
+            out[:count, first : first + len(part)] = part[:, :count].T
+
+    def screening_store(self, is_brief: bool = False) -> Store:
+        return SparseStore(self)
+
+    def pair_order(self) -> tuple[Indices, Indices]:
+        p = self.n_columns // 2
+        difference = (self._matrix[:, :p] - self._matrix[:, p:]).sorted_indices()
+        differs, signs = np.diff(difference.indptr) > 0, np.zeros(p, np.int64)
+        signs[differs] = np.where(difference.data[difference.indptr[:-1][differs]] > 0, -1, 1)
+        return interleaved(signs)
 
 
-def order_halves(matrix: Any, outcome: IndexMatrix) -> None:
-    """Fill in `outcome` as `kernels.comparing.interleave_halves` does."""
-    p = matrix.shape[1] // 2
-    difference = (matrix[:, :p] - matrix[:, p:]).sorted_indices()
-    differs, signs = np.diff(difference.indptr) > 0, np.zeros(p, np.int64)
-    signs[differs] = np.where(difference.data[difference.indptr[:-1][differs]] > 0, -1, 1)
-    first = np.arange(p) + p * (signs < 0)
-    outcome[HALF, ::2], outcome[HALF, 1::2] = signs, -signs
-    outcome[ORIGIN, ::2], outcome[ORIGIN, 1::2] = first, (first + p) % (2 * p)
+class SparseStore:
+    """The columns are multiplied as they are, and only the products are rounded."""
 
+    can_requantize = False
 
-def measure(matrix: Any, root_weights: Vector, mass: float, moments: Matrix) -> None:
-    (n, p), starts = matrix.shape, matrix.indptr.astype(np.int64)
-    zero_masses, by_entry = (n - np.diff(starts)).astype(float), root_weights
-    if root_weights.size:
-        by_entry, owners = root_weights[matrix.indices], np.repeat(np.arange(p), np.diff(starts))
-        n_absent = np.count_nonzero(root_weights) - np.bincount(owners, by_entry > 0, p)
-        absent_masses = np.square(root_weights).sum() - np.bincount(owners, by_entry**2, p)
-        zero_masses = np.where(n_absent > 0, absent_masses, 0.0)
-    measure_sparse(starts, matrix.data, by_entry, zero_masses, mass, moments)
+    def __init__(self, design: SparseColumns) -> None:
+        self.design, self.width = design, design.moments.shape[1]
+        self.scales = np.zeros((N_SCALES, self.width))
+        self.scales[UNIT] = design.moments[SCALE] > 0
+        self.scales[LENGTH] = 1 + design.centring_errors() / _FLOAT32_ERROR
 
+    def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
+        self.design.multiply(vectors, products)
+        units[:] = 1.0
+        return _FLOAT32_ERROR
 
-def multiply(matrix: Any, root_weights: Vector, moments: Matrix, vectors: Matrix, out: np.ndarray) -> None:
-    """Write `vectors @ Z` for the standardised columns Z to `out`, of any float type."""
-    (n, p), count = matrix.shape, len(vectors)
-    weighted = aligned((n + 1, whole_vectors(count)))
-    weighted[:n, :count], weighted[:, count:] = ((vectors * root_weights if root_weights.size else vectors).T, 0)
-    weighted[n] = weighted[:n].sum(axis=0)
-    starts, band = matrix.indptr.astype(np.int64), aligned((min(p, _BAND), weighted.shape[1]))
-    rows = matrix.indices.view(np.uint32) if matrix.indices.itemsize == 4 else matrix.indices.astype(np.uint32)
-    for first in range(0, p, _BAND):
-        part = band[: p - first]
-        multiply_sparse(board(), first, starts, rows, matrix.data, moments, weighted, part)
-        out[:count, first : first + len(part)] = part[:, :count].T
+    def requantize(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
+        raise NotImplementedError
+
+    def borrowed(self) -> Self:
+        return self

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import NOISE, SCALE
 from fastfwd._greedy.path import End, Path
 from fastfwd._greedy.rounding import SMALL_DRIFT, SUSPECT_MARGIN, inherited_noise, perfect_fit_floor, span_floor
@@ -39,7 +39,7 @@ class Basis:
     With `orthogonal=False` a direction is the column itself and none is kept, which is matching pursuit.
     """
 
-    def __init__(self, design: Design, y: Vector, orthogonal: bool = True) -> None:
+    def __init__(self, design: Columns, y: Vector, orthogonal: bool = True) -> None:
         self.design, self.orthogonal = design, orthogonal
         standardized, moments = design.standardize(y[None])
         self.residual, self.y_moments = standardized[0], moments[:, 0]

@@ -5,31 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
-from fastfwd._columns.gram import Resident, Source, Streamed
+from fastfwd._columns.gram import GramSource
+from fastfwd._columns.interface import Columns, Store
 from fastfwd._columns.moments import NOISE, SCALE
-from fastfwd._columns.stores import PackedStore, Store, store_of
-from fastfwd._greedy import planner as routes
-from fastfwd._greedy import state, tuning
+from fastfwd._columns.packed_store import PackedStore
+from fastfwd._greedy import planner, state, tuning
 from fastfwd._greedy.path import ENDS, NO_COLUMNS, Goal, Path
 from fastfwd._greedy.rounding import perfect_fit_floor
 from fastfwd._greedy.routes.gram import Walk
-from fastfwd._greedy.routes.screened import stepwise_path
+from fastfwd._greedy.routes.screened import screened_path
 from fastfwd._greedy.routes.shortlist import Search
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.team import team
 
 RULES = {"mp": state.MP, "omp": state.OMP, "partial_f": state.PARTIAL_F}
-_NO_SHARES = np.empty(0)
+_NO_FRACTIONS = np.empty(0)
 
 
 def make_goal(
-    design: Design,
+    design: Columns,
     rule: str,
     max_steps: int,
     *,
     forced: Sequence[int] | Indices = (),
-    min_share: Vector | None = None,
+    min_fraction: Vector | None = None,
     floor: float = 0.0,
     more_steps: Callable[[Indices], int] | None = None,
     factor: bool = True,
@@ -41,7 +40,7 @@ def make_goal(
     rule : "mp", "omp" or "partial_f".
     max_steps : Free steps to take, at most.
     forced : Columns entered first, in order. One in the span of those before it is skipped.
-    min_share : By free step; the last entry repeats. The path ends after the first step that removes a smaller
+    min_fraction : By free step; the last entry repeats. The path ends after the first step that removes a smaller
         share of the RSS than this.
     floor : The path ends once the residual norm is this share of its start, or is rounding noise.
     more_steps : Given the free steps so far, how many more to take before asking again. 0 ends the path,
@@ -52,7 +51,7 @@ def make_goal(
         RULES[rule],
         min(max_steps, design.n_columns + 1),
         np.array(forced, np.int64) if len(forced) else NO_COLUMNS,
-        _NO_SHARES if min_share is None else min_share,
+        _NO_FRACTIONS if min_fraction is None else min_fraction,
         floor,
         more_steps,
         factor and rule != "mp",
@@ -60,42 +59,42 @@ def make_goal(
 
 
 def greedy_path(
-    design: Design, y: Vector, rule: str, max_steps: int, *, n_threads: int | None = None, **options: Any
+    design: Columns, y: Vector, rule: str, max_steps: int, *, n_threads: int | None = None, **options: Any
 ) -> Path:
     """The path of `y` under a greedy rule. `options` are those of `make_goal`."""
     goal = make_goal(design, rule, max_steps, **options)
-    plan = routes.plan_for(design, goal)
+    plan = planner.plan_for(design, goal)
     if plan.is_small:
-        columns = PackedStore(design, is_brief=True) if plan.route == "stepwise" else prepare(design, plan.route)
+        columns = design.screening_store(is_brief=True) if plan.route == "screened" else prepare(design, plan.route)
         return path_by(plan, design, columns, y, goal)
     with team(n_threads):
         return path_by(plan, design, prepare(design, plan.route), y, goal)
 
 
-def prepare(design: Design, route: routes.Route) -> Store | Source:
+def prepare(design: Columns, route: planner.Route) -> Store | GramSource:
     """The work on the columns that a route does once, whatever the response."""
-    if route in ("stepwise", "shortlist"):
-        return store_of(design)
-    return Resident(design.load_all()) if route == "gram" and tuning.is_resident(design) else Streamed(design)
+    if route in ("screened", "shortlist"):
+        return design.screening_store()
+    return design.gram_source(route == "gram" and tuning.is_resident(design))
 
 
-def path_by(plan: routes.Plan, design: Design, columns: Store | Source, y: Vector, goal: Goal) -> Path:
-    if isinstance(columns, Source):
+def path_by(plan: planner.Plan, design: Columns, columns: Store | GramSource, y: Vector, goal: Goal) -> Path:
+    if isinstance(columns, GramSource):
         return walk_path(design, columns, y, goal, plan.steps, is_whole=plan.route == "gram")
     if plan.route == "shortlist":
         return Search(design, columns, y, goal, NO_COLUMNS).run()
     assert isinstance(columns, PackedStore)
-    path = stepwise_path(design, columns, y, goal, plan.capacity)
+    path = screened_path(design, columns, y, goal, plan.capacity)
     if isinstance(path, Path):
         return path
-    plan = routes.plan_for(design, goal, overran=plan.capacity)
+    plan = planner.plan_for(design, goal, overran=plan.capacity)
     if plan.route == "shortlist":
         return Search(design, columns, y, goal, path).run()
     return path_by(plan, design, prepare(design, plan.route), y, goal)
 
 
 def walk_path(
-    design: Design, source: Source, y: Vector, goal: Goal, steps: int, is_whole: bool, gram: Matrix | None = None
+    design: Columns, source: GramSource, y: Vector, goal: Goal, steps: int, is_whole: bool, gram: Matrix | None = None
 ) -> Path:
     """Walk on inner products for as long as they are accurate, then hand over to explicit projections."""
     residual, y_moments = design.standardize(y[None])
@@ -118,7 +117,7 @@ def walk_path(
 
     if reason not in ENDS:
         del walk
-        store = None if tuning.shortlists_everything(design, len(order)) else store_of(design)
+        store = None if tuning.shortlists_everything(design, len(order)) else design.screening_store()
         return Search(design, store, y, goal, order[n_forced:]).run()
     if goal.factor and walk.state["growth"] > state.REFINED_GROWTH:
         walk.refresh_residual()

@@ -7,11 +7,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
-from fastfwd._columns.gram import Source
-from fastfwd._columns.stores import PackedStore
-from fastfwd._greedy import planner as routes
-from fastfwd._greedy import tuning
+from fastfwd._columns.gram import GramSource
+from fastfwd._columns.interface import Columns
+from fastfwd._greedy import planner, tuning
 from fastfwd._greedy.dispatch import make_goal, path_by, prepare, walk_path
 from fastfwd._greedy.path import ENDS, Path, read_record
 from fastfwd._greedy.routes.batch import CUT_SHORT, REASON, walk_whole
@@ -49,35 +47,35 @@ class _Paths(Sequence[Path]):
 
 
 def greedy_paths(
-    design: Design, Y: Matrix, rule: str, max_steps: int, *, n_threads: int | None = None, **options: Any
+    design: Columns, Y: Matrix, rule: str, max_steps: int, *, n_threads: int | None = None, **options: Any
 ) -> Sequence[Path]:
     """`greedy_path` for each column of `Y`."""
     goal = make_goal(design, rule, max_steps, **options)
     n_responses = Y.shape[1]
-    plan = routes.plan_for(design, goal, n_responses)
+    plan = planner.plan_for(design, goal, n_responses)
     n_threads, gram = 1 if plan.is_small else thread_count(n_threads), None
     with team(n_threads):
         columns = prepare(design, plan.route)
-        if isinstance(columns, Source) and plan.route == "gram":
+        if isinstance(columns, GramSource) and plan.route == "gram":
             gram = columns.gram(np.empty((0, design.n_rows)), np.empty((0, design.moments.shape[1])))
 
     def path_of(response: int) -> Path:
         y = np.ascontiguousarray(Y[:, response])
         with team(n_threads) if n_responses == 1 else nullcontext():
-            if isinstance(columns, Source):
+            if isinstance(columns, GramSource):
                 return walk_path(design, columns, y, goal, plan.steps, gram is not None, gram)
             return path_by(plan, design, columns.borrowed(), y, goal)
 
-    if gram is None or not isinstance(columns, Source) or not tuning.walks_in_batches(design, goal, plan.steps):
+    if gram is None or not isinstance(columns, GramSource) or not tuning.walks_in_batches(design, goal, plan.steps):
         return thread_map(path_of, range(n_responses), n_threads)
 
     batch_size = min(_BATCH_RESPONSES * (1 + 500 // max(1, design.n_columns)), -(-n_responses // n_threads))
     capacity = min(len(goal.forced) + goal.max_steps, max(plan.steps, PANEL))
 
-    packed = cache(lambda: PackedStore(design))
+    packed = cache(design.screening_store)
 
     def redo(response: int, reason: int) -> Path:
-        if reason != CUT_SHORT and (fallback := routes.stepwise_fallback(design, goal)):
+        if reason != CUT_SHORT and (fallback := planner.screened_fallback(design, goal)):
             return path_by(fallback, design, packed().borrowed(), np.ascontiguousarray(Y[:, response]), goal)
         return path_of(response)
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from fastfwd._columns.moments import GAIN, SCALE, centres_of
 from fastfwd._greedy.records import FACTOR_ROW, MOMENTS_ROW, ORDER_ROW, PROJECTION_ROW, RSS_ROW
-from fastfwd._greedy.state import EXHAUSTED, FITTED, PAUSED, SHARE
+from fastfwd._greedy.state import EXHAUSTED, FITTED, PAUSED, SMALL_DROP
 from fastfwd._linalg.triangular import solve_vector
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
-End = Literal["steps", "fitted", "exhausted", "share"]
-ENDS: dict[int, End] = {PAUSED: "steps", FITTED: "fitted", EXHAUSTED: "exhausted", SHARE: "share"}
+End = Literal["steps", "fitted", "exhausted", "small_drop"]
+ENDS: dict[int, End] = {PAUSED: "steps", FITTED: "fitted", EXHAUSTED: "exhausted", SMALL_DROP: "small_drop"}
 NO_COLUMNS = np.empty(0, np.int64)
 
 
@@ -22,7 +22,7 @@ class Goal(NamedTuple):
     rule: int
     max_steps: int
     forced: Indices
-    min_share: Vector
+    min_fraction: Vector
     floor: float
     more_steps: Callable[[Indices], int] | None
     factor: bool
@@ -30,7 +30,7 @@ class Goal(NamedTuple):
     @property
     def is_open_ended(self) -> bool:
         """Whether the path may well end long before `max_steps`."""
-        return self.min_share.size > 0 or self.more_steps is not None
+        return self.min_fraction.size > 0 or self.more_steps is not None
 
     def allowance(self, free_order: Indices) -> int:
         """How many more steps to take before asking again."""
@@ -81,7 +81,7 @@ class Path(NamedTuple):
 
 
 def read_record(record: Vector, reason: int, k: int, n_forced: int, weight_unit: float) -> Path:
-    """A path that shares no memory with the record it is read from."""
+    """A path that fractions no memory with the record it is read from."""
     table = record.reshape(-1, k + 1).copy()
     return Path(
         table[ORDER_ROW, :k].astype(np.int64),

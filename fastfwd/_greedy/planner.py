@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.interface import Columns
 from fastfwd._greedy.path import NO_COLUMNS, Goal
 from fastfwd._greedy.state import MP
 
-Route = Literal["stepwise", "gram", "streamed", "shortlist"]
+Route = Literal["screened", "gram", "streamed", "shortlist"]
 
 _SMALL_GRAM = 2900  # columns; up to here a Gram matrix counts as workspace
 _SHARED_GRAM = 4096
@@ -45,7 +45,7 @@ class Shape(NamedTuple):
         rescoring *= 1 + math.sqrt(n) / 8 * (self.correlation == 2)  # small scores hide in the screen's error
         rounds = 2 + k / (20, 4, 2)[self.correlation] + 30 * math.log(1.1 / (1.1 - saturation)) + (k - rank) * 25 / n
         costs: dict[Route, float] = {
-            "stepwise": packing + count * (20e3 + k * (700 + one_pass + 0.5 * p + rescoring)),
+            "screened": packing + count * (20e3 + k * (700 + one_pass + 0.5 * p + rescoring)),
             "shortlist": packing
             + count * (rounds * (600e3 + 2 * one_pass + 200 * n) + 0.006 * k * elements + 0.5 * n * k * rank),
         }
@@ -66,42 +66,42 @@ class Shape(NamedTuple):
 @lru_cache(maxsize=64)
 def _plan(shape: Shape, steps: int, most: int, may_step: bool) -> Plan:
     costs = shape.costs(steps)
-    route = min((route for route in costs if may_step or route != "stepwise"), key=costs.__getitem__)
+    route = min((route for route in costs if may_step or route != "screened"), key=costs.__getitem__)
     capacity = min(most, 2 * steps)
-    while route == "stepwise" and capacity < most and shape.n * capacity < 1 << 22:
+    while route == "screened" and capacity < most and shape.n * capacity < 1 << 22:
         later = shape.costs(min(most, 2 * capacity))
-        if later["stepwise"] > 1.5 * min(later.values()):
+        if later["screened"] > 1.5 * min(later.values()):
             break
         capacity = min(most, 2 * capacity + 1)
     return Plan(route, steps, capacity + 1, costs[route] < _SOLO_COST)
 
 
-def plan_for(design: Design, goal: Goal, n_responses: int = 1, overran: int = 0) -> Plan:
+def plan_for(design: Columns, goal: Goal, n_responses: int = 1, overran: int = 0) -> Plan:
     """`overran` is the number of steps that an earlier plan took without finishing."""
     n, p, projects = design.n_rows, design.n_columns, goal.rule != MP
     most = min(len(goal.forced) + goal.max_steps, p, design.dimension if projects else p)
-    if goal.min_share.size:  # some signals, and the noise that the rule lets in
-        steps = len(goal.forced) + 12 + int(p * math.erfc(math.sqrt(goal.min_share.item(0) * n / 2)))
+    if goal.min_fraction.size:  # some signals, and the noise that the rule lets in
+        steps = len(goal.forced) + 12 + int(p * math.erfc(math.sqrt(goal.min_fraction.item(0) * n / 2)))
     else:
         steps = most if goal.more_steps is None else len(goal.forced) + 3 * goal.allowance(NO_COLUMNS) // 2
     # On wide data, matching pursuit leaves no residual after about this many.
     steps = min(most, max(steps, 3 * overran), 4 * n if p > 8 * n else p)
-    if design.sparse is not None:
+    if not design.traits.is_dense:
         return Plan("shortlist", steps, 0, False)
     correlation = _correlation(design) if p <= n and p >= 64 and n * p >= _PROBED_ELEMENTS else 0
     return _plan(Shape(n, p, projects, n_responses, correlation), steps, most, overran == 0)
 
 
-def _correlation(design: Design) -> int:
+def _correlation(design: Columns) -> int:
     """A guess from a few rows of a few columns. On tall data it decides between routes that differ severalfold."""
     starts = np.arange(8) * (design.n_columns // 8)
-    sample = design.sample(np.concatenate([starts, starts + 2]), 64)  # not + 1, which may be a column's knockoff
+    sample = design.glance(np.concatenate([starts, starts + 2]), 64)  # not + 1, which may be a column's knockoff
     near, far = (np.einsum("ij,ij->j", sample[:, :8], other) for other in (sample[:, 8:16], sample[:, 7::-1]))
     return int(np.abs(near).mean() > 0.9) + int(np.abs(far).mean() > 0.9)
 
 
-def stepwise_fallback(design: Design, goal: Goal) -> Plan | None:
+def screened_fallback(design: Columns, goal: Goal) -> Plan | None:
     """For a response whose walk lost digits: the stepwise route, if a shortlist would cost more in Python alone."""
     most = min(len(goal.forced) + goal.max_steps, design.n_columns, design.dimension)
-    cost = Shape(design.n_rows, design.n_columns, True, 1).costs(most)["stepwise"]
-    return Plan("stepwise", most, most + 1, True) if cost < 1e6 else None
+    cost = Shape(design.n_rows, design.n_columns, True, 1).costs(most)["screened"]
+    return Plan("screened", most, most + 1, True) if cost < 1e6 else None

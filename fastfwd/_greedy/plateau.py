@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.interface import Columns
 from fastfwd._greedy.basis import Basis
 from fastfwd._greedy.rounding import negligible_score
 from fastfwd._native.arrays import Vector
@@ -23,7 +23,7 @@ def has_stalled(basis: Basis, precision: float) -> bool:
 class Plateau:
     """The `residual` of y on all columns together, and its `products` with them, which are rounding error."""
 
-    def __init__(self, design: Design, y: Vector) -> None:
+    def __init__(self, design: Columns, y: Vector) -> None:
         basis, count = Basis(design, y), 2 * design.dimension
         basis.extend(np.arange(0, design.n_columns, 1 + design.n_columns // count))
         while True:

@@ -1,4 +1,4 @@
-"""What counts as rounding. Every route shares these, so that all give the same path."""
+"""What counts as rounding. Every route fractions these, so that all give the same path."""
 
 from typing import Any
 

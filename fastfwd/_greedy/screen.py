@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from fastfwd._columns.interface import Store
 from fastfwd._columns.packing import ERROR, LENGTH, UNIT
-from fastfwd._columns.stores import PackedStore, Store
 from fastfwd._greedy.replay import (
     BAR,
     BOUND,
@@ -24,7 +24,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.team import board, n_workers
 
 # A stored column with less than this share of its squared norm outside the model gives loose bounds.
-BLUNT = 0.004
+COARSE = 0.004
 _KNOWN_ERROR = 3e-14  # of a float64 product, relative to the norms
 
 
@@ -100,17 +100,16 @@ class Screen:
     def rule_out(self, columns: Indices | int) -> None:
         self.bounds[columns] = -1.0
 
-    def is_mostly_blunt(self) -> bool:
+    def is_mostly_coarse(self) -> bool:
         """Whether most columns have lost so much to the model that storing them anew would tighten the bounds."""
         sample = slice(None, None, 1 + self.store.width // 64)
-        is_blunt = self.limits[LEAST, sample] < BLUNT * self.store.scales[LENGTH, sample] ** 2
-        n_blunt = int(np.count_nonzero(is_blunt & (self.bounds[sample] > -1)))
-        return self.store.can_sharpen and 2 * n_blunt > len(is_blunt)
+        is_coarse = self.limits[LEAST, sample] < COARSE * self.store.scales[LENGTH, sample] ** 2
+        n_coarse = int(np.count_nonzero(is_coarse & (self.bounds[sample] > -1)))
+        return self.store.can_requantize and 2 * n_coarse > len(is_coarse)
 
-    def sharpen(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
+    def requantize(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
         """Store only the columns' parts outside the model."""
-        assert isinstance(self.store, PackedStore)
-        self.store.sharpen(columns, outside, norms, noise)
+        self.store.requantize(columns, outside, norms, noise)
         if self._known is not None:
             self._known_products[0, columns] = product(outside.T, self._known[:, None])[:, 0]
 
@@ -119,8 +118,8 @@ class Screen:
         if self.divides:
             self.limits[LEAST, columns] = least_outside(norms, self.store.scales[ERROR, columns])
 
-    def blunt_among(self, columns: Indices, norms: Vector, share: float) -> Indices:
+    def coarse_among(self, columns: Indices, norms: Vector, share: float) -> Indices:
         """The positions of the columns that could be stored anew, and have less than `share` of that left."""
-        if not self.store.can_sharpen:
+        if not self.store.can_requantize:
             return columns[:0]
         return np.flatnonzero((norms > 0) & (norms**2 < share * self.store.scales[LENGTH, columns] ** 2))

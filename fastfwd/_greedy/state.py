@@ -16,7 +16,7 @@ from fastfwd._native.machine import smaller
 MP, OMP, PARTIAL_F = range(3)
 
 # Why a walk returned. The first four end a path.
-PAUSED, FITTED, EXHAUSTED, SHARE, NEEDS_ROWS, NEEDS_RESIDUAL, DOUBTFUL_FIT, DOUBTFUL_COLUMN = range(8)
+PAUSED, FITTED, EXHAUSTED, SMALL_DROP, NEEDS_ROWS, NEEDS_RESIDUAL, DOUBTFUL_FIT, DOUBTFUL_COLUMN = range(8)
 
 # Rows of `columns`. C is the inner product with the residual. D is the squared norm outside the model, or inf
 # once the column is not eligible. SIZE is the norm at the start of the walk. BOUND is the squared score plus its
@@ -43,7 +43,7 @@ STATE = np.dtype(
         ("batch", "i8"),  # Gram rows to compute at once
         ("shares_cache", "?"),  # the cache is a whole Gram matrix, and must not be changed
         ("fell_short", "?"),  # the last step removed less than its least share of the RSS
-        ("share_offset", "i8"),  # free steps taken before this walk
+        ("steps_before", "i8"),  # free steps taken before this walk
         ("next_forced", "i8"),
         ("n_cached", "i8"),
         ("n_current", "i8"),  # cached rows that have had the first `n_applied` steps taken out
@@ -69,7 +69,7 @@ def begin(
     state = walk[0]
     state.rule, state.dimension, state.rounding, state.floor = (rule, dimension, product_rounding(n_rows), floor)
     state.batch, state.shares_cache, state.fell_short = 1, False, False
-    state.share_offset = state.n_steps = state.n_forced = state.next_forced = 0
+    state.steps_before = state.n_steps = state.n_forced = state.next_forced = 0
     state.n_cached = state.n_current = state.n_applied = state.suspect = 0
     state.drift = state.model_noise = state.spread = state.growth = worst_noise = 0.0
     state.magnitude = steps[RSS, 0] = rss
@@ -95,11 +95,11 @@ def begin_for(
 
 
 @subroutine
-def judge_share(walk: State, steps: Matrix, min_share: ConstVector, drop: float) -> None:
+def judge_drop(walk: State, steps: Matrix, min_fraction: ConstVector, drop: float) -> None:
     """Note whether the free step about to be taken removes too small a share of the RSS for the path to go on."""
     state = walk[0]
-    step = smaller(state.share_offset + state.n_steps - state.n_forced, min_share.size - 1)
-    state.fell_short = min_share.size > 0 and drop < min_share[step] * steps[RSS, state.n_steps]
+    step = smaller(state.steps_before + state.n_steps - state.n_forced, min_fraction.size - 1)
+    state.fell_short = min_fraction.size > 0 and drop < min_fraction[step] * steps[RSS, state.n_steps]
 
 
 @subroutine
@@ -112,7 +112,7 @@ def reason_to_stop(walk: State, steps: Matrix, is_forcing: bool, capacity: int, 
         return NEEDS_RESIDUAL
     if not is_forcing:
         if state.fell_short:
-            return SHARE
+            return SMALL_DROP
         if rss <= floor * floor:
             return FITTED
         if math.sqrt(rss) <= state.floor + 2.0 * state.drift:

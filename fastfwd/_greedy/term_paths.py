@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.interface import Columns
 from fastfwd._greedy.basis import Basis
 from fastfwd._greedy.compress import CompressedBasis, gram_of
 from fastfwd._greedy.path import End, Path
@@ -25,7 +25,7 @@ class TermGoal(NamedTuple):
 
     `term_of` gives each column the lowest column of its term, or -1. A term that would take the model past
     `max_rank` columns is not eligible. `accepts` takes the arguments of `merit` and the number of earlier
-    steps; the path ends with "share" after a step that it refuses.
+    steps; the path ends with "small_drop" after a step that it refuses.
     """
 
     term_of: Indices
@@ -51,7 +51,7 @@ class TermScores(NamedTuple):
     ranks: Indices
 
 
-def term_paths(design: Design, Y: Matrix, goal: TermGoal, n_threads: int | None) -> list[TermPath]:
+def term_paths(design: Columns, Y: Matrix, goal: TermGoal, n_threads: int | None) -> list[TermPath]:
     """The path of each column of `Y`."""
     widest = int(np.bincount(goal.term_of[goal.term_of >= 0]).max()) + len(goal.forced)
     n_passes = Y.shape[1] * (goal.max_steps + widest // _COLUMNS_PER_PROJECTION)
@@ -70,7 +70,7 @@ def term_paths(design: Design, Y: Matrix, goal: TermGoal, n_threads: int | None)
 
 
 def term_scores(
-    design: Design, y: Vector, term_of: Indices | None, model: Indices, n_threads: int | None
+    design: Columns, y: Vector, term_of: Indices | None, model: Indices, n_threads: int | None
 ) -> TermScores:
     """Score every addition to the columns `model`. With no `term_of`, each column is a term."""
     stacks = [] if term_of is None else members_by_width(term_of)
@@ -88,9 +88,9 @@ def term_scores(
     return TermScores(basis.path(end="fitted" if basis.is_fitted() else "steps", factor=False), drops, left, ranks)
 
 
-def prefers_compression(design: Design, n_passes: int) -> bool:
+def prefers_compression(design: Columns, n_passes: int) -> bool:
     p = design.n_columns
-    is_tall = design.sparse is None and design.dimension >= 3 * p and design.n_rows * p >= _COMPRESSED_ELEMENTS
+    is_tall = design.traits.is_addressable and design.dimension >= 3 * p and design.n_rows * p >= _COMPRESSED_ELEMENTS
     return is_tall and p <= min(_COLUMNS_PER_PASS * n_passes, _MAX_GRAM_COLUMNS)
 
 
@@ -108,5 +108,5 @@ def _walk(basis: Basis, goal: TermGoal) -> TermPath:
         else:
             ends.append(trial.basis.rank)
             if not goal.accepts(trial.drop, trial.left, len(trial.columns), ends[-1], len(ends) - 2):
-                end = "share"
+                end = "small_drop"
     return TermPath(search.basis.path(ends[0], end), np.array(ends), search.lacked_room)

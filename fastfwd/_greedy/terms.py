@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
-from fastfwd._columns.moments import NOISE, SCALE
+from fastfwd._columns.interface import Columns
+from fastfwd._columns.moments import SCALE
 from fastfwd._greedy.basis import BLOCK, Basis
 from fastfwd._greedy.rounding import product_rounding
 from fastfwd._linalg.products import product
@@ -26,7 +26,7 @@ _LEAST_EIGENVALUE = 1e-7  # below this a Gram matrix cannot tell a term's rank
 _EXACT_FIT = 1e-200  # stands for the RSS of every exact fit, so that rounding noise does not rank them
 
 
-class Trial(NamedTuple):
+class Addition(NamedTuple):
     """A copy of the model with one more term. It is spoilt by the next trial, which reuses its buffers."""
 
     basis: Basis
@@ -35,12 +35,12 @@ class Trial(NamedTuple):
     left: float
 
 
-def try_term(basis: Basis, columns: Indices) -> Trial:
+def try_term(basis: Basis, columns: Indices) -> Addition:
     extended = copy.copy(basis)
     extended.rss, extended.projections = basis.rss.copy(), basis.projections.copy()
     extended.extend(columns)
     drop = float(np.square(extended.projections[basis.rank :]).sum())
-    return Trial(extended, extended.order[basis.rank :], drop, extended.rss[-1])
+    return Addition(extended, extended.order[basis.rank :], drop, extended.rss[-1])
 
 
 def members_by_width(term_of: Indices) -> list[IndexMatrix]:
@@ -55,7 +55,7 @@ def members_by_width(term_of: Indices) -> list[IndexMatrix]:
 class Stack:
     """The Gram matrices of all terms of one width."""
 
-    def __init__(self, design: Design, members: IndexMatrix) -> None:
+    def __init__(self, design: Columns, members: IndexMatrix) -> None:
         self.members, self.width = members, members.shape[1]
         self.grams = np.ones((len(members), self.width, self.width))
         if self.width > 1:
@@ -99,7 +99,7 @@ class TermSearch:
         self.n_downdated = 0
         self.lacked_room = False
 
-    def step(self) -> Trial | None:
+    def step(self) -> Addition | None:
         """Enter the best term, if any is eligible."""
         terms, dfs, bounds = self._bounds()
         reach: dict[int, float] = {}  # each tried term's merit, were rounding on its side
@@ -135,9 +135,7 @@ class TermSearch:
         correlations, design, rss = self._correlate(), self.basis.design, self.basis.rss[-1]
         estimates = [stack.estimate(correlations, self.is_live) for stack in self.stacks]
         terms, dfs, drops, least = map(np.concatenate, zip(*estimates, strict=True))
-        rounding = product_rounding(design.n_rows) * (8 + self.basis.rank)
-        if design.sparse is not None:  # its columns are centred after the product, which cancels digits
-            rounding += (64 + design.n_rows) * design.moments[NOISE].max()
+        rounding = product_rounding(design.n_rows) * (8 + self.basis.rank) + design.product_error()
         error = _TIE + rounding * dfs / np.maximum(least, _LEAST_EIGENVALUE)
         bounds = np.minimum(drops + 4 * error * (np.sqrt(drops * rss) + error * rss), rss)
         bounds[(least <= _LEAST_EIGENVALUE) | (error > 0.1) | (self.basis.rank + dfs > self.max_rank)] = np.inf
@@ -155,7 +153,7 @@ class TermSearch:
         merits = self.merit(bounds[leaders], self.basis.rss[-1] - bounds[leaders], ranks, self.basis.rank + ranks)
         return int(leaders[merits.argmax()]) if merits.max() >= best else None
 
-    def _try(self, term: int) -> Trial | None:
+    def _try(self, term: int) -> Addition | None:
         """Project a term explicitly, and retire those of its columns that can never enter."""
         columns = np.flatnonzero((self.term_of == term) & self.is_live)
         trial = try_term(self.basis, columns)
@@ -166,7 +164,7 @@ class TermSearch:
         self.is_live[trial.columns] = True
         return trial if len(trial.columns) else None
 
-    def _merits(self, trial: Trial) -> Vector:
+    def _merits(self, trial: Addition) -> Vector:
         margins = np.array([1.0, 1 + _TIE])
         left = _EXACT_FIT if trial.basis.is_fitted() else trial.left
         drop = trial.drop if left > _EXACT_FIT else self.basis.rss[-1]

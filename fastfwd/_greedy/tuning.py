@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.interface import Columns
 from fastfwd._greedy.basis import BLOCK
 from fastfwd._greedy.path import Goal
 from fastfwd._greedy.state import PANEL
@@ -11,11 +11,11 @@ from fastfwd._native.arrays import Vector
 RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
 
 
-def is_resident(design: Design) -> bool:
+def is_resident(design: Columns) -> bool:
     return design.n_rows * max(design.n_columns, 8) <= RESIDENT_ELEMENTS
 
 
-def walks_in_batches(design: Design, goal: Goal, steps: int) -> bool:
+def walks_in_batches(design: Columns, goal: Goal, steps: int) -> bool:
     """Whether R stays in cache, so that updating the Gram matrix in blocks would gain nothing."""
     return goal.more_steps is None and (steps <= PANEL or steps * design.n_columns <= 1 << 16)
 
@@ -26,16 +26,16 @@ def shortlist_batch(elements: int, steps: int) -> tuple[int, int]:
     return min(batch, max(1, steps)), steps + 2 * batch
 
 
-def prefers_complement(design: Design, rank: int, steps_left: int) -> bool:
+def prefers_complement(design: Columns, rank: int, steps_left: int) -> bool:
     return 3 * rank > design.n_rows > 100 and 6 * steps_left > design.n_rows
 
 
-def is_worth_sharpening(rank: int, steps_left: int) -> bool:
+def is_worth_requantizing(rank: int, steps_left: int) -> bool:
     """Whether enough of the path is left to repay projecting and storing every column anew."""
     return steps_left > 4 * rank + 24
 
 
-def is_worth_finding_plateau(design: Design, rank: int, steps_left: int) -> bool:
+def is_worth_finding_plateau(design: Columns, rank: int, steps_left: int) -> bool:
     """Whether scoring every column in float64 at each step left could cost more than fitting them all once."""
     n, p = design.n_rows, design.n_columns
     return steps_left > 2 and steps_left * p * (rank + 30) > min(n, p) ** 2
@@ -46,21 +46,18 @@ def suggests_copies(n_spanned: int, rank: int, steps_left: int) -> bool:
     return steps_left > 2 and n_spanned > 4 * rank + 16
 
 
-def is_worth_screening(design: Design) -> bool:
+def is_worth_screening(design: Columns) -> bool:
     """Whether following all columns in float64 would cost more than a screen's rounds cost in Python."""
     return design.n_rows * design.n_columns > 1 << 19
 
 
-def shortlists_everything(design: Design, rank: int) -> bool:
+def shortlists_everything(design: Columns, rank: int) -> bool:
     """Whether to project all columns, which needs a float64 copy of them."""
     n, p = design.n_rows, design.n_columns
-    is_float64_in_memory = all(_is_in_memory(block) and block.itemsize == 8 for block in design.blocks)
+    traits = design.traits
+    is_float64_in_memory = traits.is_dense and traits.is_in_memory and traits.bytes_per_value == 8
     is_tall_and_modest = p <= n and n * p <= 1 << 26 and is_float64_in_memory
     return n * p <= RESIDENT_ELEMENTS or p <= max(48, 2 * rank) or is_tall_and_modest
-
-
-def _is_in_memory(array: object) -> bool:
-    return isinstance(array, np.ndarray) and not isinstance(array, np.memmap) and not isinstance(array.base, np.memmap)
 
 
 class Passes:
@@ -68,22 +65,22 @@ class Passes:
 
     _READING = 20  # the cost of a pass that computes no row
 
-    def __init__(self, design: Design, steps: int) -> None:
+    def __init__(self, design: Columns, steps: int) -> None:
         self.n_rows, self.n_columns = design.n_rows, design.n_columns
         self.n_slots = min(design.n_columns, 2 * steps + 256)
         self.costs: list[int] = []
         self.steps_before: list[int] = []
 
     def next_batch(
-        self, shares: Vector, n_steps: int, n_forcing: int, steps_left: int, min_share: Vector
+        self, fractions: Vector, n_steps: int, n_forcing: int, steps_left: int, min_fraction: Vector
     ) -> int | None:
-        """How many rows to compute, or None for all. `shares` is the part of the RSS each column would remove."""
+        """How many rows to compute, or None for all. `fractions` is the part of the RSS each column would remove."""
         gained = n_steps - self.steps_before[-1] if self.costs else 0
-        if min_share.size:
-            steps_left = min(steps_left, 2 + int(np.count_nonzero(shares >= min_share[0])), 64 + 2 * n_steps)
+        if min_fraction.size:
+            steps_left = min(steps_left, 2 + int(np.count_nonzero(fractions >= min_fraction[0])), 64 + 2 * n_steps)
         count = min(steps_left + steps_left // 16 + 2, 512)
         # Until the clear signals are in, the order of the other columns says little.
-        if n_signals := int(np.count_nonzero(shares * self.n_rows > 25)):
+        if n_signals := int(np.count_nonzero(fractions * self.n_rows > 25)):
             count = min(count, max(12, 2 * gained, min(n_signals, 24)))
         cost = still_to_pay = n_forcing + count + self._READING
         if len(self.costs) > 1:
@@ -97,11 +94,11 @@ class Passes:
 class Pace:
     """Sizes each round of a shortlist search from the shape, and from how many steps recent rounds kept."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Columns) -> None:
         self.n_rows, self.n_columns = design.n_rows, design.n_columns
         self.run_length = min(24.0, design.n_rows / 24)
         self.largest_size, self.longest = min(2048, 2 * RESIDENT_ELEMENTS / design.n_rows), BLOCK
-        if design.sparse is None and design.blocks[0].itemsize == 1:
+        if design.traits.bytes_per_value == 1:
             # Beside bytes, the shortlist and the products of a pass would each outweigh a tenth of the input.
             self.largest_size = min(self.largest_size, design.n_columns / 200)
             self.longest = min(BLOCK, max(3, design.n_rows // 48) | 1)

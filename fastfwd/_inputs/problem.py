@@ -1,12 +1,13 @@
 """X and the options that shape the model, checked and turned into a design for the engine."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._columns.formats import columns_of
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_weights, open_table
 from fastfwd._inputs.labels import Labels, column_label
@@ -48,7 +49,13 @@ class Problem:
         blocks = self._expand_factors() if table.levels else table.blocks
         if table.levels or excluded or self.layout.forced or self.layout.groups:
             self._index_terms(excluded)
-        self.design = Design(blocks, keep=self.layout.keep, weights=self.weights, intercept=self.layout.intercept)
+        self.design = columns_of(
+            blocks,
+            keep=self.layout.keep,
+            weights=self.weights,
+            intercept=self.layout.intercept,
+            explain=partial(_explain, table, self.layout, self._roles),
+        )
 
     def _assign_roles(self, labels: Labels, force: Any, exclude: Any, force_name: str) -> list[int]:
         layout = self.layout
@@ -93,7 +100,7 @@ class Problem:
             self.term_of = np.searchsorted(slots, layout.starts[leaders[layout.positions_of(slots)]])
             self.term_of[self.forced] = -1
 
-    def named(self, error: NonFiniteColumn) -> ValueError:
-        """The engine's complaint about a slot, in terms of the user's columns."""
-        position = int(self.layout.positions_of(np.array([error.column]))[0])
-        return self.table.non_finite_error(position, self._roles)
+
+def _explain(table: Table, layout: Layout, roles: Roles, slot: int) -> Exception:
+    """The error for NaN or inf in a slot, in terms of the user's columns."""
+    return table.non_finite_error(int(layout.positions_of(np.array([slot]))[0]), roles)

@@ -20,7 +20,7 @@ DTYPES = tuple(map(np.dtype, ["f8", "f4", "i1", "u1", "i8", "i4", "i2", "u8", "u
 ITEM_SIZES = tuple(dtype.itemsize for dtype in DTYPES)
 N_COMMON = 5  # these many leading dtypes also get the loops over eight scattered columns
 GATHERED_ROWS = 16  # read from each group of eight columns before the next group
-CATALOGUE_ROW_BYTES = 24
+ADDRESS_ROW_BYTES = 24
 
 
 def _item_type(dtype: np.dtype) -> Any:
@@ -103,9 +103,9 @@ def copy_vectors(builder: Any, dtype: np.dtype, loop: Any, target: Any, stride: 
 
 
 def _column_addresses(builder: Any, entries: Any, n_columns: Any, offset: Any) -> list[Any]:
-    """Eight addresses from consecutive catalogue rows. Lanes past `n_columns` repeat the first."""
+    """Eight addresses from consecutive rows of a table. Lanes past `n_columns` repeat the first."""
     rows = (builder.select(builder.icmp_signed("<", INT64(j), n_columns), INT64(j), INT64(0)) for j in range(LANES))
-    return [builder.add(_load(builder, INT64, _at(builder, entries, j, CATALOGUE_ROW_BYTES)), offset) for j in rows]
+    return [builder.add(_load(builder, INT64, _at(builder, entries, j, ADDRESS_ROW_BYTES)), offset) for j in rows]
 
 
 @_for_each_dtype(DTYPES[:N_COMMON])

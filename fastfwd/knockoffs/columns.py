@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._columns.formats import columns_of
 from fastfwd._columns.moments import GAIN, SCALE, centres_of
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import bands, team_for
@@ -57,12 +57,9 @@ class Survey(NamedTuple):
 
 def survey(table: Table) -> Survey:
     """Also refuses NaN and inf."""
-    design, (n, p) = Design(table.blocks), table.shape
-    try:
-        with team_for(8 * n * p):
-            fingerprints = design.products(stream(0, "fingerprints").standard_normal((_N_PROBES, n)))
-    except NonFiniteColumn as error:
-        raise table.non_finite_error(error.column) from None
+    design, (n, p) = columns_of(table.blocks, explain=table.non_finite_error), table.shape
+    with team_for(8 * n * p):
+        fingerprints = design.products(stream(0, "fingerprints").standard_normal((_N_PROBES, n)))
     moments = design.moments[:, :p]
     varies = moments[SCALE] > 0
     spread = 1 / np.where(varies, moments[SCALE] * np.sqrt(n), np.inf) / moments[GAIN]

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from fastfwd._columns.dense import NonFiniteColumn
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_response
 from fastfwd._inputs.problem import NOTHING, Problem
@@ -14,8 +13,8 @@ from fastfwd.selection.rules import RuleOptions, check_rule
 from fastfwd.selection.search import rule_for, search
 
 Criterion = Literal["aic", "bic", "ebic"]
-Columns = Hashable | Iterable[Hashable]
-Grouping = Mapping[Any, Columns] | Iterable[Any]
+ColumnLabels = Hashable | Iterable[Hashable]
+Grouping = Mapping[Any, ColumnLabels] | Iterable[Any]
 
 
 def forward_select(
@@ -27,8 +26,8 @@ def forward_select(
     p_enter: float | None = None,
     criterion: Criterion | None = None,
     max_size: int | None = None,
-    force: Columns = NOTHING,
-    exclude: Columns = NOTHING,
+    force: ColumnLabels = NOTHING,
+    exclude: ColumnLabels = NOTHING,
     groups: Grouping | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
@@ -61,12 +60,12 @@ def forward_select(
     max_size : int, optional
         A cap on the number of terms that a rule adds.
     force : label, position or a collection of them
-        Columns or groups that are in the model from the start. They do not count toward a size. An integer
+        ColumnLabels or groups that are in the model from the start. They do not count toward a size. An integer
         that is a column label means that column.
     exclude : label, position or a collection of them
-        Columns or groups that are never read or entered.
+        ColumnLabels or groups that are never read or entered.
     groups : dict, list of lists, or one label for each column, optional
-        Columns that enter together as one term: ``{"age": ["age", "age2"]}``, ``[[0, 1], [4, 5]]`` or
+        ColumnLabels that enter together as one term: ``{"age": ["age", "age2"]}``, ``[[0, 1], [4, 5]]`` or
         ``[0, 0, 1, 2, 3, 3]``.
     weights : array-like, length n, optional
         Precisions, as in R's ``lm``: row i has variance proportional to ``1 / weights[i]``. A zero drops
@@ -111,8 +110,8 @@ def select_with_counts(
     p_enter: float | None = None,
     criterion: Criterion | None = None,
     max_size: int | None = None,
-    force: Columns = NOTHING,
-    exclude: Columns = NOTHING,
+    force: ColumnLabels = NOTHING,
+    exclude: ColumnLabels = NOTHING,
     groups: Grouping | None = None,
     intercept: bool = True,
     n_threads: int | None = None,
@@ -126,7 +125,4 @@ def select_with_counts(
 
 
 def _select(problem: Problem, y: ArrayLike, rule: RuleOptions, n_threads: int | None) -> Selection:
-    try:
-        return search(problem, as_response(y, problem.table), rule_for(problem, rule), n_threads)
-    except NonFiniteColumn as error:
-        raise problem.named(error) from None
+    return search(problem, as_response(y, problem.table), rule_for(problem, rule), n_threads)

@@ -7,17 +7,16 @@ from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
-from fastfwd._columns.dense import NonFiniteColumn
 from fastfwd._greedy.many import greedy_paths
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.data import as_responses
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd.selection.f_distribution import Floats
-from fastfwd.selection.forward import Columns, Criterion, Grouping
+from fastfwd.selection.forward import ColumnLabels, Criterion, Grouping
 from fastfwd.selection.report import describe
 from fastfwd.selection.result import Selection
-from fastfwd.selection.rules import Rule, check_rule, loose_shares
+from fastfwd.selection.rules import StoppingRule, check_rule, loose_fractions
 from fastfwd.selection.search import from_path, max_steps, rule_for, search_terms
 
 
@@ -30,7 +29,7 @@ class Selections(Sequence[Selection]):
 
     _items: Sequence[Any]
     _wrap: Callable[[Any], Selection] | None
-    _rule: Rule
+    _rule: StoppingRule
 
     def __len__(self) -> int:
         return len(self._items)
@@ -58,8 +57,8 @@ def forward_select_many(
     p_enter: float | None = None,
     criterion: Criterion | None = None,
     max_size: int | None = None,
-    force: Columns = NOTHING,
-    exclude: Columns = NOTHING,
+    force: ColumnLabels = NOTHING,
+    exclude: ColumnLabels = NOTHING,
     groups: Grouping | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
@@ -83,13 +82,10 @@ def forward_select_many(
     rule = check_rule(size, f_enter, p_enter, criterion, max_size)
     n_threads = options.threads(n_threads)
     problem = Problem(X, force, exclude, groups, weights, intercept)
-    try:
-        return _search_each(problem, as_responses(Y, problem.table), rule_for(problem, rule), n_threads)
-    except NonFiniteColumn as error:
-        raise problem.named(error) from None
+    return _search_each(problem, as_responses(Y, problem.table), rule_for(problem, rule), n_threads)
 
 
-def _search_each(problem: Problem, Y: Floats, rule: Rule, n_threads: int | None) -> Selections:
+def _search_each(problem: Problem, Y: Floats, rule: StoppingRule, n_threads: int | None) -> Selections:
     if problem.term_of is not None:
         return Selections(search_terms(problem, Y, rule, n_threads), None, rule)
     paths = greedy_paths(
@@ -98,7 +94,7 @@ def _search_each(problem: Problem, Y: Floats, rule: Rule, n_threads: int | None)
         "partial_f",
         max_steps(rule),
         forced=problem.forced,
-        min_share=loose_shares(rule),
+        min_fraction=loose_fractions(rule),
         n_threads=n_threads,
     )
     return Selections(paths, partial(from_path, problem.layout, rule), rule)

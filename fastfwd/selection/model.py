@@ -15,7 +15,7 @@ from fastfwd.selection.f_distribution import Floats
 _CHUNK_ELEMENTS = 1 << 16
 
 
-class Model:
+class LinearFit:
     """Predictions are made about the columns' centres, so that a large offset cancels no digits."""
 
     def __init__(self, path: Path, rank: int, layout: Layout) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._columns.formats import columns_of
 from fastfwd._greedy.dispatch import RULES, greedy_path
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric, as_response
@@ -22,7 +22,7 @@ def entry_order(
 ) -> NDArray[np.int64]:
     """The positions of X's columns in the order that a greedy rule enters them.
 
-    Columns are centred and scaled to unit norm, and the residual r starts as the centred `y`. A column enters
+    ColumnLabels are centred and scaled to unit norm, and the residual r starts as the centred `y`. A column enters
     at most once, a constant one never, and ties go to the lowest position. The order ends early when r is
     rounding noise or no column is eligible.
 
@@ -49,8 +49,5 @@ def entry_order(
     n_threads = options.threads(n_threads)
     table = as_numeric(X)
     steps = table.shape[1] if max_steps is None else options.count(max_steps, "max_steps")
-    design = Design(table.blocks, intercept=options.flag(intercept, "intercept"))
-    try:
-        return greedy_path(design, as_response(y, table), rule, steps, factor=False, n_threads=n_threads).order
-    except NonFiniteColumn as error:
-        raise table.non_finite_error(error.column) from None
+    design = columns_of(table.blocks, intercept=options.flag(intercept, "intercept"), explain=table.non_finite_error)
+    return greedy_path(design, as_response(y, table), rule, steps, factor=False, n_threads=n_threads).order

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastfwd._display.tables import html_table, text_table, to_frame
 from fastfwd._inputs.arrays import plural
-from fastfwd.selection.rules import Rule
+from fastfwd.selection.rules import StoppingRule
 from fastfwd.selection.steps import Steps
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def candidates_text(scores: "CandidateScores") -> str:
     return f"{heading}\n\n{text_table(_HEADER[1:6], rows, left={0})}"
 
 
-def describe(rule: Rule) -> str:
+def describe(rule: StoppingRule) -> str:
     """The rule and the size of the problem."""
     if rule.kind == "size":
         text = f"size {rule.limit}"

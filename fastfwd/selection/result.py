@@ -13,7 +13,7 @@ from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.layout import Indices, Layout
 from fastfwd.selection import report
 from fastfwd.selection.f_distribution import Floats, log_p_value, p_value
-from fastfwd.selection.model import Model
+from fastfwd.selection.model import LinearFit
 from fastfwd.selection.steps import Steps, in_user_units
 
 
@@ -71,7 +71,7 @@ class Selection:
 
     @cached_property
     def names(self) -> list[Hashable]:
-        """The terms' labels, by step. Columns of an array are called "x0", "x1" and so on."""
+        """The terms' labels, by step. ColumnLabels of an array are called "x0", "x1" and so on."""
         return [self._layout.term_label(position) for position in self._positions(self.n_steps).tolist()]
 
     @cached_property
@@ -97,7 +97,7 @@ class Selection:
     @cached_property
     def rss(self) -> Floats:
         """The residual sum of squares, weighted if the fit is, by model."""
-        return in_user_units(self._shares, self._steps.path)
+        return in_user_units(self._fractions, self._steps.path)
 
     @cached_property
     def df(self) -> Indices:
@@ -127,7 +127,7 @@ class Selection:
     @cached_property
     def r_squared(self) -> Floats:
         """R-squared, by model. With no intercept it is uncentred, as in R. It is NaN for a constant y."""
-        return 1 - self._shares if self._steps.path.y_norm else np.full(self.n_steps + 1, np.nan)
+        return 1 - self._fractions if self._steps.path.y_norm else np.full(self.n_steps + 1, np.nan)
 
     @cached_property
     def aic(self) -> Floats:
@@ -212,12 +212,12 @@ class Selection:
         return self._steps.ranks(self.n_steps)
 
     @property
-    def _shares(self) -> Floats:
+    def _fractions(self) -> Floats:
         return self._steps.path.rss[self._ranks]
 
     @cached_property
-    def _model(self) -> Model:
-        return Model(self._steps.path, int(self._ranks[-1]), self._layout)
+    def _model(self) -> LinearFit:
+        return LinearFit(self._steps.path, int(self._ranks[-1]), self._layout)
 
     def _positions(self, count: int) -> Indices:
         """For each step, a column of X that belongs to its term."""
@@ -227,5 +227,5 @@ class Selection:
     def _criterion(self, per_coefficient: float) -> Floats:
         n = self._steps.rule.n
         with np.errstate(divide="ignore"):
-            log_variance = np.log(self._shares / n) + 2 * np.log(self._steps.path.y_norm)
+            log_variance = np.log(self._fractions / n) + 2 * np.log(self._steps.path.y_norm)
         return n * log_variance + per_coefficient * (self._ranks + self._layout.intercept)

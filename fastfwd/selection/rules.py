@@ -19,7 +19,7 @@ RuleOptions = tuple[str, float, int | None]
 
 
 def check_rule(size: Any, f_enter: Any, p_enter: Any, criterion: Any, max_size: Any) -> RuleOptions:
-    """The first three fields of a `Rule`."""
+    """The first three fields of a `StoppingRule`."""
     if (size is not None) + (f_enter is not None) + (p_enter is not None) + (criterion is not None) > 1:
         given = {"size": size, "f_enter": f_enter, "p_enter": p_enter, "criterion": criterion}
         clash = " and ".join(name for name, value in given.items() if value is not None)
@@ -37,7 +37,7 @@ def check_rule(size: Any, f_enter: Any, p_enter: Any, criterion: Any, max_size: 
     return "ebic" if criterion is None else options.choice(criterion, "criterion", CRITERIA), 0.0, limit
 
 
-class Rule(NamedTuple):
+class StoppingRule(NamedTuple):
     """An entry rule for a problem of `n` rows. Each is a bound on the drop in RSS over the RSS left."""
 
     kind: str  # "size", "f_enter", "p_enter" or a criterion
@@ -97,14 +97,14 @@ class Rule(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _column_ratios(rule: Rule, n_forced: int, count: int) -> Floats:
+def _column_ratios(rule: StoppingRule, n_forced: int, count: int) -> Floats:
     """Cached because working them out takes a third of a small call."""
     steps = np.arange(count)
     return rule.needed_ratio(1, rule.dimension - n_forced - 1 - steps, steps) / _ALLOWANCE
 
 
 @lru_cache(maxsize=32)
-def loose_shares(rule: Rule) -> Floats | None:
+def loose_fractions(rule: StoppingRule) -> Floats | None:
     """By step, a share of the RSS that is a little less than a single column must remove to enter."""
     if rule.kind == "size" or rule.dimension < 2:
         return None

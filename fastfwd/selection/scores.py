@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfwd._columns.dense import NonFiniteColumn
 from fastfwd._greedy.term_paths import term_scores
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_response
@@ -17,7 +16,7 @@ from fastfwd._inputs.layout import Indices
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd.selection import report
 from fastfwd.selection.f_distribution import Floats, f_ratio, log_p_value, p_value
-from fastfwd.selection.forward import Columns
+from fastfwd.selection.forward import ColumnLabels
 from fastfwd.selection.steps import in_user_units
 
 
@@ -70,9 +69,9 @@ class CandidateScores:
 def score_candidates(
     X: Any,
     y: ArrayLike,
-    model: Columns = NOTHING,
+    model: ColumnLabels = NOTHING,
     *,
-    exclude: Columns = NOTHING,
+    exclude: ColumnLabels = NOTHING,
     weights: ArrayLike | None = None,
     intercept: bool = True,
     n_threads: int | None = None,
@@ -97,10 +96,7 @@ def score_candidates(
     problem = Problem(X, model, exclude, None, weights, intercept, force_name="model")
     response, layout = as_response(y, problem.table), problem.layout
     forced = np.asarray(problem.forced, np.int64)
-    try:
-        path, drops, left, ranks = term_scores(problem.design, response, problem.term_of, forced, n_threads)
-    except NonFiniteColumn as error:
-        raise problem.named(error) from None
+    path, drops, left, ranks = term_scores(problem.design, response, problem.term_of, forced, n_threads)
     df_resid = problem.design.dimension - len(path.order)
     columns = np.flatnonzero((ranks > 0) & (ranks < df_resid) & (path.end != "fitted"))
     at = layout.positions_of(layout.kept_slots(columns))

@@ -7,18 +7,18 @@ import numpy as np
 from fastfwd._greedy.path import Path
 from fastfwd._inputs.layout import Indices
 from fastfwd.selection.f_distribution import Floats, f_ratio
-from fastfwd.selection.rules import Rule
+from fastfwd.selection.rules import StoppingRule
 
 
 class Steps(NamedTuple):
-    """The steps that a search tried, maybe more than it kept. Sums of squares are shares of the null RSS.
+    """The steps that a search tried, maybe more than it kept. Sums of squares are fractions of the null RSS.
 
     `ends` is the model's number of columns at the start and after each step; None if each step adds one.
     """
 
     path: Path
     ends: Indices | None
-    rule: Rule
+    rule: StoppingRule
 
     def ranks(self, count: int) -> Indices:
         """The model's number of columns at the start, then after each of the first `count` steps."""
@@ -42,13 +42,13 @@ class Steps(NamedTuple):
         return self.rule.needed_ratio(df, df_resid, np.arange(count)) * df_resid / df
 
 
-def in_user_units(shares: Floats, path: Path) -> Floats:
-    """Sums of squares, from their shares of the null RSS."""
+def in_user_units(fractions: Floats, path: Path) -> Floats:
+    """Sums of squares, from their fractions of the null RSS."""
     with np.errstate(over="ignore", under="ignore"):
-        return shares * path.y_norm * path.y_norm
+        return fractions * path.y_norm * path.y_norm
 
 
-def cut_columns(path: Path, rule: Rule) -> tuple[int, str]:
+def cut_columns(path: Path, rule: StoppingRule) -> tuple[int, str]:
     """How many steps of one column each the rule keeps, and why it stops there."""
     first = path.n_forced
     n_tried = len(path.order) - first
@@ -63,7 +63,7 @@ def cut_columns(path: Path, rule: Rule) -> tuple[int, str]:
     return count, stop_reason(rule, count, is_fitted, is_full=rule.dimension - first - count < 2)
 
 
-def stop_reason(rule: Rule, count: int, is_fitted: bool, is_full: bool) -> str:
+def stop_reason(rule: StoppingRule, count: int, is_fitted: bool, is_full: bool) -> str:
     """Why a search ended after `count` steps, none of which the entry rule refused."""
     if count == rule.limit:
         return "size" if rule.kind == "size" else "max_size"

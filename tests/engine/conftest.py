@@ -1,13 +1,12 @@
 import pytest
 
-from fastfwd._columns import dense as design
-from fastfwd._greedy import planner as routes
-from fastfwd._greedy import tuning
+from fastfwd._columns import formats
+from fastfwd._greedy import planner, tuning
 
 # The route, and whether the columns are copied.
 SETTINGS = {
-    "stepwise": ("stepwise", True),
-    "cramped_stepwise": ("stepwise", False),
+    "screened": ("screened", True),
+    "cramped_screened": ("screened", False),
     "gram": ("gram", True),
     "streamed_gram": ("gram", False),
     "streamed": ("streamed", False),
@@ -22,15 +21,15 @@ def route(request, monkeypatch):
     name, is_resident = SETTINGS[request.param]
 
     def plan(shape, steps, most, may_step):
-        capacity = 7 if request.param == "cramped_stepwise" else most + 1
-        return routes.Plan(name if may_step else "shortlist" if shape.p > shape.n else "gram", steps, capacity, False)
+        capacity = 7 if request.param == "cramped_screened" else most + 1
+        return planner.Plan(name if may_step else "shortlist" if shape.p > shape.n else "gram", steps, capacity, False)
 
-    monkeypatch.setattr(routes, "_plan", plan)
+    monkeypatch.setattr(planner, "_plan", plan)
     monkeypatch.setattr(tuning, "is_resident", lambda design: is_resident)
     monkeypatch.setattr(tuning, "shortlists_everything", lambda design, rank: is_resident)
     monkeypatch.setattr(tuning, "is_worth_screening", lambda design: not is_resident)
     if name == "shortlist":
-        monkeypatch.setattr(design, "SMALL_SPARSE", 0)
+        monkeypatch.setattr(formats, "SMALL_SPARSE", 0)
     if request.param == "tiny_shortlist":
         monkeypatch.setattr(tuning, "prefers_complement", lambda design, rank, left: rank > 5)
         monkeypatch.setattr(tuning.Pace, "next_round", lambda self, rank, left, size: (5, min(left, 4)))

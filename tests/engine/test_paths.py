@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._columns.formats import columns_of
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.many import greedy_paths
 from tests import naive
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("route")
 
 
 def path_of(X, y, rule, steps, weights=None, intercept=True, **options):
-    return greedy_path(Design([X], weights=weights, intercept=intercept), y, rule, steps, **options)
+    return greedy_path(columns_of([X], weights=weights, intercept=intercept), y, rule, steps, **options)
 
 
 def assert_matches_oracle(X, y, rule, steps, rtol=1e-9, **options):
@@ -126,7 +126,7 @@ def test_layout_dtype_and_threads_change_no_bit(rule, tmp_path):
         path = path_of(form, y, rule, 60, n_threads=1 + n_threads % 4)
         assert path.order.tolist() == expected.order.tolist()
         assert path.rss.tolist() == expected.rss.tolist()
-    by_column = greedy_path(Design(list(X.T)), y, rule, 60)
+    by_column = greedy_path(columns_of(list(X.T)), y, rule, 60)
     assert by_column.rss.tolist() == expected.rss.tolist()
 
 
@@ -197,9 +197,9 @@ def test_the_path_ends_after_the_first_step_below_its_share():
     order, rss = naive.greedy_path(X, y, "partial_f", 90)
     needed = np.linspace(0.01, 0.06, 60)
     last = np.argmax(1 - rss[1:] / rss[:-1] < np.append(needed, [0.06] * 30))
-    path = path_of(X, y, "partial_f", 298, min_share=needed)
+    path = path_of(X, y, "partial_f", 298, min_fraction=needed)
     assert last > 60
-    assert (path.order.tolist(), path.end) == (order[: last + 1], "share")
+    assert (path.order.tolist(), path.end) == (order[: last + 1], "small_drop")
 
 
 def test_coefficients_match_lstsq():
@@ -228,13 +228,13 @@ def test_sparse_columns(is_weighted, rule):
 
 @each_rule
 @pytest.mark.parametrize("make", DESIGNS)
-@pytest.mark.parametrize("options", [{"max_steps": 12}, {"max_steps": 60, "min_share": np.array([0.03])}])
+@pytest.mark.parametrize("options", [{"max_steps": 12}, {"max_steps": 60, "min_fraction": np.array([0.03])}])
 def test_many_responses_equal_single_calls(options, make, rule):
     rng = np.random.default_rng(11)
     X = make(rng, 90, 140)
     Y = np.column_stack([response(rng, X, noise) for noise in [1, 1, 1e-4, 0, 1, 1]] + [np.ones(90)])
-    for path, y in zip(greedy_paths(Design([X]), Y, rule, **options), Y.T, strict=True):
-        single = greedy_path(Design([X]), y.copy(), rule, **options)
+    for path, y in zip(greedy_paths(columns_of([X]), Y, rule, **options), Y.T, strict=True):
+        single = greedy_path(columns_of([X]), y.copy(), rule, **options)
         assert (path.order.tolist(), path.end) == (single.order.tolist(), single.end)
         np.testing.assert_allclose(path.rss, single.rss, rtol=1e-7, atol=1e-20)
 
@@ -245,6 +245,5 @@ def test_a_column_that_is_not_finite_is_named_by_its_place_in_the_blocks(row, va
     X = independent(np.random.default_rng(12), 141, 200)
     X[row, 170] = value
     for block in X, sparse.csc_array(X):
-        with pytest.raises(NonFiniteColumn) as caught:
-            greedy_path(Design([block], keep=np.arange(100, 200)), X[:, 0].copy(), "omp", 3)
-        assert caught.value.column == 170
+        with pytest.raises(ValueError, match="column 170 holds"):
+            greedy_path(columns_of([block], keep=np.arange(100, 200)), X[:, 0].copy(), "omp", 3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.formats import columns_of
 from fastfwd._greedy.dispatch import make_goal
 from fastfwd._greedy.planner import plan_for
 
@@ -12,15 +12,15 @@ from fastfwd._greedy.planner import plan_for
 def route_for(n, p, steps, n_responses=1):
     # Overlapping windows of one vector: any shape, in next to no memory.
     X = np.lib.stride_tricks.sliding_window_view(np.random.default_rng(0).normal(size=n + p - 1), p)
-    design = Design([X])
+    design = columns_of([X])
     return plan_for(design, make_goal(design, "partial_f", steps), n_responses).route
 
 
 @pytest.mark.parametrize(
     ("n", "p", "steps", "n_responses", "route"),
     [
-        (80, 200, 40, 1, "stepwise"),
-        (500, 1000, 50, 1, "stepwise"),
+        (80, 200, 40, 1, "screened"),
+        (500, 1000, 50, 1, "screened"),
         (1000, 50_000, 100, 1, "shortlist"),
         (2000, 1_000_000, 100, 1, "shortlist"),
         (3000, 2000, 2000, 1, "gram"),
@@ -38,5 +38,5 @@ def test_no_gram_matrix_is_formed_that_would_dwarf_the_data(n_responses):
 
 
 def test_large_sparse_data_stays_sparse():
-    design = Design([sparse.eye_array(3000, 500, format="csc")])
+    design = columns_of([sparse.eye_array(3000, 500, format="csc")])
     assert plan_for(design, make_goal(design, "omp", 500)).route == "shortlist"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.formats import columns_of
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.many import greedy_paths
 from tests import naive
@@ -31,7 +31,7 @@ def test_no_column_enters_before_a_better_one(seed, shape, digits, rule):
     times, shifted = np.split(rng.choice(shape[1], 7, replace=False), [3])
     X[:, times] = with_digits((1.7e9 + seconds)[:, None] / [1, 60, 86400], digits)
     X[:, shifted] += [1e6, 1e10, 1e12, 1e13]
-    order = greedy_path(Design([X]), y, rule, 15).order
+    order = greedy_path(columns_of([X]), y, rule, 15).order
     assert len(order) == 15
     for j, (scores, norms) in zip(order, naive.scores_along(X, y, rule, order), strict=False):
         assert scores[j] >= scores[norms > 0.3].max() * (1 - 1e-4)
@@ -49,14 +49,14 @@ def test_an_offset_does_not_pass_a_small_signal_off_as_rounding(slope, is_exact,
     options = {"forced": [4]} if is_forced else {}
     expected, _ = naive.greedy_path(X, y, "partial_f", 4, **options)
     assert 6 in expected
-    single = greedy_path(Design([X]), y, "partial_f", 4, **options)
-    for path in [single, *greedy_paths(Design([X]), np.column_stack([y, -y]), "partial_f", 4, **options)]:
+    single = greedy_path(columns_of([X]), y, "partial_f", 4, **options)
+    for path in [single, *greedy_paths(columns_of([X]), np.column_stack([y, -y]), "partial_f", 4, **options)]:
         assert (path.order.tolist(), path.end) == (expected, "steps")
 
 
 def test_a_fit_that_is_exact_but_for_the_rounding_of_its_columns_is_perfect():
     X = np.random.default_rng(1).normal(size=(100, 30))
     y = X[:, [3, 9, 20]] @ [4, 2, 1]
-    single = greedy_path(Design([X + 1e9]), y, "partial_f", 10)
-    for path in [single, *greedy_paths(Design([X + 1e9]), np.column_stack([y, -y]), "partial_f", 10)]:
+    single = greedy_path(columns_of([X + 1e9]), y, "partial_f", 10)
+    for path in [single, *greedy_paths(columns_of([X + 1e9]), np.column_stack([y, -y]), "partial_f", 10)]:
         assert (path.order.tolist(), path.end) == ([3, 9, 20], "fitted")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastfwd._columns import dense as design
 from fastfwd._columns import gram as sources
-from fastfwd._columns.dense import Design
+from fastfwd._columns.formats import columns_of
+from fastfwd._columns.observed import ObservedColumns
 from fastfwd._greedy import basis
 from fastfwd._greedy.dispatch import greedy_path
 from tests import naive
@@ -63,7 +63,7 @@ def assert_is_greedy(X, y, rule, path):
 @pytest.mark.parametrize(("n", "p"), [(48, 500), (90, 70)])
 def test_every_step_is_the_best_and_the_path_ends_at_the_rank(n, p, defect, rule):
     X, y = problem(defect, n, p)
-    assert_is_greedy(X, y, rule, greedy_path(Design([X]), y, rule, p))
+    assert_is_greedy(X, y, rule, greedy_path(columns_of([X]), y, rule, p))
 
 
 @pytest.mark.usefixtures("route")
@@ -72,7 +72,7 @@ def test_columns_with_nothing_to_add_enter_in_order():
     X = np.repeat(rng.normal(size=(30, 400)), 2, axis=0)
     X[:, 2] = X[:, 0] + X[:, 1]
     y = X[:, 250] + np.tile([1.0, -1.0], 30)
-    assert greedy_path(Design([X]), y, "partial_f", 20).order.tolist() == [250, 0, 1, *range(3, 20)]
+    assert greedy_path(columns_of([X]), y, "partial_f", 20).order.tolist() == [250, 0, 1, *range(3, 20)]
 
 
 @pytest.mark.usefixtures("route")
@@ -81,7 +81,7 @@ def test_a_near_copy_among_true_copies_still_enters():
     X, detail = np.tile(rng.normal(size=(80, 12)), 20), rng.normal(size=80)
     X[:, 203] += 1e-7 * detail
     y = X[:, :12] @ 1.5 ** np.arange(12, 0, -1) + 0.5 * detail + 0.01 * rng.normal(size=80)
-    path = greedy_path(Design([X]), y, "partial_f", 240)
+    path = greedy_path(columns_of([X]), y, "partial_f", 240)
     assert sorted(path.order) == [*range(12), 203]
 
 
@@ -90,9 +90,11 @@ def test_a_near_copy_among_true_copies_still_enters():
 @pytest.mark.parametrize("rule", ["omp", "partial_f"])
 def test_wide_data_is_projected_a_few_times_at_most(monkeypatch, rule, defect, is_sparse):
     X, y = problem(defect, 80, 14_000)
-    counts, load = [], design.Design.load
-    monkeypatch.setattr(design.Design, "load", lambda self, columns: counts.append(len(columns)) or load(self, columns))
-    path = greedy_path(Design([sparse.csc_array(X) if is_sparse else X]), y, rule, 120)
+    counts, load = [], ObservedColumns.load
+    monkeypatch.setattr(
+        ObservedColumns, "load", lambda self, columns: counts.append(len(columns)) or load(self, columns)
+    )
+    path = greedy_path(columns_of([sparse.csc_array(X) if is_sparse else X]), y, rule, 120)
     assert 0 < sum(counts) < 6 * X.shape[1]
     assert len(path.order) == np.linalg.matrix_rank(naive.standardize(X), 1e-9)
     assert path.order[:8].tolist() == naive.greedy_path(X, y, rule, 8)[0]
@@ -102,7 +104,7 @@ def test_dependent_columns_of_tall_data_share_their_check(monkeypatch):
     X, y = problem(repeated_columns, 30_000, 120)
     calls, misfit = [], sources.Streamed.misfit
     monkeypatch.setattr(sources.Streamed, "misfit", lambda *arguments: calls.append(1) or misfit(*arguments))
-    path = greedy_path(Design([X]), y, "partial_f", 120)
+    path = greedy_path(columns_of([X]), y, "partial_f", 120)
     assert len(calls) == 2
     assert len(path.order) == np.linalg.matrix_rank(X[:500])
 
@@ -111,6 +113,6 @@ def test_dependent_columns_are_skipped_in_bulk(monkeypatch):
     X, y = problem(low_rank, 60, 3000)
     calls, propose = [], basis.Basis.propose
     monkeypatch.setattr(basis.Basis, "propose", lambda *arguments: calls.append(1) or propose(*arguments))
-    model = basis.Basis(Design([X]), y)
+    model = basis.Basis(columns_of([X]), y)
     assert model.extend(np.arange(3000)) == 20
     assert len(calls) <= 3

@@ -56,9 +56,9 @@ def test_swapping_pairs_flips_their_signs_on_tied_data(form, swapped_form, seed,
     rng = np.random.default_rng(seed)
     X, X_k = rng.random((2, n, p)) < 0.2
     y, swapped = rng.integers(0, 2, n), rng.random(p) < 0.5
-    with kept_sparse(form(X), "order_halves") as originals:
+    with kept_sparse(form(X), "pair_order") as originals:
         W = STATISTICS[rule](originals, form(X_k), y)
-    with kept_sparse(swapped_form(np.where(swapped, X_k, X)), "order_halves") as originals:
+    with kept_sparse(swapped_form(np.where(swapped, X_k, X)), "pair_order") as originals:
         flipped = STATISTICS[rule](originals, np.where(swapped, X, X_k).astype(float), y)
     np.testing.assert_array_equal(flipped, np.where(swapped, -W, W))
 
@@ -67,7 +67,7 @@ def test_swapping_pairs_flips_their_signs_on_tied_data(form, swapped_form, seed,
 def test_sparse_pairs_match_refitting(rule):
     X, X_k, y = gaussian_problem(80, 20)
     X, X_k = X * (np.abs(X) > 1), X_k * (np.abs(X_k) > 1)
-    with kept_sparse(sparse.csr_array(X), "order_halves") as originals:
+    with kept_sparse(sparse.csr_array(X), "pair_order") as originals:
         W = STATISTICS[rule](originals, sparse.csr_array(X_k), y)
     np.testing.assert_array_equal(W, naive.order_statistic(X, X_k, y, rule, None))
 

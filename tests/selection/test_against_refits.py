@@ -31,7 +31,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(
             term_paths,
             "prefers_compression",
-            lambda design, _: design.sparse is None and design.dimension > design.n_columns + 1,
+            lambda design, _: design.traits.is_addressable and design.dimension > design.n_columns + 1,
         )
 
 

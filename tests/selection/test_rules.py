@@ -9,7 +9,7 @@ from scipy import stats
 import fastfwd as ff
 from fastfwd.selection.f_distribution import critical_ratio, log_p_value
 from fastfwd.selection.forward import select_with_counts
-from fastfwd.selection.rules import Rule, loose_shares
+from fastfwd.selection.rules import StoppingRule, loose_fractions
 
 
 def planted(seed, n, p, n_signals, amplitude=1.0):
@@ -59,9 +59,9 @@ def test_a_score_exactly_at_the_cutoff_enters(option, field, nudge, groups, n, p
 )
 @pytest.mark.parametrize("n", [3, 50, 5000])
 def test_the_engines_bound_is_a_little_below_the_exact_one(kind, level, n):
-    rule = Rule(kind, level, None, n, n - 1, 10_000)
+    rule = StoppingRule(kind, level, None, n, n - 1, 10_000)
     ratios = np.minimum(rule.needed_ratio(1, np.arange(n - 2, 0, -1), np.arange(n - 2)), 1e300)
-    exact, loose = ratios / (1 + ratios), loose_shares(rule)
+    exact, loose = ratios / (1 + ratios), loose_fractions(rule)
     assert np.all(loose <= exact)
     assert np.all(loose >= 0.98 * exact)
 

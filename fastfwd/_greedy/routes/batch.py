@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
 from fastfwd._columns.entries import standardize_responses
-from fastfwd._columns.gram import Source
+from fastfwd._columns.gram import GramSource
+from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import N_MOMENTS
 from fastfwd._greedy.path import Goal
 from fastfwd._greedy.records import record_size, write_record
@@ -18,7 +18,7 @@ from fastfwd._greedy.state import (
     PAUSED,
     PENDING,
     REFINED_GROWTH,
-    SHARE,
+    SMALL_DROP,
     STATE,
     C,
     State,
@@ -41,9 +41,9 @@ CUT_SHORT = DOUBTFUL_COLUMN + 1
 
 @kernel
 def walk_each(
-    board: Board, responses: ConstMatrix, root_weights: Vector, mass: float, n_columns: int, dimension: int,
+    board: Board, responses: ConstMatrix, root_weights: Vector, total_weight: float, n_columns: int, dimension: int,
     data: Matrix, moments: Matrix, gram: Matrix, slots: Indices,
-    rule: int, n_free: int, forced: Indices, min_share: ConstVector, floor: float, keeps_factor: bool,
+    rule: int, n_free: int, forced: Indices, min_fraction: ConstVector, floor: float, keeps_factor: bool,
     walk: State, wide: Matrix, long: Matrix, steps: Matrix, y_moments: Matrix, order: Indices,
     outcomes: IndexMatrix, records: Vector,
 ) -> None:  # fmt: skip
@@ -59,7 +59,7 @@ def walk_each(
         wide[count : count + N_COLUMN_FIELDS],
         wide[count + N_COLUMN_FIELDS :],
     )
-    standardize_responses(responses, root_weights, mass, y_moments, long)
+    standardize_responses(responses, root_weights, total_weight, y_moments, long)
     multiply_into(board, correlations, long, data, ASSIGN, False)
     stop = 0
     for response in range(count):
@@ -71,11 +71,11 @@ def walk_each(
         while True:
             reason = advance(
                 board, walk, columns, steps, order, factor, gram, slots, slots, data, long,
-                forced, min_share, n_free, n_free,
+                forced, min_fraction, n_free, n_free,
             )  # fmt: skip
             k = state.n_steps
             is_cut_short = reason == PAUSED and (k - state.n_forced < n_free or state.next_forced < forced.size)
-            if reason == NEEDS_RESIDUAL or (reason <= SHARE and keeps_factor and state.growth > REFINED_GROWTH):
+            if reason == NEEDS_RESIDUAL or (reason <= SMALL_DROP and keeps_factor and state.growth > REFINED_GROWTH):
                 if data.shape[0] == 0:
                     is_cut_short = True
                     break
@@ -90,7 +90,7 @@ def walk_each(
         outcome, start = outcomes[response], stop
         if is_cut_short:
             reason = CUT_SHORT
-        elif reason <= SHARE:
+        elif reason <= SMALL_DROP:
             stop += record_size(k, keeps_factor)
             write_record(k, order, steps, factor, True, moments, y_moments, response, keeps_factor, records[start:stop])
         outcome[REASON], outcome[N_STEPS], outcome[N_FORCED] = reason, k, state.n_forced
@@ -98,7 +98,7 @@ def walk_each(
 
 
 def walk_whole(
-    design: Design, source: Source, gram: Matrix, responses: Matrix, goal: Goal, capacity: int
+    design: Columns, source: GramSource, gram: Matrix, responses: Matrix, goal: Goal, capacity: int
 ) -> tuple[list[list[int]], Vector]:
     """Walk at most `capacity` steps for each row of `responses`. Returns their outcomes and their records."""
     count, width = len(responses), len(gram)
@@ -108,9 +108,9 @@ def walk_whole(
     outcomes = np.empty((count, N_OUTCOME_FIELDS), np.int64)
     records = np.empty(count * record_size(capacity, goal.factor))
     walk_each(
-        board(), responses, design.root_weights, design.mass, design.n_columns, design.dimension,
+        board(), responses, design.raw().root_weights, design.raw().total_weight, design.n_columns, design.dimension,
         source.data, design.moments, gram, np.arange(width),
-        goal.rule, goal.max_steps, goal.forced, goal.min_share, goal.floor, goal.factor,
+        goal.rule, goal.max_steps, goal.forced, goal.min_fraction, goal.floor, goal.factor,
         np.empty(1, STATE), rows, np.empty((count, whole_vectors(design.n_rows))),
         np.empty((N_STEP_FIELDS, capacity + 1)), np.zeros((N_MOMENTS, padded(count))), np.empty(capacity, np.int64),
         outcomes, records,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastfwd._columns.gram import Source, Streamed
+from fastfwd._columns.gram import GramSource, Streamed
 from fastfwd._greedy import tuning
 from fastfwd._greedy.path import Goal
 from fastfwd._greedy.rounding import inherited_noise, span_floor
@@ -39,7 +39,7 @@ class Walk:
     """One walk from `residual`, which has one row. Call one of the `start` methods, then `run`."""
 
     def __init__(
-        self, source: Source, moments: Matrix, n_columns: int, dimension: int, residual: Matrix, rss: float,
+        self, source: GramSource, moments: Matrix, n_columns: int, dimension: int, residual: Matrix, rss: float,
         goal: Goal, capacity: int,
     ) -> None:  # fmt: skip
         self.source, self.residual, self.goal = source, residual, goal
@@ -105,7 +105,7 @@ class Walk:
             target = min(n_free, self.n_steps + _CALL_STEPS)
             reason = advance(
                 board(), self.walk, self.columns, self.steps, self.order, self.factor, self.cache, self.slots,
-                self.owners, self.source.data, self.scratch, goal.forced, goal.min_share, target, goal.max_steps,
+                self.owners, self.source.data, self.scratch, goal.forced, goal.min_fraction, target, goal.max_steps,
             )  # fmt: skip
             self.n_steps = int(self.state["n_steps"])
             if reason == NEEDS_ROWS:
@@ -140,9 +140,9 @@ class Walk:
         """Compute the next batch of Gram rows in one pass, or all of them if that promises to be cheaper."""
         assert isinstance(self.source, Streamed)
         state, n_forcing = self.state, len(self.goal.forced) - int(self.state["next_forced"])
-        shares = self.columns[BOUND] / max(self.steps[RSS, self.n_steps], 1e-300)
+        fractions = self.columns[BOUND] / max(self.steps[RSS, self.n_steps], 1e-300)
         steps_left = self.goal.max_steps - (self.n_steps - int(state["n_forced"]))
-        count = self.passes.next_batch(shares, self.n_steps, n_forcing, steps_left, self.goal.min_share)
+        count = self.passes.next_batch(fractions, self.n_steps, n_forcing, steps_left, self.goal.min_fraction)
         if count is None:
             self.start_with_gram()
             return

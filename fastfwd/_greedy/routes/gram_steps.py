@@ -29,7 +29,7 @@ from fastfwd._greedy.state import (
     C,
     D,
     State,
-    judge_share,
+    judge_drop,
     reason_to_stop,
 )
 from fastfwd._linalg.products import ASSIGN, SUBTRACT, multiply_into
@@ -155,7 +155,7 @@ def _enter(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int, 
 def advance(
     board: Board, walk: State, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix,
     cache: Matrix, slots: Indices, owners: Indices, data: Matrix, scratch: Matrix,
-    forced: Indices, min_share: ConstVector, n_free: int, n_most: int,
+    forced: Indices, min_fraction: ConstVector, n_free: int, n_most: int,
 ) -> int:  # fmt: skip
     """Enter the forced columns, then the best ones until `n_free` of those are in. Returns why it stopped.
 
@@ -187,7 +187,7 @@ def advance(
 
         order[k] = winner
         if not is_forcing:
-            judge_share(walk, steps, min_share, columns[C, winner] * columns[C, winner] / columns[D, winner])
+            judge_drop(walk, steps, min_fraction, columns[C, winner] * columns[C, winner] / columns[D, winner])
         if not is_forcing and (state.fell_short or k + 1 - state.n_forced >= n_most):
             # Nothing is scored after the last step, so it needs no Gram row.
             _record_step(walk, columns, steps, factor, winner)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import N_MOMENTS
+from fastfwd._columns.packed_store import PackedStore
 from fastfwd._columns.packing import PANEL_WIDTH
-from fastfwd._columns.stores import PackedStore
 from fastfwd._greedy import tuning
 from fastfwd._greedy.path import ENDS, NO_COLUMNS, Goal, Path, read_record
 from fastfwd._greedy.records import record_size
@@ -41,7 +41,7 @@ def _step_scratch(n: int, p: int, capacity: int, projects: bool) -> tuple[Any, .
     )
 
 
-def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, capacity: int) -> Path | Indices:
+def screened_path(design: Columns, store: PackedStore, y: Vector, goal: Goal, capacity: int) -> Path | Indices:
     """Take up to `capacity` steps one at a time. If the path is longer, returns the free steps so far."""
     n, p = design.n_rows, design.n_columns
     scratch = reused(_step_scratch, (n + 2 * capacity) * capacity + 4 * p, n, p, capacity, goal.rule != MP)
@@ -50,9 +50,9 @@ def stepwise_path(design: Design, store: PackedStore, y: Vector, goal: Goal, cap
     while more or is_new:
         n_free += min(more, longest_call)
         reason, k, n_forced = step_through(
-            board(), is_new, y[None], design.catalogue, design.moments, design.root_weights, design.mass,
+            board(), is_new, y[None], *design.raw()[:4],
             design.dimension, store.packed, store.scales,
-            goal.rule, n_free, goal.forced, goal.min_share, goal.floor, goal.factor, *scratch,
+            goal.rule, n_free, goal.forced, goal.min_fraction, goal.floor, goal.factor, *scratch,
         )  # fmt: skip
         if reason not in ENDS:
             screened = store if goal.rule == MP or tuning.is_worth_screening(design) else None

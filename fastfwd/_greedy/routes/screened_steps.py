@@ -31,7 +31,7 @@ from fastfwd._greedy.state import (
     D,
     State,
     begin_for,
-    judge_share,
+    judge_drop,
     reason_to_stop,
 )
 from fastfwd._linalg.gram_schmidt import dot, project_row, take_direction
@@ -49,7 +49,7 @@ _PARALLEL_STORE = 1 << 17  # entries; below this, sharing a pass costs more than
 
 @subroutine
 def _project_column(
-    walk: State, j: int, catalogue: IndexMatrix, n_rows: int, moments: Matrix, root_weights: Vector, vectors: Matrix,
+    walk: State, j: int, addresses: IndexMatrix, n_rows: int, moments: Matrix, root_weights: Vector, vectors: Matrix,
     contender: Matrix, row: int, coordinates: Vector,
 ) -> float:  # fmt: skip
     """Put column j's part outside the model in a row of `vectors`, and describe it in `contender`.
@@ -57,7 +57,7 @@ def _project_column(
     Returns its squared norm, or inf if it lies in the span of the model.
     """
     rank, noise = 0 if walk[0].rule == MP else walk[0].n_steps, moments[standardize.NOISE, j]
-    read_column(catalogue, j, n_rows, vectors, row)
+    read_column(addresses, j, n_rows, vectors, row)
     standardize_row(vectors, row, n_rows, root_weights, moments, j)
     for i in range(rank):
         coordinates[i] = 0.0
@@ -92,9 +92,9 @@ def _take_step(walk: State, contender: Matrix, vectors: Matrix, steps: Matrix) -
 
 @kernel
 def step_through(
-    board: Board, is_new: bool, response: ConstMatrix, catalogue: IndexMatrix, moments: Matrix, root_weights: Vector,
-    mass: float, dimension: int, packed: Packed, scales: Matrix,
-    rule: int, n_free: int, forced: Indices, min_share: ConstVector, floor: float, keeps_factor: bool,
+    board: Board, is_new: bool, response: ConstMatrix, addresses: IndexMatrix, moments: Matrix, root_weights: Vector,
+    total_weight: float, dimension: int, packed: Packed, scales: Matrix,
+    rule: int, n_free: int, forced: Indices, min_fraction: ConstVector, floor: float, keeps_factor: bool,
     walk: State, vectors: Matrix, limits: Matrix, products: Products, rounded: Packed, small: Matrix,
     y_moments: Matrix, steps: Matrix, order: Indices, coordinates: Matrix, record: Vector,
 ) -> tuple[int, int, int]:  # fmt: skip
@@ -110,7 +110,7 @@ def step_through(
         for row in range(FIRST_DIRECTION):
             for at in range(0, vectors.shape[1], LANES):
                 store(vectors, row, at, 0.0)
-        standardize_responses(response, root_weights, mass, y_moments, vectors[RESIDUAL:])
+        standardize_responses(response, root_weights, total_weight, y_moments, vectors[RESIDUAL:])
         begin_for(walk, contender, steps, moments, 0, n_rows, dimension, rule, floor, y_moments, 0)
         for j in range(0, limits.shape[1], LANES):
             store(limits, LEAST, j, least_outside(spread_out(1.0), load(scales, ERROR, j)))
@@ -119,7 +119,7 @@ def step_through(
     n_tasks = smaller(board[WORKERS], scales.shape[1] // PANEL_WIDTH) if packed.size > _PARALLEL_STORE else 1
     # Bytes are stored as they are, so their weights go on the vectors.
     n_weights = root_weights.size if packed.shape[1] == PANEL_WIDTH else 0
-    data, effort = (catalogue, n_rows, moments, root_weights, vectors, contender), 0
+    data, effort = (addresses, n_rows, moments, root_weights, vectors, contender), 0
     while True:
         k = state.n_steps
         while state.next_forced < forced.size and limits[screening.BOUND, forced[state.next_forced]] < 0:
@@ -159,7 +159,7 @@ def step_through(
                     _project_column(walk, rival, *data, RIVAL, coordinates[k + 1])
                     least = _settle_bound(walk, rival, contender, steps, scales, limits)
                     bar, effort, described = least if least > bar else bar, effort + 1, -1
-                    if effort > 4 * k + 64 + catalogue.shape[0] // 8 and effort * n_rows * (k + 4) > 1 << 24:
+                    if effort > 4 * k + 64 + addresses.shape[0] // 8 and effort * n_rows * (k + 4) > 1 << 24:
                         reason = DOUBTFUL_COLUMN
                 # Once a column leaves no residual, later ones can only tie.
                 rival = next_reaching(limits, bar, rival + 1) if limits[screening.BOUND, rival] < steps[RSS, k] else -1
@@ -177,7 +177,7 @@ def step_through(
         coordinates[k, k if rule != MP else 0] = contender[SIZE, 0]
         _take_step(walk, contender, vectors, steps)
         if not is_forcing:
-            judge_share(walk, steps, min_share, steps[PROJECTION, k] * steps[PROJECTION, k])
+            judge_drop(walk, steps, min_fraction, steps[PROJECTION, k] * steps[PROJECTION, k])
         state.n_steps, state.n_forced = k + 1, state.n_forced + is_forcing
 
     write_record(k, order, steps, coordinates.T, False, moments, y_moments, 0, keeps_factor, record)

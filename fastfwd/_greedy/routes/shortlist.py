@@ -8,9 +8,8 @@ import numpy as np
 
 from fastfwd._columns import moments as standardize
 from fastfwd._columns.copies import later_copies
-from fastfwd._columns.dense import Design
 from fastfwd._columns.gram import Resident
-from fastfwd._columns.stores import Store
+from fastfwd._columns.interface import Columns, Store
 from fastfwd._greedy import state, tuning
 from fastfwd._greedy.basis import BLOCK, Basis, Block
 from fastfwd._greedy.complement import Complement
@@ -20,7 +19,7 @@ from fastfwd._greedy.replay import SHORTLISTED
 from fastfwd._greedy.rounding import perfect_fit_floor
 from fastfwd._greedy.routes.gram import Walk
 from fastfwd._greedy.scoring import rate
-from fastfwd._greedy.screen import BLUNT, Screen
+from fastfwd._greedy.screen import COARSE, Screen
 from fastfwd._linalg.vectors import copy_columns
 from fastfwd._native.arrays import Indices, Vector
 
@@ -60,7 +59,7 @@ class Search:
     Without a store, the shortlist is every column and there is nothing to verify.
     """
 
-    def __init__(self, design: Design, store: Store | None, y: Vector, goal: Goal, prefix: Indices) -> None:
+    def __init__(self, design: Columns, store: Store | None, y: Vector, goal: Goal, prefix: Indices) -> None:
         self.basis = basis = Basis(design, y, orthogonal=goal.rule != state.MP)
         self.n_forced = basis.extend(goal.forced)
         basis.extend(prefix)
@@ -137,7 +136,7 @@ class Search:
             shortlist = shortlist or Shortlist(basis, np.flatnonzero(self.is_eligible))
             walk, reason = self._propose(shortlist, min(steps_left, BLOCK))
         else:
-            if tuning.is_worth_sharpening(basis.rank, steps_left) and screen.is_mostly_blunt():
+            if tuning.is_worth_requantizing(basis.rank, steps_left) and screen.is_mostly_coarse():
                 self._rescore(np.flatnonzero(self.is_eligible))
             shortlist, walk, reason = self._propose_with_a_sure_start(screen, shortlist, steps_left)
         if walk.n_steps == 0:
@@ -157,7 +156,7 @@ class Search:
             self._rule_out(block.dependent)
         if basis.orthogonal and count:
             shortlist.follow(block, count)
-        return shortlist, reason if count == len(picks) and reason in (state.SHARE, state.FITTED) else state.PAUSED
+        return shortlist, reason if count == len(picks) and reason in (state.SMALL_DROP, state.FITTED) else state.PAUSED
 
     def _propose_with_a_sure_start(
         self, screen: Screen, shortlist: Shortlist | None, steps_left: int
@@ -194,19 +193,21 @@ class Search:
             rivals = np.flatnonzero(screen.bounds >= bar)
         self._rescore(rivals)
 
-    def _start(self, shortlist: Shortlist, length: int, blunt_share: float) -> Walk:
+    def _start(self, shortlist: Shortlist, length: int, coarse_fraction: float) -> Walk:
         basis, design, members = self.basis, self.design, shortlist.columns
         norms = shortlist.norms() * self.is_eligible[members]
         self.n_spanned += int(np.count_nonzero(self.is_eligible[members[norms == 0]]))
         self._rule_out(members[norms == 0])
         moments = design.moments_of(members)
         if self.screen is not None:
-            if len(blunt := self.screen.blunt_among(members, norms, blunt_share)):
+            if len(coarse := self.screen.coarse_among(members, norms, coarse_fraction)):
                 outside = (
-                    shortlist.outside[:, : len(members)] if len(blunt) == len(members) else shortlist.outside[:, blunt]
+                    shortlist.outside[:, : len(members)]
+                    if len(coarse) == len(members)
+                    else shortlist.outside[:, coarse]
                 )
-                noise = moments[standardize.NOISE, blunt]
-                self.screen.sharpen(members[blunt], basis.in_rows(outside.T).T, norms[blunt], noise)
+                noise = moments[standardize.NOISE, coarse]
+                self.screen.requantize(members[coarse], basis.in_rows(outside.T).T, norms[coarse], noise)
             self.screen.tighten(members, norms)
 
         source, count, dimension = Resident(shortlist.outside), len(members), design.dimension - basis.rank
@@ -220,7 +221,7 @@ class Search:
             self.goal._replace(max_steps=length),
             length,
         )
-        walk.state["share_offset"], walk.state["drift"] = len(basis.order) - self.n_forced, basis.drift
+        walk.state["steps_before"], walk.state["drift"] = len(basis.order) - self.n_forced, basis.drift
         walk.state["model_noise"] = -np.inf
         walk.columns[state.SIZE, :count] = norms
         walk.columns[state.D, :count] = np.where(norms > 0, norms**2, np.inf)
@@ -237,7 +238,7 @@ class Search:
         assert self.screen is not None
         bounds, bar = self.screen.bounds, 0.0
         for part in self.basis.sweep(columns):
-            walk = self._start(Shortlist(self.basis, part), 0, 10 * BLUNT)
+            walk = self._start(Shortlist(self.basis, part), 0, 10 * COARSE)
             rate(walk.walk, walk.columns, walk.steps)
             bounds[part] = walk.columns[state.BOUND, : len(part)]
             bar = max(bar, walk.steps[state.BAR, 0])

@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.formats import columns_of
 from fastfwd._columns.packing import UNIT
-from fastfwd._columns.stores import PackedStore
 from fastfwd._display.progress import progress_bar
 from fastfwd._linalg.matrices import bands, team_for
 from fastfwd._native.arrays import Indices, Matrix, Vector
@@ -69,7 +68,7 @@ def _correlated_pairs(E: Matrix, least: float, progress: bool | None) -> tuple[I
     groups = list(bands(p, 1, _STORE_COLUMNS))
     with team_for(n * p * p), progress_bar(sum(group.stop for group in groups), progress, "block") as advance:
         for group in groups:
-            store = PackedStore(Design([E[group].T], intercept=False))
+            store = columns_of([E[group].T], intercept=False).screening_store()
             products, units = np.empty((_BLOCK_VECTORS, store.width + 16), np.float32), store.scales[UNIT]
             for block in bands(group.stop, 1, _BLOCK_VECTORS):
                 row_units = np.empty(block.stop - block.start)

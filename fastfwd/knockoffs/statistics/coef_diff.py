@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fastfwd._columns.dense import Design
+from fastfwd._columns.interface import Columns
 from fastfwd._greedy.path import Path
 from fastfwd._linalg.matrices import team_for
 from fastfwd._linalg.products import product
@@ -26,7 +26,7 @@ def coefficient_difference(pairs: Pairs, y: Vector) -> Vector:
     n, p = pairs.design.n_rows, pairs.p
     # Forward selection cannot find many more than n / log(p) signals; later steps would only fit noise.
     most = max(1, min(n // 2, 2 * p, int(2 * n / math.log(2 * p))))
-    path = pairs.path(y, "partial_f", most, min_share=_shares(F_ENTER, n, most))
+    path = pairs.path(y, "partial_f", most, min_fraction=_fractions(F_ENTER, n, most))
     sizes = np.zeros(2 * p)
     if len(path.order):
         with team_for(4 * n * p + n * len(path.order) ** 2):
@@ -35,12 +35,12 @@ def coefficient_difference(pairs: Pairs, y: Vector) -> Vector:
     return (sizes * pairs.signs).reshape(p, 2).sum(axis=1)
 
 
-def _shares(f: float, n: int, n_steps: int) -> Vector:
+def _fractions(f: float, n: int, n_steps: int) -> Vector:
     """The share of the RSS that each step removes if its F is `f`."""
     return f / (f + np.maximum(n - 2 - np.arange(n_steps), 1))
 
 
-def _refit(design: Design, y: Vector, path: Path) -> tuple[Indices, Vector]:
+def _refit(design: Columns, y: Vector, path: Path) -> tuple[Indices, Vector]:
     """The lasso on the path's columns. Twice, those that the path missed may take the place of zeros."""
     n, p = design.n_rows, design.n_columns // 2
     target, columns, rate = design.standardize(y[None])[0], path.order, _penalty_rate(path, n, p)
@@ -77,7 +77,7 @@ def _penalty_rate(path: Path, n: int, p: int) -> float:
 def _clear_coefficients(path: Path, n: int, p: int) -> Vector:
     """Least squares up to the last step that noise could not explain. Descent from zero would be slow."""
     k = len(path.order)
-    is_clear = path.projections**2 > _shares(2 * math.log(2 * p) + 8, n, k) * path.rss[:-1]
+    is_clear = path.projections**2 > _fractions(2 * math.log(2 * p) + 8, n, k) * path.rss[:-1]
     n_clear = int(np.flatnonzero(np.append(True, is_clear))[-1])
     return np.append(path.standardized_coef(n_clear), np.zeros(k - n_clear))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfwd._columns.dense import Design, NonFiniteColumn
+from fastfwd._columns.formats import columns_of
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.many import greedy_paths
 from fastfwd._greedy.path import Path
@@ -30,21 +30,19 @@ class Pairs:
     """
 
     def __init__(self, originals: Table, knockoffs: Table) -> None:
-        self.tables, self.p = (originals, knockoffs), originals.shape[1]
-        self.design = Design([*originals.blocks, *knockoffs.blocks])
-        # By position: +1 for an original, -1 for a knockoff, 0 for either of two identical columns.
-        self.signs = self.design.interleave_halves()
+        self.p = p = originals.shape[1]
 
-    def _named(self, error: NonFiniteColumn) -> ValueError:
-        which, column = divmod(error.column, self.p)
-        return self.tables[which].non_finite_error(column)
+        def explain(column: int) -> Exception:
+            return (originals, knockoffs)[column // p].non_finite_error(column % p)
+
+        both = columns_of([*originals.blocks, *knockoffs.blocks], explain=explain)
+        # By position: +1 for an original, -1 for a knockoff, 0 for either of two identical columns.
+        order, self.signs = both.pair_order()
+        self.design = both.take(order)
 
     def path(self, y: Vector, rule: str, max_steps: int | None = None, **options: Any) -> Path:
         """`greedy_path` over the 2p positions."""
-        try:
-            return greedy_path(self.design, y, rule, self._cap(rule, max_steps), floor=FLOOR, **options)
-        except NonFiniteColumn as error:
-            raise self._named(error) from None
+        return greedy_path(self.design, y, rule, self._cap(rule, max_steps), floor=FLOOR, **options)
 
     def _cap(self, rule: str, max_steps: int | None) -> int:
         longest = 2 * self.p if rule == "mp" else min(2 * self.p, self.design.dimension)
@@ -95,8 +93,5 @@ class Pairs:
     def order_statistics(self, Y: Matrix, rule: str, max_steps: int | None, n_threads: int | None) -> Matrix:
         """One row of W for each column of Y."""
         cap = self._cap(rule, max_steps)
-        try:
-            paths = greedy_paths(self.design, Y, rule, cap, floor=FLOOR, factor=False, n_threads=n_threads)
-        except NonFiniteColumn as error:
-            raise self._named(error) from None
+        paths = greedy_paths(self.design, Y, rule, cap, floor=FLOOR, factor=False, n_threads=n_threads)
         return np.array([self.statistic_of(path.order) for path in paths])

@@ -1,0 +1,101 @@
+"""What the formats that hold the user's rows share: weights, the intercept, and reading a few columns."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from fastfwd._columns.entries import standardize_responses
+from fastfwd._columns.interface import Columns
+from fastfwd._columns.moments import EPSILON, GAIN, NOISE, SCALE, blank_moments, load_standardized
+from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
+from fastfwd._native.lanes import LANES
+from fastfwd._native.memory import aligned, padded, whole_vectors
+from fastfwd._native.team import board
+
+Explain = Callable[[int], Exception]  # the error for a column that holds NaN or inf, by its position in the data
+
+NO_WEIGHTS = np.empty(0)
+
+
+def _not_finite(column: int) -> Exception:
+    return ValueError(f"column {column} holds NaN or inf")
+
+
+class ObservedColumns(Columns):
+    """`keep` picks and orders the data's columns, and all indices refer to it. They are measured on first use."""
+
+    def __init__(
+        self, n_rows: int, keep: Indices | None, weights: Vector | None, intercept: bool, explain: Explain | None
+    ) -> None:
+        self.n_rows, self.keep, self._explain = n_rows, keep, explain or _not_finite
+        self.root_weights, total_weight, n_used = NO_WEIGHTS, float(n_rows), n_rows
+        if weights is not None:
+            self.weight_unit = float(np.sqrt(weights.max()))
+            self.root_weights = np.sqrt(weights) / self.weight_unit
+            total_weight, n_used = float(np.square(self.root_weights).sum()), int(np.count_nonzero(weights))
+        self.total_weight = total_weight if intercept else 0.0  # 0 leaves columns uncentred
+        self.dimension = n_used - intercept
+        self._moments: Matrix | None = None
+
+    @abstractmethod
+    def pair_order(self) -> tuple[Indices, Indices]:
+        """An order that puts columns j and j + p at 2j and 2j + 1, and that only their contents decide.
+
+        The column that is smaller at the first row where they differ comes first. Also returns, by new position,
+        +1 for the first half, -1 for the second, and 0 where the two are identical.
+        """
+
+    @abstractmethod
+    def _measure(self) -> Matrix: ...
+
+    @abstractmethod
+    def _locate(self, columns: Indices) -> tuple[IndexMatrix, object]:
+        """The addresses of some columns as dense vectors, and whatever must live while those are read."""
+
+    @abstractmethod
+    def _narrow(self, columns: Indices) -> None:
+        """Let this fresh copy hold only some columns."""
+
+    @property
+    def moments(self) -> Matrix:
+        if self._moments is None:
+            self._moments = self._measure()
+        return self._moments
+
+    def _refuse(self, column: int) -> Exception:
+        return self._explain(int(column if self.keep is None else self.keep[column]))
+
+    def take(self, columns: Indices) -> Self:
+        part = object.__new__(type(self))  # `copy.copy` would take a tenth of a small call
+        vars(part).update(vars(self))
+        part.n_columns, part.keep = len(columns), columns if self.keep is None else self.keep[columns]
+        part._moments = None if self._moments is None else self.moments_of(columns)
+        part._narrow(columns)
+        return part
+
+    def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
+        out = np.empty((len(responses), whole_vectors(self.n_rows)))
+        moments = blank_moments(len(responses))
+        standardize_responses(responses, self.root_weights, self.total_weight, moments, out)
+        return out[:, : self.n_rows], moments
+
+    def load(self, columns: Indices) -> Matrix:
+        return self._read(columns, self.root_weights, self.moments_of(columns))
+
+    def _read(self, columns: Indices, root_weights: Vector, moments: Matrix) -> Matrix:
+        out = aligned((self.n_rows, padded(len(columns))))
+        if out.shape[1] >= len(columns) + LANES:
+            out[:, -LANES:] = 0
+        addresses, _owner = self._locate(columns)
+        load_standardized(board(), addresses, 0, root_weights, moments, out, 0)
+        return out
+
+    def rounding_of(self, columns: Indices) -> Vector:
+        """Values that all leave their last two bits unused, such as whole numbers, were not rounded to fit."""
+        as_stored = blank_moments(len(columns))
+        as_stored[[GAIN, SCALE]] = 1
+        values = self._read(columns, (self.root_weights > 0).astype(float), as_stored)[:, : len(columns)]
+        is_rounded = (values % (4 * np.spacing(values))).any(axis=0)
+        return np.where(is_rounded, self.moments[NOISE, columns], EPSILON)
