@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._extras import require
-from fastfwd._greedy.dispatch import RULES
+from fastfwd._greedy.task import RULES
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric, as_response
 from fastfwd.knockoffs.statistics.pairs import Pairs

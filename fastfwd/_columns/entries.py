@@ -2,7 +2,18 @@
 
 from typing import Any
 
-from fastfwd._columns.moments import CHUNK, GAIN, MEAN, PEAK, REACH, SCALE, SHIFT, conclude, needs_another_pass
+from fastfwd._columns.moments import (
+    CHUNK,
+    GAIN,
+    MEAN,
+    PEAK,
+    REACH,
+    SCALE,
+    SHIFT,
+    conclude,
+    needs_another_pass,
+    standardized,
+)
 from fastfwd._native.arrays import ConstMatrix, ConstVector, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.lanes import (
@@ -58,7 +69,7 @@ def standardize_row(vectors: Matrix, row: int, n_rows: int, root_weights: Vector
     gain, shift, mean, scale = moments[GAIN, j], moments[SHIFT, j], moments[MEAN, j], moments[SCALE, j]
     for i in range(0, n_rows, LANES):
         weight = _weights_from(root_weights, i, n_rows)
-        value = ((load(vectors, row, i) * gain - shift) - mean) * scale * weight
+        value = standardized(load(vectors, row, i), gain, shift, mean, scale) * weight
         store(vectors, row, i, if_less(0.0, weight, value, 0.0))
 
 

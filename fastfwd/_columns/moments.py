@@ -1,17 +1,18 @@
 """Measuring columns, and loading them centred, weighted and of unit norm.
 
-With the rows of `moments`, a value x in row i becomes `((x * GAIN - SHIFT) - MEAN) * SCALE * root_weights[i]`.
+With the rows of `moments`, a value x in row i becomes `standardized(x, ...) * root_weights[i]`.
 GAIN is a power of two that keeps squares in range. SHIFT is near the mean, so that subtracting it is exact
 where the offset dwarfs the spread. An empty `root_weights` means no weights; a row of weight zero is not read.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fastfwd._columns.reading import read_tile
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
-from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.compiling import also_in_kernels, kernel, subroutine
 from fastfwd._native.jobs import WORKERS, Board, job, share_out
 from fastfwd._native.lanes import LANES, if_less, lane_numbers, larger, load, magnitude, root, spread_out, store
 from fastfwd._native.machine import smaller
@@ -28,6 +29,12 @@ GAIN, SHIFT, MEAN, SCALE, NOISE, PEAK, REACH = range(N_MOMENTS := 7)
 
 _SAMPLE = 16  # leading rows whose mean is the first SHIFT
 _CONSTANT_NOISE = 0.25  # a column that varies in its last two bits only is constant
+
+
+@also_in_kernels
+def standardized(raw: Any, gain: Any, shift: Any, mean: Any, scale: Any) -> Any:
+    """For numbers, arrays or `Lanes`. Weights come on top."""
+    return ((raw * gain - shift) - mean) * scale
 
 
 @subroutine
@@ -126,7 +133,7 @@ def standardize_tile(
         mean, scale = load(moments, MEAN, first + j), load(moments, SCALE, first + j)
         for i in range(height):
             weight = root_weights[top + i] if root_weights.size else 1.0
-            value = ((load(tile, tile_top + i, tile_left + j) * gain - shift) - mean) * scale * weight
+            value = standardized(load(tile, tile_top + i, tile_left + j), gain, shift, mean, scale) * weight
             store(tile, tile_top + i, tile_left + j, value if weight else spread_out(0.0))
 
 

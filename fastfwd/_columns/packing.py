@@ -9,7 +9,19 @@ import math
 
 import numpy as np
 
-from fastfwd._columns.moments import CHUNK, GAIN, MEAN, NOISE, PEAK, REACH, SCALE, SHIFT, first_not_finite, measure_band
+from fastfwd._columns.moments import (
+    CHUNK,
+    GAIN,
+    MEAN,
+    NOISE,
+    PEAK,
+    REACH,
+    SCALE,
+    SHIFT,
+    first_not_finite,
+    measure_band,
+    standardized,
+)
 from fastfwd._columns.reading import DTYPE, read_tile
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Packed, Vector
 from fastfwd._native.compiling import kernel, subroutine
@@ -57,11 +69,11 @@ def _pack_chunk(
         return
     gain, shift, unit = load(moments, GAIN, j), load(moments, SHIFT, j), load(scales, UNIT, j)
     scale = if_less(0.0, unit, load(moments, SCALE, j) / unit, 0.0)
-    mean, target = (load(moments, MEAN, j) * scale, block_address(packed, packed_top, 2 * left, n_pairs, 2 * LANES))
+    mean, target = load(moments, MEAN, j), block_address(packed, packed_top, 2 * left, n_pairs, 2 * LANES)
     for pair in range(n_pairs):
         following = smaller(2 * pair + 1, height - 1)
-        even = (load(tile, tile_top + 2 * pair, left) * gain - shift) * scale - mean
-        odd = (load(tile, tile_top + following, left) * gain - shift) * scale - mean
+        even = standardized(load(tile, tile_top + 2 * pair, left), gain, shift, mean, scale)
+        odd = standardized(load(tile, tile_top + following, left), gain, shift, mean, scale)
         if root_weights.size:  # whatever a row of weight zero comes to, it meets a zero in every vector
             even, odd = even * root_weights[top + 2 * pair], odd * root_weights[top + following]
         write_int16(target + pair * 4 * PANEL_WIDTH, even + ROUNDER, odd + ROUNDER)

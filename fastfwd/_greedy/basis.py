@@ -8,7 +8,14 @@ import numpy as np
 from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import NOISE, SCALE
 from fastfwd._greedy.path import End, Path
-from fastfwd._greedy.rounding import SMALL_DRIFT, SUSPECT_MARGIN, inherited_noise, perfect_fit_floor, span_floor
+from fastfwd._greedy.rounding import (
+    SMALL_DRIFT,
+    inherited_noise,
+    is_near_span,
+    is_spanned,
+    perfect_fit_floor,
+    span_floor,
+)
 from fastfwd._linalg.gram_schmidt import orthonormalize, project_out
 from fastfwd._linalg.products import SUBTRACT, product
 from fastfwd._linalg.triangular import solve_upper, solve_vector
@@ -60,7 +67,7 @@ class Basis:
 
     def is_fitted(self, floor: float = 0.0) -> bool:
         """Whether the residual is rounding noise, or its norm at most `floor`."""
-        excess = math.sqrt(self.rss[-1]) - max(floor, perfect_fit_floor(self.y_moments[NOISE]))
+        excess = math.sqrt(self.rss[-1]) - perfect_fit_floor(self.y_moments[NOISE], floor)
         if 2 * SMALL_DRIFT < excess <= 2 * self.drift:
             self.drift = max(SMALL_DRIFT, self._carried_noise())
         return excess <= 2 * self.drift
@@ -83,11 +90,10 @@ class Basis:
         noise = self.design.moments[NOISE]
         norms = norms_of(outside)[: len(columns)]
         norms[norms <= span_floor(noise[columns])] = 0
-        near = np.flatnonzero((norms > 0) & (norms <= SUSPECT_MARGIN * span_floor(self._peak_noise)))
+        near = np.flatnonzero((norms > 0) & is_near_span(norms, self._peak_noise))
         if len(near) and self.rank:
             coefficients = self._coefficients_of(columns[near], coordinates.take(near, axis=1))
-            floors = span_floor(noise[columns[near]] + inherited_noise(coefficients, noise[self.order]))
-            norms[near[norms[near] <= floors]] = 0
+            norms[near[is_spanned(norms[near], noise[columns[near]], coefficients, noise[self.order])]] = 0
         return norms
 
     def _coefficients_of(self, columns: Indices, coordinates: Matrix) -> Matrix:
@@ -142,12 +148,11 @@ class Basis:
         noise, k = self.design.moments[NOISE], self.rank
         room = min(len(columns), self.design.dimension - k)
         self._peak_noise = max(self._peak_noise, noise[columns].max())
-        for t in np.flatnonzero(~(pivots[:room] > SUSPECT_MARGIN * span_floor(self._peak_noise))):
+        for t in np.flatnonzero(is_near_span(pivots[:room], self._peak_noise)):
             self._complete_triangle(columns)
             coefficients = self._triangle[: k + t, k + t].copy()
             solve_vector(self._triangle, np.arange(k + t), coefficients)
-            inherited = inherited_noise(coefficients, noise[np.concatenate([self.order, columns[:t]])])
-            if not pivots[t] > span_floor(noise[columns[t]] + inherited):
+            if is_spanned(pivots[t], noise[columns[t]], coefficients, noise[np.append(self.order, columns[:t])]):
                 return int(t)
         return room
 

@@ -20,9 +20,8 @@ _LEAST_PIVOT = 1e-4  # a squared length; it costs four of the Gram matrix's digi
 
 def gram_of(design: Columns, vectors: Matrix) -> tuple[Matrix, Matrix]:
     """Z'Z and `vectors @ Z`."""
-    p, width = design.n_columns, design.moments.shape[1]
-    products = np.empty((len(vectors), width))
-    return design.gram_source(False).gram(vectors, products)[:p, :p], products[:, :p]
+    p, (gram, products) = design.n_columns, design.gram_source(False).gram(vectors)
+    return gram[:p, :p], products[:, :p]
 
 
 class CompressedBasis(Basis):

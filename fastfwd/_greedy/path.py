@@ -1,41 +1,16 @@
-"""What a search is asked for, and what it returns."""
+"""What a search returns."""
 
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fastfwd._columns.moments import GAIN, SCALE, centres_of
-from fastfwd._greedy.records import FACTOR_ROW, MOMENTS_ROW, ORDER_ROW, PROJECTION_ROW, RSS_ROW
-from fastfwd._greedy.state import EXHAUSTED, FITTED, PAUSED, SMALL_DROP
+from fastfwd._greedy.task import EXHAUSTED, FITTED, PAUSED, SMALL_DROP
 from fastfwd._linalg.triangular import solve_vector
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
 End = Literal["steps", "fitted", "exhausted", "small_drop"]
 ENDS: dict[int, End] = {PAUSED: "steps", FITTED: "fitted", EXHAUSTED: "exhausted", SMALL_DROP: "small_drop"}
-NO_COLUMNS = np.empty(0, np.int64)
-
-
-class Goal(NamedTuple):
-    """The arguments of `greedy_path`, as the kernels take them."""
-
-    rule: int
-    max_steps: int
-    forced: Indices
-    min_fraction: Vector
-    floor: float
-    more_steps: Callable[[Indices], int] | None
-    factor: bool
-
-    @property
-    def is_open_ended(self) -> bool:
-        """Whether the path may well end long before `max_steps`."""
-        return self.min_fraction.size > 0 or self.more_steps is not None
-
-    def allowance(self, free_order: Indices) -> int:
-        """How many more steps to take before asking again."""
-        left = self.max_steps - len(free_order)
-        return left if self.more_steps is None or left == 0 else min(left, self.more_steps(free_order))
 
 
 class Path(NamedTuple):
@@ -78,19 +53,3 @@ class Path(NamedTuple):
         coefficients = self.projections[:k].copy()
         solve_vector(self.factor, np.arange(k), coefficients)
         return coefficients
-
-
-def read_record(record: Vector, reason: int, k: int, n_forced: int, weight_unit: float) -> Path:
-    """A path that fractions no memory with the record it is read from."""
-    table = record.reshape(-1, k + 1).copy()
-    return Path(
-        table[ORDER_ROW, :k].astype(np.int64),
-        n_forced,
-        table[RSS_ROW],
-        table[PROJECTION_ROW, :k],
-        ENDS[reason],
-        table[FACTOR_ROW:] if len(table) == FACTOR_ROW + k else None,
-        table[MOMENTS_ROW:FACTOR_ROW, :k],
-        table[MOMENTS_ROW:FACTOR_ROW, k],
-        weight_unit,
-    )

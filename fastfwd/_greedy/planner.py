@@ -10,10 +10,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastfwd._columns.interface import Columns
-from fastfwd._greedy.path import NO_COLUMNS, Goal
-from fastfwd._greedy.state import MP
+from fastfwd._greedy.task import MP, NO_COLUMNS, Goal, Task
 
-Route = Literal["screened", "gram", "streamed", "shortlist"]
+Route = Literal["screened", "shortlist", "explicit", "gram", "streamed", "batch"]
 
 _SMALL_GRAM = 2900  # columns; up to here a Gram matrix counts as workspace
 _SHARED_GRAM = 4096
@@ -24,7 +23,7 @@ _SOLO_COST = 400e3  # below this, waking a thread costs more than it saves
 class Plan(NamedTuple):
     route: Route
     steps: int  # expected
-    capacity: int  # steps after which the stepwise route gives way to another
+    capacity: int  # steps after which the screened route gives way to another
     is_small: bool
 
 
@@ -76,14 +75,15 @@ def _plan(shape: Shape, steps: int, most: int, may_step: bool) -> Plan:
     return Plan(route, steps, capacity + 1, costs[route] < _SOLO_COST)
 
 
-def plan_for(design: Columns, goal: Goal, n_responses: int = 1, overran: int = 0) -> Plan:
+def plan_for(design: Columns, task: Task, n_responses: int = 1, overran: int = 0) -> Plan:
     """`overran` is the number of steps that an earlier plan took without finishing."""
+    goal = task.goal
     n, p, projects = design.n_rows, design.n_columns, goal.rule != MP
     most = min(len(goal.forced) + goal.max_steps, p, design.dimension if projects else p)
     if goal.min_fraction.size:  # some signals, and the noise that the rule lets in
         steps = len(goal.forced) + 12 + int(p * math.erfc(math.sqrt(goal.min_fraction.item(0) * n / 2)))
     else:
-        steps = most if goal.more_steps is None else len(goal.forced) + 3 * goal.allowance(NO_COLUMNS) // 2
+        steps = most if task.more_steps is None else len(goal.forced) + 3 * task.allowance(NO_COLUMNS) // 2
     # On wide data, matching pursuit leaves no residual after about this many.
     steps = min(most, max(steps, 3 * overran), 4 * n if p > 8 * n else p)
     if not design.traits.is_dense:
@@ -101,7 +101,7 @@ def _correlation(design: Columns) -> int:
 
 
 def screened_fallback(design: Columns, goal: Goal) -> Plan | None:
-    """For a response whose walk lost digits: the stepwise route, if a shortlist would cost more in Python alone."""
+    """For a response whose walk lost digits: the screened route, if a shortlist would cost more in Python alone."""
     most = min(len(goal.forced) + goal.max_steps, design.n_columns, design.dimension)
     cost = Shape(design.n_rows, design.n_columns, True, 1).costs(most)["screened"]
     return Plan("screened", most, most + 1, True) if cost < 1e6 else None

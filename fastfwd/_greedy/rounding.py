@@ -1,15 +1,14 @@
-"""What counts as rounding. Every route fractions these, so that all give the same path."""
+"""What counts as rounding: ties, the span of the model and a perfect fit. Every route asks here."""
 
+import math
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from fastfwd._columns.moments import EPSILON
 from fastfwd._native.arrays import Vector
+from fastfwd._native.compiling import also_in_kernels
 
-# A pivot this many times `span_floor` is real, whatever the combination of columns nearest to it.
-SUSPECT_MARGIN = 1e4
 # The rounding of the user's numbers excuses at most this relative difference between tied scores. Without the
 # limit, a column with few digits left outside the model would tie with clearly better ones.
 WIDEST_TIE = 1e-6
@@ -17,25 +16,26 @@ WIDEST_TIE = 1e-6
 SMALL_DRIFT = 1e-12
 
 
-@register_jitable
+@also_in_kernels
 def product_rounding(n_rows: int) -> float:
     """A generous bound on the relative error of an inner product summed in chunks."""
     return EPSILON * (32 + n_rows / 256)
 
 
-@register_jitable
-def perfect_fit_floor(y_noise: float) -> float:
-    """The residual norm left by the arithmetic and by the rounding of y itself."""
-    return 1e-14 + 2 * y_noise
+@also_in_kernels
+def tie_errors(dimension: int, rounding: float, rss: float, magnitude: float) -> tuple[float, float]:
+    """The error of a column's inner product with the residual, per unit of its norm and per unit of its noise.
 
-
-@register_jitable
-def span_floor(noise: float | Vector) -> float | Vector:
-    """A unit column with no more than this outside the model lies in its span.
-
-    NIST's Filip problem has a real column at 1e-9.
+    The residual has `dimension` directions left, and its RSS is a difference of terms as large as `magnitude`.
     """
-    return 1e-12 + 4 * noise
+    # Noise in a column or in the residual points in no particular direction, so little of it lies along the other.
+    along = 4.0 / math.sqrt(dimension)
+    return along * EPSILON + rounding * math.sqrt(magnitude), along * math.sqrt(rss)
+
+
+@also_in_kernels
+def most_noise_in_a_tie(norm_outside: Any) -> Any:
+    return norm_outside * WIDEST_TIE + EPSILON
 
 
 def negligible_score(residual_norm: float) -> float:
@@ -43,6 +43,33 @@ def negligible_score(residual_norm: float) -> float:
     return 1e-14 + 1e-11 * residual_norm
 
 
+@also_in_kernels
+def perfect_fit_floor(y_noise: float, wanted: float) -> float:
+    """The residual norm left by the arithmetic and by the rounding of y itself, or `wanted` if that is more."""
+    least = 1e-14 + 2 * y_noise
+    return least if least > wanted else wanted
+
+
+@also_in_kernels
+def span_floor(noise: Any) -> Any:
+    """A unit column with no more than this outside the model lies in its span.
+
+    NIST's Filip problem has a real column at 1e-9.
+    """
+    return 1e-12 + 4 * noise
+
+
+@also_in_kernels
+def is_near_span(norm_outside: Any, model_noise: float) -> Any:
+    """If not, a column is real whatever the combination of the model's columns nearest to it."""
+    return norm_outside <= 1e4 * span_floor(model_noise)
+
+
 def inherited_noise(coefficients: np.ndarray, model_noise: Vector) -> Any:
     """The rounding that a combination of the model's columns carries, or each of a matrix's columns."""
     return np.einsum("i,i...->...", model_noise, np.abs(coefficients))
+
+
+def is_spanned(norm_outside: Any, noise: Any, coefficients: np.ndarray, model_noise: Vector) -> Any:
+    """Whether the model's columns, with these coefficients, reproduce a column to rounding."""
+    return ~(norm_outside > span_floor(noise + inherited_noise(coefficients, model_noise)))

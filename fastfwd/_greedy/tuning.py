@@ -4,8 +4,7 @@ import numpy as np
 
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.basis import BLOCK
-from fastfwd._greedy.path import Goal
-from fastfwd._greedy.state import PANEL
+from fastfwd._greedy.routes.gram_cache import PANEL
 from fastfwd._native.arrays import Vector
 
 RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
@@ -15,9 +14,9 @@ def is_resident(design: Columns) -> bool:
     return design.n_rows * max(design.n_columns, 8) <= RESIDENT_ELEMENTS
 
 
-def walks_in_batches(design: Columns, goal: Goal, steps: int) -> bool:
+def walks_in_batches(design: Columns, steps: int) -> bool:
     """Whether R stays in cache, so that updating the Gram matrix in blocks would gain nothing."""
-    return goal.more_steps is None and (steps <= PANEL or steps * design.n_columns <= 1 << 16)
+    return steps <= PANEL or steps * design.n_columns <= 1 << 16
 
 
 def shortlist_batch(elements: int, steps: int) -> tuple[int, int]:
@@ -51,7 +50,7 @@ def is_worth_screening(design: Columns) -> bool:
     return design.n_rows * design.n_columns > 1 << 19
 
 
-def shortlists_everything(design: Columns, rank: int) -> bool:
+def projects_everything(design: Columns, rank: int) -> bool:
     """Whether to project all columns, which needs a float64 copy of them."""
     n, p = design.n_rows, design.n_columns
     traits = design.traits
@@ -87,8 +86,8 @@ class Passes:
             still_to_pay = max(cost, steps_left * sum(self.costs[-2:]) // max(1, n_steps - self.steps_before[-2]))
         self.costs.append(cost)
         self.steps_before.append(n_steps)
-        whole = 0.55 * self.n_columns + self._READING
-        return None if still_to_pay > whole or sum(self.costs) > 1.5 * whole else n_forcing + count
+        full = 0.55 * self.n_columns + self._READING
+        return None if still_to_pay > full or sum(self.costs) > 1.5 * full else n_forcing + count
 
 
 class Pace:

@@ -1,9 +1,9 @@
 """Array types, which annotate Python functions and give kernels their signatures."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
-from numba import types
+from numba import from_dtype, types
 from numpy.typing import NDArray
 
 Vector = Annotated[NDArray[np.float64], types.float64[::1]]
@@ -29,3 +29,8 @@ Packed = Annotated[NDArray[np.int16], types.int16[:, ::1]]
 
 
 Rows = Annotated[NDArray[np.uint32], types.Array(types.uint32, 1, "C", readonly=True)]
+
+
+def records_of(dtype: np.dtype) -> Any:
+    """The Numba type of a vector of records. One record holds the scalars that kernels change."""
+    return from_dtype(dtype)[::1]

@@ -10,6 +10,7 @@ import numba
 from llvmlite.binding import ffi
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
 
 from fastfwd._native.cache import enable_caching
 from fastfwd._native.forks import hold_during_forks
@@ -20,6 +21,13 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 _COMPILER_LOCK = global_compiler_lock._lock
 hold_during_forks(_COMPILER_LOCK, ffi.lib._lock._lock)  # any thread takes LLVM's when it collects garbage
+
+
+def _numba_type(hint: Any) -> Any:
+    """For a scalar type, an array type of `arrays.py`, or a named tuple of these."""
+    if isinstance(hint, type) and issubclass(hint, tuple):
+        return types.BaseTuple.from_types([_numba_type(field) for field in hint.__annotations__.values()], hint)
+    return _SCALARS.get(hint) or hint.__metadata__[0]
 
 
 class Compiled:
@@ -52,7 +60,7 @@ class Compiled:
         if self.is_entry:
             enable_caching(dispatcher)
         hints = (parameter.annotation for parameter in signature(self.function).parameters.values())
-        dispatcher.compile(tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints))
+        dispatcher.compile(tuple(map(_numba_type, hints)))
         dispatcher.disable_compile()
         return dispatcher
 
@@ -87,3 +95,8 @@ subroutine = _decorator(False, _nrt=False, fastmath={"contract"})
 # For sums that may be reordered into vector lanes.
 reducing_kernel = _decorator(True, _nrt=False, fastmath={"contract", "reassoc"})
 reducing_subroutine = _decorator(False, _nrt=False, fastmath={"contract", "reassoc"})
+
+
+def also_in_kernels(function: Function) -> Function:
+    """For a formula that Python and kernels share."""
+    return cast(Function, register_jitable(function))

@@ -60,18 +60,31 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define_operator(getattr(operator, "i" + _name), _instruction)
 
 
-def _lanes_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    extent = INT64(1), INT64(LANES)
-    address = emit_address(context, builder, signature.args[0], arguments[0], arguments[1:3], extent)
-    return pointer(builder, address, ir.VectorType(context.get_data_type(signature.args[0].dtype), LANES))
+def _lanes_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: list[Any]) -> Any:
+    extent = [INT64(1)] * (len(index) - 1) + [INT64(LANES)]
+    address = emit_address(context, builder, array_type, array, index, extent)
+    return pointer(builder, address, ir.VectorType(context.get_data_type(array_type.dtype), LANES))
+
+
+def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    source = _lanes_pointer(context, builder, signature.args[0], arguments[0], list(arguments[1:]))
+    return builder.fpext(builder.load(source, align=4), _VECTOR)
+
+
+def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    array, *index, value = arguments
+    vector = value if signature.args[-1] == Lanes else broadcast(builder, value, LANES)
+    builder.store(vector, _lanes_pointer(context, builder, signature.args[0], array, index), align=8)
 
 
 @intrinsic
 def load(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fpext(builder.load(_lanes_pointer(context, builder, signature, arguments), align=4), _VECTOR)
+    return Lanes(matrix, types.int64, types.int64), _emit_load
 
-    return Lanes(matrix, types.int64, types.int64), generate
+
+@intrinsic
+def load_from(typing_context: Any, vector: Any, start: Any) -> Any:
+    return Lanes(vector, types.int64), _emit_load
 
 
 @intrinsic
@@ -88,11 +101,12 @@ def load_rest(typing_context: Any, vector: Any, start: Any) -> Any:
 
 @intrinsic
 def store(typing_context: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = arguments[3] if value == Lanes else broadcast(builder, arguments[3], LANES)
-        builder.store(vector, _lanes_pointer(context, builder, signature, arguments), align=8)
+    return types.void(matrix, types.int64, types.int64, Lanes if value == Lanes else types.float64), _emit_store
 
-    return types.void(matrix, types.int64, types.int64, Lanes if value == Lanes else types.float64), generate
+
+@intrinsic
+def store_in(typing_context: Any, vector: Any, start: Any, value: Any) -> Any:
+    return types.void(vector, types.int64, Lanes if value == Lanes else types.float64), _emit_store
 
 
 @intrinsic

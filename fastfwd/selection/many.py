@@ -7,7 +7,7 @@ from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
-from fastfwd._greedy.many import greedy_paths
+from fastfwd._greedy.dispatch import greedy_paths
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.data import as_responses
@@ -27,7 +27,7 @@ class Selections(Sequence[Selection]):
     The searches are finished; each result is wrapped when it is read. A slice gives a list.
     """
 
-    _items: Sequence[Any]
+    _items: Any
     _wrap: Callable[[Any], Selection] | None
     _rule: StoppingRule
 

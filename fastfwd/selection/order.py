@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastfwd._columns.formats import columns_of
-from fastfwd._greedy.dispatch import RULES, greedy_path
+from fastfwd._greedy.dispatch import greedy_path
+from fastfwd._greedy.task import RULES
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric, as_response
 

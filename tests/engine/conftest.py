@@ -26,7 +26,7 @@ def route(request, monkeypatch):
 
     monkeypatch.setattr(planner, "_plan", plan)
     monkeypatch.setattr(tuning, "is_resident", lambda design: is_resident)
-    monkeypatch.setattr(tuning, "shortlists_everything", lambda design, rank: is_resident)
+    monkeypatch.setattr(tuning, "projects_everything", lambda design, rank: is_resident)
     monkeypatch.setattr(tuning, "is_worth_screening", lambda design: not is_resident)
     if name == "shortlist":
         monkeypatch.setattr(formats, "SMALL_SPARSE", 0)

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fastfwd._columns.formats import columns_of
-from fastfwd._greedy.dispatch import greedy_path
-from fastfwd._greedy.many import greedy_paths
+from fastfwd._greedy.dispatch import greedy_path, greedy_paths
 from tests import naive
 from tests.engine.designs import DESIGNS, binary, equicorrelated, independent, low_rank, nearly_one_column, response
 

@@ -5,15 +5,15 @@ import pytest
 from scipy import sparse
 
 from fastfwd._columns.formats import columns_of
-from fastfwd._greedy.dispatch import make_goal
 from fastfwd._greedy.planner import plan_for
+from fastfwd._greedy.task import Task, make_goal
 
 
 def route_for(n, p, steps, n_responses=1):
     # Overlapping windows of one vector: any shape, in next to no memory.
     X = np.lib.stride_tricks.sliding_window_view(np.random.default_rng(0).normal(size=n + p - 1), p)
     design = columns_of([X])
-    return plan_for(design, make_goal(design, "partial_f", steps), n_responses).route
+    return plan_for(design, Task(X[:, 0], make_goal(p, "partial_f", steps)), n_responses).route
 
 
 @pytest.mark.parametrize(
@@ -39,4 +39,4 @@ def test_no_gram_matrix_is_formed_that_would_dwarf_the_data(n_responses):
 
 def test_large_sparse_data_stays_sparse():
     design = columns_of([sparse.eye_array(3000, 500, format="csc")])
-    assert plan_for(design, make_goal(design, "omp", 500)).route == "shortlist"
+    assert plan_for(design, Task(np.ones(3000), make_goal(500, "omp", 500))).route == "shortlist"

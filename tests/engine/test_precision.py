@@ -6,8 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fastfwd._columns.formats import columns_of
-from fastfwd._greedy.dispatch import greedy_path
-from fastfwd._greedy.many import greedy_paths
+from fastfwd._greedy.dispatch import greedy_path, greedy_paths
 from tests import naive
 
 pytestmark = pytest.mark.usefixtures("route")

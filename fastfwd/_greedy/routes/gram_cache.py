@@ -1,45 +1,104 @@
-"""The cache of Gram rows. Column j's row is `cache[slots[j]]`, and `owners` is the inverse of `slots`."""
+"""The rows of the Gram matrix that a walk holds."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fastfwd._greedy.scoring import first_reaching
-from fastfwd._greedy.state import BOUND, State
-from fastfwd._native.arrays import Indices, Matrix
+from fastfwd._linalg.products import multiply_into
+from fastfwd._native.arrays import Indices, Matrix, Vector, records_of
 from fastfwd._native.compiling import kernel, subroutine
-from fastfwd._native.lanes import LANES, larger, largest, load, spread_out, store
+from fastfwd._native.jobs import Board
+from fastfwd._native.lanes import LANES, larger, largest, load, load_from, spread_out, store
+from fastfwd._native.machine import smaller
+from fastfwd._native.memory import aligned
+
+PANEL = 48  # steps between updates of the cached rows
+
+_COUNTS = np.dtype(
+    [
+        ("batch", "i8"),  # rows to compute at once
+        ("is_shared", "?"),  # the rows are a full Gram matrix, and must not be changed
+        ("n_cached", "i8"),
+        ("n_current", "i8"),  # cached rows that have had the first `n_applied` steps taken out
+        ("n_applied", "i8"),
+    ],
+    align=True,
+)
+CacheCounts = Annotated[NDArray[np.void], records_of(_COUNTS)]  # of length one
+
+
+class RowCache(NamedTuple):
+    """Column j's row is `rows[slots[j]]`, and `owners` is the inverse of `slots`."""
+
+    counts: CacheCounts
+    rows: Matrix
+    slots: Indices
+    owners: Indices
+    scratch: Matrix
+
+
+def empty_cache(width: int, batch: int, n_slots: int, n_resident_rows: int) -> RowCache:
+    """Rows are computed as they are needed, `batch` at a time."""
+    counts, scratch = (
+        np.array([(batch, False, 0, 0, 0)], _COUNTS),
+        np.empty((max(batch, 24), max(PANEL, n_resident_rows))),
+    )
+    return RowCache(counts, aligned((n_slots, width)), np.full(width, -1), np.empty(n_slots, np.int64), scratch)
+
+
+def full_cache(gram: Matrix, is_shared: bool) -> RowCache:
+    width = len(gram)
+    counts, scratch = np.array([(1, is_shared, width, 0, 0)], _COUNTS), np.empty((min(width, 768), PANEL))
+    return RowCache(counts, gram, np.arange(width), np.arange(width), scratch)
 
 
 @kernel
-def reserve_rows(walk: State, columns: Matrix, count: int, slots: Indices, owners: Indices) -> None:
-    """Give slots to the column in need, and to the `count - 1` likeliest winners that have none."""
-    state = walk[0]
-    while state.n_cached + count > owners.size:
-        state.n_cached -= 1
-        slots[owners[state.n_cached]] = -1
-    state.n_current = state.n_cached
-    for slot in range(state.n_cached):
-        columns[BOUND, owners[slot]] = -1.0
-    j = state.suspect
+def reserve_rows(cache: RowCache, needed: int, count: int, upper: Vector, label: Vector) -> None:
+    """Give slots to the column `needed`, and to the `count - 1` likeliest winners that have none."""
+    counts, slots, owners = cache.counts[0], cache.slots, cache.owners
+    while counts.n_cached + count > owners.size:
+        counts.n_cached -= 1
+        slots[owners[counts.n_cached]] = -1
+    counts.n_current = counts.n_cached
+    for slot in range(counts.n_cached):
+        upper[owners[slot]] = -1.0
+    j = needed
     while True:
-        slots[j], owners[state.n_cached] = state.n_cached, j
-        state.n_cached += 1
-        columns[BOUND, j] = -1.0
-        if state.n_cached == state.n_current + count:
+        slots[j], owners[counts.n_cached] = counts.n_cached, j
+        counts.n_cached += 1
+        upper[j] = -1.0
+        if counts.n_cached == counts.n_current + count:
             return
         highest = spread_out(-1.0)
-        for at in range(0, columns.shape[1], LANES):
-            highest = larger(highest, load(columns, BOUND, at))
+        for at in range(0, upper.size, LANES):
+            highest = larger(highest, load_from(upper, at))
         if largest(highest) < 0:
             return
-        j = first_reaching(columns, largest(highest))
+        j = first_reaching(upper, label, largest(highest))
 
 
 @subroutine
-def release_row(walk: State, j: int, cache: Matrix, slots: Indices, owners: Indices) -> None:
+def multiply_rows(board: Board, cache: RowCache, source: Matrix, mode: int, top: int) -> None:
+    """Assign or subtract `source[:, owners].T @ source` in the cached rows from `top` on."""
+    bottom, scratch = cache.counts[0].n_cached, cache.scratch
+    for first in range(top, bottom, scratch.shape[0]):
+        height = smaller(scratch.shape[0], bottom - first)
+        for i in range(source.shape[0]):
+            for row in range(height):
+                scratch[row, i] = source[i, cache.owners[first + row]]
+        multiply_into(board, cache.rows[first : first + height], scratch[:height], source, mode, False)
+
+
+@subroutine
+def release_row(cache: RowCache, j: int) -> None:
     """Move the last cached row into the slot of a column that has entered."""
-    state = walk[0]
-    slot, last = slots[j], state.n_cached - 1
-    for at in range(0, cache.shape[1], LANES):
-        store(cache, slot, at, load(cache, last, at))
+    counts, slots, owners = cache.counts[0], cache.slots, cache.owners
+    slot, last = slots[j], counts.n_cached - 1
+    for at in range(0, cache.rows.shape[1], LANES):
+        store(cache.rows, slot, at, load(cache.rows, last, at))
     owners[slot] = owners[last]
     slots[owners[slot]] = slot
     slots[j] = -1
-    state.n_cached = state.n_current = last
+    counts.n_cached = counts.n_current = last

@@ -8,32 +8,40 @@ takes no step on numbers that it cannot trust.
 """
 
 import math
+from typing import NamedTuple
 
-from fastfwd._greedy.routes.gram_cache import release_row, reserve_rows
-from fastfwd._greedy.scoring import errors, first_reaching, is_doubtful, least_score, rate
+import numpy as np
+
+from fastfwd._columns.moments import NOISE, SCALE
+from fastfwd._greedy.rounding import WIDEST_TIE
+from fastfwd._greedy.routes.gram_cache import PANEL, RowCache, multiply_rows, release_row, reserve_rows
+from fastfwd._greedy.scoring import errors, first_reaching, least_score, rate
 from fastfwd._greedy.state import (
-    BAR,
-    BOUND,
+    MAX_GROWTH,
+    STATE,
+    Candidates,
+    History,
+    State,
+    judge_drop,
+    new_candidates,
+    new_history,
+    reason_to_stop,
+)
+from fastfwd._greedy.task import (
     DOUBTFUL_COLUMN,
     EXHAUSTED,
     MP,
+    NEEDS_RESIDUAL,
     NEEDS_ROWS,
-    NOISE,
-    PANEL,
     PARTIAL_F,
-    PENDING,
-    PROBE,
-    PROJECTION,
-    RSS,
-    SIZE,
-    C,
-    D,
-    State,
-    judge_drop,
-    reason_to_stop,
+    PAUSED,
+    SMALL_DROP,
+    Goal,
 )
 from fastfwd._linalg.products import ASSIGN, SUBTRACT, multiply_into
-from fastfwd._native.arrays import ConstVector, Indices, Matrix
+from fastfwd._linalg.triangular import solve_vector
+from fastfwd._linalg.vectors import subtract_columns
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.jobs import Board
 from fastfwd._native.lanes import (
@@ -43,71 +51,107 @@ from fastfwd._native.lanes import (
     larger,
     largest,
     load,
+    load_from,
     magnitude,
     spread_out,
     store,
+    store_in,
     total,
 )
-from fastfwd._native.machine import smaller
+from fastfwd._native.memory import aligned
 
 _STRIP = 4 * LANES  # four running sums hide the latency of each
+_REFINED_GROWTH = 1e3  # past this, the final coefficients get one step of iterative refinement
+
+
+class GramWorkspace(NamedTuple):
+    state: State
+    candidates: Candidates
+    history: History
+    factor: Matrix  # R, with a column for every candidate
+    cache: RowCache
+    data: Matrix  # the standardised columns, or no rows if the caller makes the passes over them
+
+
+def new_workspace(width: int, capacity: int, rule: int, cache: RowCache, data: Matrix) -> GramWorkspace:
+    factor = aligned((capacity * (rule != MP), width))
+    return GramWorkspace(np.empty(1, STATE), new_candidates(width), new_history(capacity), factor, cache, data)
+
+
+@kernel
+def enrol(walk: State, candidates: Candidates, moments: Matrix, barred: Indices, c: Vector) -> None:
+    """Start with standardised columns, whose inner products with the residual are `c`."""
+    worst_noise = 0.0
+    for j in range(c.size):
+        is_eligible = moments[SCALE, j] > 0
+        noise = moments[NOISE, j] if is_eligible else 0.0
+        candidates.c[j], candidates.d[j] = c[j], 1.0 if is_eligible else math.inf
+        candidates.start_norm[j], candidates.noise[j], candidates.label[j] = 1.0, noise, j
+        worst_noise = noise if noise > worst_noise else worst_noise
+    for position in range(barred.size):
+        candidates.d[barred[position]] = math.inf
+    walk[0].worst_noise = worst_noise if worst_noise < 2 * WIDEST_TIE else 2 * WIDEST_TIE
 
 
 @subroutine
-def _multiply_columns(
-    board: Board, source: Matrix, mode: int, cache: Matrix, top: int, bottom: int, owners: Indices, scratch: Matrix
-) -> None:
-    """Assign or subtract `source[:, owners].T @ source` in cached rows `top:bottom`."""
-    for first in range(top, bottom, scratch.shape[0]):
-        height = smaller(scratch.shape[0], bottom - first)
-        for i in range(source.shape[0]):
-            for row in range(height):
-                scratch[row, i] = source[i, owners[first + row]]
-        multiply_into(board, cache[first : first + height], scratch[:height], source, mode, False)
-
-
-@subroutine
-def _record_step(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int) -> float:
-    """Account for column j entering, and return its projection."""
+def _is_doubtful(walk: State, candidates: Candidates, probe: Vector, factor: Matrix, j: int) -> bool:
+    """Whether column j is too near the span of the model to enter on inner products. Sets this step's probe."""
     state = walk[0]
-    k, noise, square = state.n_steps, columns[NOISE, j], columns[D, j]
+    state.suspect = j
+    if state.rule == MP:
+        return False
+    k, along = state.n_steps, 0.0
+    for i in range(k):
+        along += factor[i, j] * probe[i]
+    pivot = math.sqrt(candidates.d[j])
+    probe[k] = -math.copysign(candidates.start_norm[j] + abs(along), along) / pivot
+    noise = (state.model_noise + candidates.noise[j]) * (1.0 + abs(along))
+    return not (probe[k] * probe[k] < MAX_GROWTH and pivot > 8.0 * noise)
+
+
+@subroutine
+def _record_step(walk: State, candidates: Candidates, history: History, factor: Matrix, j: int) -> None:
+    """Account for column j entering."""
+    state = walk[0]
+    k, noise, square = state.n_steps, candidates.noise[j], candidates.d[j]
     pivot = math.sqrt(square)
-    z = columns[C, j] / pivot
+    z = candidates.c[j] / pivot
     if state.rule != MP:
-        factor[k, j], growth = pivot, steps[PROBE, k] * steps[PROBE, k]
-        spread = growth * square / (columns[SIZE, j] * columns[SIZE, j])
+        factor[k, j], growth = pivot, history.probe[k] * history.probe[k]
+        spread = growth * square / (candidates.start_norm[j] * candidates.start_norm[j])
         state.growth = growth if growth > state.growth else state.growth
         state.spread = spread if spread > state.spread else state.spread
         state.model_noise = noise if 0 <= state.model_noise < noise else state.model_noise
         state.magnitude += z * z * growth
     state.drift += abs(z) * noise / pivot
-    steps[RSS, k + 1] = steps[RSS, k] - z * z if steps[RSS, k] > z * z else 0.0
-    steps[PROJECTION, k] = steps[PENDING, k] = z
-    columns[D, j] = math.inf
+    history.rss[k + 1] = history.rss[k] - z * z if history.rss[k] > z * z else 0.0
+    history.order[k], history.projection[k], history.pending[k] = j, z, z
+    candidates.d[j] = math.inf
     state.n_steps += 1
-    return z
 
 
 @subroutine
-def _enter(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int, cache: Matrix, slot: int) -> int:
-    """Add column j to the model, given its cached Gram row. Returns the next winner if it is clear, else -1.
+def _update_candidates(
+    walk: State, candidates: Candidates, history: History, factor: Matrix, cache: RowCache, pivot: float
+) -> int:
+    """Bring R, c and d past the step just recorded. Returns the next winner if it is clear, else -1.
 
-    The sweep that updates c and d also scores them, with one error bound for all columns.
+    The same sweep scores the candidates, with one error bound for all.
     """
-    state = walk[0]
-    k, first, width = state.n_steps, state.n_applied, columns.shape[1]
-    projects, divides, pivot = state.rule != MP, state.rule == PARTIAL_F, math.sqrt(columns[D, j])
-    z, inverse = _record_step(walk, columns, steps, factor, j), 1.0 / pivot
-    per_size, per_noise, _, d_error = errors(walk, steps)
-    c_error, keeps_bounds = per_size + state.worst_noise * per_noise, not state.shares_cache
+    state, rows = walk[0], cache.rows
+    k, first, width = state.n_steps - 1, cache.counts[0].n_applied, candidates.c.size
+    j, z, rss, inverse = history.order[k], history.projection[k], history.rss[k + 1], 1.0 / pivot
+    projects, divides, slot = state.rule != MP, state.rule == PARTIAL_F, cache.slots[j]
+    per_norm, per_noise, _, d_error = errors(walk, rss)
+    c_error, keeps_bounds = per_norm + state.worst_noise * per_noise, not cache.counts[0].is_shared
 
     best = second = where = spread_out(-1.0)
     left = 0
     while left < width:
         right = left + (_STRIP if left + _STRIP <= width else LANES)
         if projects and right - left == _STRIP:
-            row0, row1 = load(cache, slot, left), load(cache, slot, left + LANES)
-            row2, row3 = load(cache, slot, left + 2 * LANES), load(cache, slot, left + 3 * LANES)
+            row0, row1 = load(rows, slot, left), load(rows, slot, left + LANES)
+            row2, row3 = load(rows, slot, left + 2 * LANES), load(rows, slot, left + 3 * LANES)
             for i in range(first, k):
                 along = factor[i, j]
                 row0 -= load(factor, i, left) * along
@@ -119,26 +163,26 @@ def _enter(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int, 
             store(factor, k, left + 2 * LANES, row2 * inverse)
             store(factor, k, left + 3 * LANES, row3 * inverse)
         elif projects:
-            row0 = load(cache, slot, left)
+            row0 = load(rows, slot, left)
             for i in range(first, k):
                 row0 -= load(factor, i, left) * factor[i, j]
             store(factor, k, left, row0 * inverse)
         while left < right:
-            row = load(factor, k, left) if projects else load(cache, slot, left)
-            c, d = load(columns, C, left) - row * z, load(columns, D, left)
-            store(columns, C, left, c)
+            row = load(factor, k, left) if projects else load(rows, slot, left)
+            c, d = load_from(candidates.c, left) - row * z, load_from(candidates.d, left)
+            store_in(candidates.c, left, c)
             if projects:
                 d -= row * row
-                store(columns, D, left, d)
-            bound = (magnitude(c) + c_error) * (magnitude(c) + c_error)
+                store_in(candidates.d, left, d)
+            upper = (magnitude(c) + c_error) * (magnitude(c) + c_error)
             if divides:
-                bound = if_less(d_error, d, bound / (d - d_error), math.inf)
-            bound = if_less(d, math.inf, bound, -1.0)
+                upper = if_less(d_error, d, upper / (d - d_error), math.inf)
+            upper = if_less(d, math.inf, upper, -1.0)
             if keeps_bounds:
-                store(columns, BOUND, left, bound)
-            second = larger(second, if_less(best, bound, best, bound))
-            where = if_less(best, bound, lane_numbers() + left, where)
-            best = larger(best, bound)
+                store_in(candidates.upper, left, upper)
+            second = larger(second, if_less(best, upper, best, upper))
+            where = if_less(best, upper, lane_numbers() + left, where)
+            best = larger(best, upper)
             left += LANES
 
     if projects:
@@ -146,90 +190,103 @@ def _enter(walk: State, columns: Matrix, steps: Matrix, factor: Matrix, j: int, 
     highest = largest(best)
     if highest < 0 or total(if_less(best, highest, 0.0, 1.0)) > 1:
         return -1
-    leader = int(largest(if_less(best, highest, -1.0, where)))
-    steps[BAR, k + 1] = least_score(walk, columns, steps, leader)
-    return leader if largest(if_less(best, highest, best, second)) < steps[BAR, k + 1] else -1
+    top = int(largest(if_less(best, highest, -1.0, where)))
+    least = least_score(
+        walk, rss, candidates.c[top], candidates.d[top], candidates.start_norm[top], candidates.noise[top]
+    )
+    history.threshold[k + 1] = least
+    return top if largest(if_less(best, highest, best, second)) < least else -1
 
 
-@kernel
-def advance(
-    board: Board, walk: State, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix,
-    cache: Matrix, slots: Indices, owners: Indices, data: Matrix, scratch: Matrix,
-    forced: Indices, min_fraction: ConstVector, n_free: int, n_most: int,
-) -> int:  # fmt: skip
-    """Enter the forced columns, then the best ones until `n_free` of those are in. Returns why it stopped.
-
-    A later call may go on, up to `n_most`. `factor` holds R, with a column for every candidate.
-    If `data` has no rows, the caller supplies Gram rows.
-    """
-    state, leader = walk[0], -1
-    while True:
-        k = state.n_steps
-        while state.next_forced < forced.size and columns[D, forced[state.next_forced]] == math.inf:
-            state.next_forced += 1
-        is_forcing = state.next_forced < forced.size and k < state.dimension
-        reason = reason_to_stop(walk, steps, is_forcing, order.size, n_free)
-        if reason >= 0:
-            return reason
-
-        winner = leader
-        if leader < 0:
-            leader = rate(walk, columns, steps)
-            if leader < 0:
-                return EXHAUSTED
-            winner = first_reaching(columns, steps[BAR, k])
-        if is_forcing:
-            winner = forced[state.next_forced]
-        elif winner != leader and is_doubtful(walk, columns, steps, factor, leader):
-            return DOUBTFUL_COLUMN
-        if is_doubtful(walk, columns, steps, factor, winner):
-            return DOUBTFUL_COLUMN
-
-        order[k] = winner
-        if not is_forcing:
-            judge_drop(walk, steps, min_fraction, columns[C, winner] * columns[C, winner] / columns[D, winner])
-        if not is_forcing and (state.fell_short or k + 1 - state.n_forced >= n_most):
-            # Nothing is scored after the last step, so it needs no Gram row.
-            _record_step(walk, columns, steps, factor, winner)
-            continue
-
-        if slots[winner] < 0:
-            for position in range(state.next_forced, forced.size):
-                columns[BOUND, forced[position]] = math.inf
-            if data.shape[0] == 0:
-                return NEEDS_ROWS
-            reserve_rows(walk, columns, state.batch, slots, owners)
-            _multiply_columns(board, data, ASSIGN, cache, state.n_current, state.n_cached, owners, scratch)
-        if state.rule != MP and not state.shares_cache:
-            # New rows catch up with the rest, and all take out each panel of steps in one product.
-            for first in range(0, k - PANEL + 1, PANEL):
-                top = state.n_current if first < state.n_applied else 0
-                _multiply_columns(
-                    board, factor[first : first + PANEL], SUBTRACT, cache, top, state.n_cached, owners, scratch
-                )
-            state.n_applied = k - k % PANEL
-
-        leader = _enter(walk, columns, steps, factor, winner, cache, slots[winner])
-        state.n_forced += is_forcing
-        if not state.shares_cache:
-            release_row(walk, winner, cache, slots, owners)
-
-
-@kernel
-def absorb(walk: State, columns: Matrix, steps: Matrix, order: Indices, factor: Matrix, squares: float) -> None:
-    """Resume from an explicit residual with squared norm `squares`, whose inner products are in C.
-
-    What it still holds of the model's columns is a correction to the projections.
-    """
+@subroutine
+def _absorb(walk: State, c: Vector, history: History, factor: Matrix) -> None:
+    """Resume from an explicit residual. What it still holds of the model's columns corrects the projections."""
     state = walk[0]
-    state.magnitude = squares
+    rss = state.magnitude = state.fresh_rss
     for i in range(state.n_steps):
         correction = 0.0
         if state.rule != MP:
-            correction = columns[C, order[i]] / factor[i, order[i]]
-            for at in range(0, columns.shape[1], LANES):
-                store(columns, C, at, load(columns, C, at) - load(factor, i, at) * correction)
-        steps[PROJECTION, i] += correction
-        steps[PENDING, i] = correction
-        squares -= correction * correction
-    steps[RSS, state.n_steps] = squares if squares > 0 else 0.0
+            correction = c[history.order[i]] / factor[i, history.order[i]]
+            for at in range(0, c.size, LANES):
+                store_in(c, at, load_from(c, at) - load(factor, i, at) * correction)
+        history.projection[i] += correction
+        history.pending[i] = correction
+        rss -= correction * correction
+    history.rss[state.n_steps] = rss if rss > 0 else 0.0
+    state.fresh_rss, state.refreshed_at = -1.0, state.n_steps
+
+
+@kernel
+def advance(board: Board, work: GramWorkspace, goal: Goal, residual: Matrix, n_free: int) -> int:
+    """Enter the forced columns, then the best ones until `n_free` of those are in. Returns why it stopped.
+
+    A later call may go on. Without `work.data`, the caller answers NEEDS_ROWS by filling the cache, and
+    NEEDS_RESIDUAL by taking the pending coefficients out of `residual`, which has one row, and setting c and
+    `fresh_rss` from it.
+    """
+    walk, candidates, history, factor, cache, data = work
+    state, counts, forced, leader = walk[0], cache.counts[0], goal.forced, -1
+    while True:
+        if state.fresh_rss >= 0:
+            _absorb(walk, candidates.c, history, factor)
+        k = state.n_steps
+        while state.next_forced < forced.size and candidates.d[forced[state.next_forced]] == math.inf:
+            state.next_forced += 1
+        is_forcing, rss = state.next_forced < forced.size and k < state.dimension, history.rss[k]
+        reason = reason_to_stop(walk, rss, is_forcing, history.order.size, n_free)
+
+        winner = leader
+        if reason < 0 and leader < 0:
+            history.threshold[k], highest = rate(walk, rss, candidates)
+            if highest < 0:
+                reason = EXHAUSTED
+            else:
+                leader = first_reaching(candidates.upper, candidates.label, highest)
+                winner = first_reaching(candidates.upper, candidates.label, history.threshold[k])
+
+        if reason >= 0:
+            is_final = PAUSED < reason <= SMALL_DROP or (reason == PAUSED and k - state.n_forced >= goal.max_steps)
+            is_inexact = goal.keeps_factor and state.growth > _REFINED_GROWTH and state.refreshed_at < k
+            if reason != NEEDS_RESIDUAL and not (is_final and is_inexact and not is_forcing):
+                return reason
+            # An explicit residual restores the digits of the RSS, of c and of the projections.
+            if state.rule != MP:
+                solve_vector(factor, history.order[:k], history.pending)
+            if data.shape[0] == 0:
+                return NEEDS_RESIDUAL
+            state.fresh_rss, leader = subtract_columns(data, history.order[:k], history.pending, residual[0]), -1
+            multiply_into(board, candidates.c[None], residual, data, ASSIGN, False)
+            continue
+
+        if is_forcing:
+            winner = forced[state.next_forced]
+        elif winner != leader and _is_doubtful(walk, candidates, history.probe, factor, leader):
+            return DOUBTFUL_COLUMN
+        if _is_doubtful(walk, candidates, history.probe, factor, winner):
+            return DOUBTFUL_COLUMN
+
+        c, d = candidates.c[winner], candidates.d[winner]
+        if not is_forcing:
+            judge_drop(walk, rss, goal.min_fraction, goal.min_drop, c * c / d)
+        # Nothing is scored after the last step, so it needs no Gram row.
+        is_last = not is_forcing and (state.fell_short or k + 1 - state.n_forced >= goal.max_steps)
+        if cache.slots[winner] < 0 and not is_last:
+            for position in range(state.next_forced, forced.size):
+                candidates.upper[forced[position]] = math.inf
+            if data.shape[0] == 0:
+                return NEEDS_ROWS
+            reserve_rows(cache, winner, counts.batch, candidates.upper, candidates.label)
+            multiply_rows(board, cache, data, ASSIGN, counts.n_current)
+        if state.rule != MP and not counts.is_shared and not is_last:
+            # New rows catch up with the rest, and all take out each panel of steps in one product.
+            for first in range(0, k - PANEL + 1, PANEL):
+                top = counts.n_current if first < counts.n_applied else 0
+                multiply_rows(board, cache, factor[first : first + PANEL], SUBTRACT, top)
+            counts.n_applied = k - k % PANEL
+
+        _record_step(walk, candidates, history, factor, winner)
+        state.n_forced += is_forcing
+        if not is_last:
+            leader = _update_candidates(walk, candidates, history, factor, cache, math.sqrt(d))
+            if not counts.is_shared:
+                release_row(cache, winner)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastfwd._columns.formats import columns_of
-from fastfwd._greedy.dispatch import greedy_path
-from fastfwd._greedy.many import greedy_paths
+from fastfwd._greedy.dispatch import greedy_path, greedy_paths
 from fastfwd._greedy.path import Path
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector

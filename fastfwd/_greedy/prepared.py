@@ -1,0 +1,48 @@
+"""The work on the columns that routes do once, whatever the response."""
+
+import numpy as np
+
+from fastfwd._columns.gram import GramSource
+from fastfwd._columns.interface import Columns, Store
+from fastfwd._greedy import tuning
+from fastfwd._greedy.planner import Route
+from fastfwd._native.arrays import Matrix
+
+
+class Prepared:
+    """Each part is made when a route first asks for it.
+
+    If it `is_shared` by several searches, none may change it. If it `is_brief`, its store lasts only until this
+    thread makes another such store.
+    """
+
+    def __init__(self, design: Columns, is_shared: bool = False, is_brief: bool = False) -> None:
+        self.design, self.is_shared, self._is_brief = design, is_shared, is_brief
+        self._store: Store | None = None
+        self._sources: dict[bool, GramSource] = {}
+        self._gram: Matrix | None = None
+
+    def store(self) -> Store:
+        if self._store is None:
+            self._store = self.design.screening_store(self._is_brief)
+        return self._store.borrowed() if self.is_shared else self._store
+
+    def source(self, route: Route) -> GramSource:
+        may_copy = route == "gram" and tuning.is_resident(self.design)
+        if may_copy not in self._sources:
+            self._sources[may_copy] = self.design.gram_source(may_copy)
+        return self._sources[may_copy]
+
+    def gram(self) -> Matrix:
+        if self._gram is None:
+            self._gram = self.source("gram").gram(np.empty((0, self.design.n_rows)))[0]
+        return self._gram
+
+    def make_ready(self, route: Route) -> None:
+        """Do a route's part now, before threads share it."""
+        if route in ("screened", "shortlist"):
+            self.store()
+        elif route in ("gram", "batch"):
+            self.gram()
+        else:
+            self.source(route)
