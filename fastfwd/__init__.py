@@ -12,6 +12,7 @@ _HOMES = {
     "entry_order": "selection.order",
     "partial_f": "selection.formula",
     "score_candidates": "selection.scores",
+    "CrossProducts": "_inputs.cross_products",
     "Candidate": "selection.result",
     "CandidateScores": "selection.scores",
     "Selection": "selection.result",
@@ -35,6 +36,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from fastfwd._inputs.cross_products import CrossProducts as CrossProducts
     from fastfwd.knockoffs.filter import knockoff_filter as knockoff_filter
     from fastfwd.knockoffs.result import KnockoffResult as KnockoffResult
     from fastfwd.knockoffs.samplers.fixed import fixed_knockoffs as fixed_knockoffs

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastfwd._columns.gram import GramSource, Resident, Streamed
-from fastfwd._columns.interface import Store, Traits
+from fastfwd._columns.interface import Store
 from fastfwd._columns.moments import BAND, CALL_ELEMENTS, CHUNK, N_MOMENTS, blank_moments, measure
 from fastfwd._columns.observed import NO_WEIGHTS, Explain, ObservedColumns
 from fastfwd._columns.packed_store import pack_store
@@ -19,6 +19,8 @@ from fastfwd._native.team import board, n_workers
 
 
 class DenseColumns(ObservedColumns):
+    is_addressable = True
+
     def __init__(
         self, blocks: Sequence[np.ndarray], keep: Indices | None, weights: Vector | None, intercept: bool,
         explain: Explain | None = None,
@@ -28,10 +30,11 @@ class DenseColumns(ObservedColumns):
         self._addresses = addresses_of(blocks) if keep is None else addresses_of(blocks).take(keep, axis=0)
         self.n_columns = len(self._addresses)
 
-    @property
-    def traits(self) -> Traits:
-        is_on_disk = any(isinstance(part, np.memmap) for block in self._blocks for part in (block, block.base))
-        return Traits(max(block.itemsize for block in self._blocks), not is_on_disk, is_dense=True, is_addressable=True)
+    def bytes_per_value(self) -> int:
+        return max(block.itemsize for block in self._blocks)
+
+    def is_in_memory(self) -> bool:
+        return not any(isinstance(part, np.memmap) for block in self._blocks for part in (block, block.base))
 
     def raw(self) -> RawColumns:
         return self._raw(self.moments)

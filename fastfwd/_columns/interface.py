@@ -4,7 +4,7 @@ Solvers see the *standardised* columns Z: centred, weighted and of unit norm. No
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -12,15 +12,6 @@ from fastfwd._columns.gram import GramSource, Resident
 from fastfwd._columns.moments import NOISE, take_moments
 from fastfwd._columns.reading import RawColumns
 from fastfwd._native.arrays import Indices, Matrix, Products, Vector
-
-
-class Traits(NamedTuple):
-    """What the planner knows of a format, beside its shape."""
-
-    bytes_per_value: int
-    is_in_memory: bool  # not on disk, where a float64 copy would be a surprise
-    is_dense: bool  # a Gram matrix costs no more than for an array of this shape
-    is_addressable: bool  # kernels can read any value in place, through `Columns.raw`
 
 
 class Store(Protocol):
@@ -46,11 +37,20 @@ class Columns(ABC):
     n_rows: int
     n_columns: int
     dimension: int  # of the space that the columns and the response lie in
+    rounding: float  # a bound on the relative error of an inner product of two columns
     weight_unit = 1.0  # the root of the largest weight, which standardising divides out
+    resolution = 0.0  # if not 0, squared norms outside a model are known only to about this
 
-    @property
-    @abstractmethod
-    def traits(self) -> Traits: ...
+    # What the planner knows of a format, beside its shape.
+    is_dense = True  # a Gram matrix costs no more than for an array of this shape
+    is_addressable = False  # kernels can read any value in place, through `raw`
+
+    def bytes_per_value(self) -> int:
+        return 8
+
+    def is_in_memory(self) -> bool:
+        """If not, a float64 copy would be a surprise."""
+        return True
 
     @property
     @abstractmethod
@@ -82,7 +82,7 @@ class Columns(ABC):
         return Resident(self.load(np.arange(self.n_columns)))
 
     def raw(self) -> RawColumns:
-        """The values in place, if `traits.is_addressable`."""
+        """The values in place, if `is_addressable`."""
         raise NotImplementedError
 
     def glance(self, columns: Indices, n_rows: int) -> Matrix:

@@ -78,7 +78,7 @@ def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, tot
     return is_needed
 
 
-@subroutine
+@kernel
 def conclude(moments: Matrix, first: int, stop: int, total_weight: float) -> None:
     """Turn columns' sums into their moments. `total_weight` is the total weight, or 0 to leave them uncentred."""
     for j in range(first, stop, LANES):

@@ -37,6 +37,7 @@ class ObservedColumns(Columns):
             total_weight, n_used = float(np.square(self.root_weights).sum()), int(np.count_nonzero(weights))
         self.total_weight = total_weight if intercept else 0.0  # 0 leaves columns uncentred
         self.dimension = n_used - intercept
+        self.rounding = EPSILON * (32 + n_rows / 256)  # generous for a sum taken in chunks
         self._moments: Matrix | None = None
 
     @abstractmethod

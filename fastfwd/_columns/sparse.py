@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastfwd._columns.entries import measure_entries
-from fastfwd._columns.interface import Store, Traits
+from fastfwd._columns.interface import Store
 from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, SHIFT, blank_moments, conclude
 from fastfwd._columns.observed import Explain, ObservedColumns
 from fastfwd._columns.packing import LENGTH, N_SCALES, UNIT
@@ -78,6 +78,8 @@ def multiply_sparse(
 
 
 class SparseColumns(ObservedColumns):
+    is_dense = False
+
     def __init__(
         self, blocks: Sequence[Any], keep: Indices | None, weights: Vector | None, intercept: bool,
         explain: Explain | None,
@@ -89,10 +91,6 @@ class SparseColumns(ObservedColumns):
         matrix = parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csc")
         self._matrix = matrix if keep is None else matrix[:, keep]
         self.n_columns = self._matrix.shape[1]
-
-    @property
-    def traits(self) -> Traits:
-        return Traits(8, is_in_memory=True, is_dense=False, is_addressable=False)
 
     def _locate(self, columns: Indices) -> tuple[IndexMatrix, object]:
         dense = self._matrix[:, columns].toarray()

@@ -10,8 +10,10 @@ from fastfwd._columns.moments import NOISE, SCALE
 from fastfwd._greedy.path import End, Path
 from fastfwd._greedy.rounding import (
     SMALL_DRIFT,
+    UnresolvedError,
     inherited_noise,
     is_near_span,
+    is_resolved,
     is_spanned,
     perfect_fit_floor,
     span_floor,
@@ -65,6 +67,10 @@ class Basis:
     def directions(self) -> Matrix:
         return self._directions[: self.rank]
 
+    def triangle_from(self, first: int) -> Matrix:
+        """The corner of R that belongs to the columns from number `first` on."""
+        return np.triu(self._triangle[first : self.rank, first : self.rank])
+
     def is_fitted(self, floor: float = 0.0) -> bool:
         """Whether the residual is rounding noise, or its norm at most `floor`."""
         excess = math.sqrt(self.rss[-1]) - perfect_fit_floor(self.y_moments[NOISE], floor)
@@ -75,10 +81,7 @@ class Basis:
     def _carried_noise(self) -> float:
         """What `drift` estimates: a column's rounding counts by its final coefficient, and not if it is exact."""
         coefficients = self.path().standardized_coef(self.rank) if self.orthogonal else self.projections
-        return inherited_noise(coefficients, self.rounding_of(self.order))
-
-    def rounding_of(self, columns: Indices) -> Vector:
-        return self.design.rounding_of(columns)
+        return inherited_noise(coefficients, self.design.rounding_of(self.order))
 
     def outside(self, columns: Indices) -> tuple[Matrix, Matrix]:
         """The parts of columns outside the model, and their coordinates in it. Both have padded rows."""
@@ -223,6 +226,8 @@ class Basis:
             for position, column in enumerate(part):
                 at = slice(position, position + 1)
                 block = self.propose(part[at], outside[:, at], coordinates[:, at])
+                if len(block.columns) and not is_resolved(1 / block.pivots[0] ** 2, design.resolution):
+                    raise UnresolvedError(column)
                 drops[column], left[column] = (
                     (block.projections[0] ** 2, block.rss[0]) if len(block.columns) else (np.nan, np.nan)
                 )

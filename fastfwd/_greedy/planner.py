@@ -32,6 +32,7 @@ class Shape(NamedTuple):
     p: int
     projects: bool
     n_responses: int
+    is_addressable: bool = True
     correlation: int = 0  # 1 if neighbouring columns are nearly alike, 2 if all are
 
     def costs(self, k: int) -> dict[Route, float]:
@@ -55,7 +56,7 @@ class Shape(NamedTuple):
             costs["gram"] = (
                 45e3 + 0.5 * elements + p * p * (0.0105 * n + 2) + count * (updates + 0.03 * elements + handover)
             )
-        if p <= n:
+        if p <= n and self.is_addressable:
             # Guessing the next winners works when chance correlations are small beside the gaps between scores.
             passes = elements * (1.3 + 0.03 * k) * (1 + 10 * p / n) * (1 + self.correlation)
             costs["streamed"] = 0.4 * elements + count * (300e3 + passes + 0.03 * p * k * rank)
@@ -86,10 +87,15 @@ def plan_for(design: Columns, task: Task, n_responses: int = 1, overran: int = 0
         steps = most if task.more_steps is None else len(goal.forced) + 3 * task.allowance(NO_COLUMNS) // 2
     # On wide data, matching pursuit leaves no residual after about this many.
     steps = min(most, max(steps, 3 * overran), 4 * n if p > 8 * n else p)
-    if not design.traits.is_dense:
+    if not design.is_dense:
         return Plan("shortlist", steps, 0, False)
     correlation = _correlation(design) if p <= n and p >= 64 and n * p >= _PROBED_ELEMENTS else 0
-    return _plan(Shape(n, p, projects, n_responses, correlation), steps, most, overran == 0)
+    return _plan(
+        Shape(n, p, projects, n_responses, design.is_addressable, correlation),
+        steps,
+        most,
+        design.is_addressable and not overran,
+    )
 
 
 def _correlation(design: Columns) -> int:
@@ -104,4 +110,4 @@ def screened_fallback(design: Columns, goal: Goal) -> Plan | None:
     """For a response whose walk lost digits: the screened route, if a shortlist would cost more in Python alone."""
     most = min(len(goal.forced) + goal.max_steps, design.n_columns, design.dimension)
     cost = Shape(design.n_rows, design.n_columns, True, 1).costs(most)["screened"]
-    return Plan("screened", most, most + 1, True) if cost < 1e6 else None
+    return Plan("screened", most, most + 1, True) if cost < 1e6 and design.is_addressable else None

@@ -17,12 +17,6 @@ SMALL_DRIFT = 1e-12
 
 
 @also_in_kernels
-def product_rounding(n_rows: int) -> float:
-    """A generous bound on the relative error of an inner product summed in chunks."""
-    return EPSILON * (32 + n_rows / 256)
-
-
-@also_in_kernels
 def tie_errors(dimension: int, rounding: float, rss: float, magnitude: float) -> tuple[float, float]:
     """The error of a column's inner product with the residual, per unit of its norm and per unit of its noise.
 
@@ -73,3 +67,12 @@ def inherited_noise(coefficients: np.ndarray, model_noise: Vector) -> Any:
 def is_spanned(norm_outside: Any, noise: Any, coefficients: np.ndarray, model_noise: Vector) -> Any:
     """Whether the model's columns, with these coefficients, reproduce a column to rounding."""
     return ~(norm_outside > span_floor(noise + inherited_noise(coefficients, model_noise)))
+
+
+class UnresolvedError(ValueError):
+    """The data's `resolution` is too coarse to score the column that is this error's argument."""
+
+
+def is_resolved(magnification: Any, resolution: float) -> Any:
+    """Whether four digits of a sum of squares survive, when it magnifies the data's errors so much."""
+    return magnification * resolution < 1e-4

@@ -1,23 +1,18 @@
 """Upper bounds on the scores of all columns, kept up from low-precision passes."""
 
-import math
-
 import numpy as np
 
 from fastfwd._columns.interface import Store
 from fastfwd._columns.packing import ERROR, LENGTH, UNIT
 from fastfwd._greedy.replay import SHORTLISTED, Bounds, Proposal, least_outside, replay
 from fastfwd._linalg.products import product
+from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.team import board, n_workers
 
 # A stored column with less than this fraction of its squared norm outside the model gives loose bounds.
 COARSE = 0.004
 _KNOWN_ERROR = 3e-14  # of a float64 product, relative to the norms
-
-
-def _norm(vector: Vector) -> float:
-    return math.sqrt(np.square(vector).sum())
 
 
 class Screen:
@@ -52,13 +47,13 @@ class Screen:
         n_steps, known_error = len(projections), 0.0
         if self._known is not None:
             vectors = np.vstack([vectors[:-1], vectors[-1] - self._known])
-            known_error = _KNOWN_ERROR * _norm(self._known)
+            known_error = _KNOWN_ERROR * norm_of(self._known)
         if len(self._products) < n_steps + 2:
             del self._products
             self._products = np.zeros((n_steps + 2, self.store.width + 16 * (self.store.width % 128 == 0)), np.float32)
         units = np.empty(n_steps + 1)
         error = self.precision = self.store.multiply(vectors, self._products, units)
-        to_come = np.abs(np.append(projections, _norm(vectors[-1]))[::-1]).cumsum()[::-1]
+        to_come = np.abs(np.append(projections, norm_of(vectors[-1]))[::-1]).cumsum()[::-1]
         # The residual is orthogonal to the directions only to rounding.
         sensitivity = to_come + (1e-8 * to_come[0] + known_error / error)
         weights, verdicts = np.append(projections, 1.0), np.empty(n_workers(), np.int64)

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._greedy.rounding import SMALL_DRIFT, perfect_fit_floor, product_rounding
+from fastfwd._greedy.rounding import SMALL_DRIFT, perfect_fit_floor
 from fastfwd._greedy.task import DOUBTFUL_FIT, EXHAUSTED, FITTED, MP, NEEDS_RESIDUAL, PAUSED, SMALL_DROP, Goal
 from fastfwd._native.arrays import Indices, Vector, records_of
 from fastfwd._native.compiling import kernel, subroutine
@@ -71,9 +71,11 @@ def new_history(capacity: int) -> History:
 
 
 @kernel
-def begin(walk: State, history: History, goal: Goal, n_rows: int, dimension: int, y_noise: float, rss: float) -> None:
+def begin(
+    walk: State, history: History, goal: Goal, rounding: float, dimension: int, y_noise: float, rss: float
+) -> None:
     state = walk[0]
-    state.rule, state.dimension, state.rounding = goal.rule, dimension, product_rounding(n_rows)
+    state.rule, state.dimension, state.rounding = goal.rule, dimension, rounding
     state.floor, state.fell_short, state.fresh_rss = perfect_fit_floor(y_noise, goal.floor), False, -1.0
     state.steps_before = state.n_steps = state.n_forced = state.next_forced = state.suspect = state.refreshed_at = 0
     state.drift = state.model_noise = state.worst_noise = state.spread = state.growth = 0.0

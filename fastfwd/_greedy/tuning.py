@@ -53,8 +53,7 @@ def is_worth_screening(design: Columns) -> bool:
 def projects_everything(design: Columns, rank: int) -> bool:
     """Whether to project all columns, which needs a float64 copy of them."""
     n, p = design.n_rows, design.n_columns
-    traits = design.traits
-    is_float64_in_memory = traits.is_dense and traits.is_in_memory and traits.bytes_per_value == 8
+    is_float64_in_memory = design.is_dense and design.is_in_memory() and design.bytes_per_value() == 8
     is_tall_and_modest = p <= n and n * p <= 1 << 26 and is_float64_in_memory
     return n * p <= RESIDENT_ELEMENTS or p <= max(48, 2 * rank) or is_tall_and_modest
 
@@ -97,7 +96,7 @@ class Pace:
         self.n_rows, self.n_columns = design.n_rows, design.n_columns
         self.run_length = min(24.0, design.n_rows / 24)
         self.largest_size, self.longest = min(2048, 2 * RESIDENT_ELEMENTS / design.n_rows), BLOCK
-        if design.traits.bytes_per_value == 1:
+        if design.bytes_per_value() == 1:
             # Beside bytes, the shortlist and the products of a pass would each outweigh a tenth of the input.
             self.largest_size = min(self.largest_size, design.n_columns / 200)
             self.longest = min(BLOCK, max(3, design.n_rows // 48) | 1)

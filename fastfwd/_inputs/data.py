@@ -22,6 +22,8 @@ def open_table(X: Any, argument: str = "X", needs_columns: bool = True) -> "Tabl
         if is_sparse(X):
             _check_shape(X.shape, argument, needs_columns)
             return Table([canonical_csc(X, argument)], X.shape, argument)
+        if type(X).__name__ == "CrossProducts":
+            raise TypeError(f"{argument} is CrossProducts, but this needs the rows")
         from fastfwd._inputs.frames import open_frame
 
         if frame := open_frame(X, argument):

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._columns.formats import columns_of
+from fastfwd._columns.interface import Columns
 from fastfwd._inputs import options
-from fastfwd._inputs.data import as_weights, open_table
+from fastfwd._inputs.cross_products import CrossProducts
+from fastfwd._inputs.data import as_response, as_weights, open_table
 from fastfwd._inputs.labels import Labels, column_label
 from fastfwd._inputs.layout import Indices, Layout
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Roles, Table
+from fastfwd._native.arrays import Vector
 
 NOTHING: tuple[()] = ()
 
@@ -31,7 +34,8 @@ class Problem:
     def __init__(
         self, X: Any, force: Any, exclude: Any, groups: Any, weights: Any, intercept: Any, force_name: str = "force"
     ) -> None:
-        source = open_table(X)
+        self._summary = X._columns if isinstance(X, CrossProducts) else None
+        source = open_table(X) if self._summary is None else _stand_in(X, weights, intercept)
         self.n: float
         self.n_candidates: int
         self.n, self.n_candidates = source.shape
@@ -49,13 +53,22 @@ class Problem:
         blocks = self._expand_factors() if table.levels else table.blocks
         if table.levels or excluded or self.layout.forced or self.layout.groups:
             self._index_terms(excluded)
-        self.design = columns_of(
-            blocks,
-            keep=self.layout.keep,
-            weights=self.weights,
-            intercept=self.layout.intercept,
-            explain=partial(_explain, table, self.layout, self._roles),
-        )
+        keep, explain = self.layout.keep, partial(_explain, table, self.layout, self._roles)
+        self.design: Columns
+        if self._summary is None:
+            self.design = columns_of(blocks, keep=keep, weights=self.weights, intercept=intercept, explain=explain)
+        else:
+            self.design = self._summary if keep is None else self._summary.take(keep)
+
+    def response(self, y: Any) -> Vector:
+        """The checked response, as the design takes it."""
+        if (y is None) == (self._summary is None):
+            raise TypeError(
+                "y must be an array or a series, got None"
+                if y is None
+                else "y must be left out, since CrossProducts holds it"
+            )
+        return as_response(y, self.table) if self._summary is None else self._summary.y
 
     def _assign_roles(self, labels: Labels, force: Any, exclude: Any, force_name: str) -> list[int]:
         layout = self.layout
@@ -104,3 +117,10 @@ class Problem:
 def _explain(table: Table, layout: Layout, roles: Roles, slot: int) -> Exception:
     """The error for NaN or inf in a slot, in terms of the user's columns."""
     return table.non_finite_error(int(layout.positions_of(np.array([slot]))[0]), roles)
+
+
+def _stand_in(summary: CrossProducts, weights: Any, intercept: Any) -> Table:
+    """A table with the shape and labels of the rows that were summed."""
+    if weights is not None or not intercept:
+        raise ValueError("CrossProducts are centred sums over all rows, so they take no weights and no intercept=False")
+    return Table([], (summary.n, len(summary.xy)), "X", summary.names)

@@ -74,3 +74,13 @@ def solve_vector(factor: ConstMatrix, order: Indices, target: Vector) -> None:
         for later in range(i + 1, order.size):
             known += factor[i, order[later]] * target[later]
         target[i] = (target[i] - known) / factor[i, order[i]]
+
+
+def pivoted_cholesky(gram: Matrix, least_pivot: float) -> tuple[Matrix, Indices]:
+    """Rows R, one for each squared pivot above `least_pivot`, and the pivots' columns, in which R is triangular."""
+    from scipy.linalg.lapack import dpstrf
+
+    factor, order, rank, _ = dpstrf(gram, tol=least_pivot)
+    rows = np.empty((rank, len(gram)))
+    rows[:, order - 1] = np.triu(factor[:rank])
+    return rows, order[:rank].astype(np.int64) - 1

@@ -48,3 +48,7 @@ def norms_of(data: Matrix) -> Vector:
     norms = np.empty((1, data.shape[1]))
     column_norms(data, norms)
     return norms[0]
+
+
+def norm_of(vector: Vector) -> float:
+    return math.sqrt(np.square(vector).sum())

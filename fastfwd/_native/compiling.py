@@ -33,12 +33,16 @@ def _numba_type(hint: Any) -> Any:
 class Compiled:
     """A function that is compiled when Python first calls it or another kernel first names it."""
 
-    def __init__(self, function: Callable[..., Any], is_entry: bool, options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], is_entry: bool, checks_types: bool, options: dict[str, Any]
+    ) -> None:
         self.function = function
         self.is_entry = is_entry
+        self.checks_types = checks_types
         self.options = options
         self.__doc__ = function.__doc__
         self._dispatcher: Any = None
+        self._entry: Any = None
 
     @property
     def dispatcher(self) -> Any:
@@ -60,8 +64,9 @@ class Compiled:
         if self.is_entry:
             enable_caching(dispatcher)
         hints = (parameter.annotation for parameter in signature(self.function).parameters.values())
-        dispatcher.compile(tuple(map(_numba_type, hints)))
+        unchecked = dispatcher.compile(tuple(map(_numba_type, hints)))
         dispatcher.disable_compile()
+        self._entry = dispatcher if self.checks_types or numba.config.BOUNDSCHECK else unchecked
         return dispatcher
 
     @property
@@ -69,8 +74,8 @@ class Compiled:
         return types.Dispatcher(self.dispatcher)
 
     def __call__(self, *arguments: Any) -> Any:
-        if self._dispatcher is not None:
-            return self._dispatcher(*arguments)
+        if self._entry is not None:
+            return self._entry(*arguments)
         # On the main thread, LLVM's callbacks would swallow Ctrl-C. Any error recurs below.
         with suppress(RuntimeError):  # no thread can start
             (compiling := Thread(target=self._try_compiling)).start()
@@ -82,9 +87,9 @@ class Compiled:
             _ = self.dispatcher
 
 
-def _decorator(is_entry: bool, **options: Any) -> Callable[[Function], Function]:
+def _decorator(is_entry: bool, checks_types: bool = True, **options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
-        return cast(Function, Compiled(function, is_entry, options))
+        return cast(Function, Compiled(function, is_entry, checks_types, options))
 
     return decorate
 
@@ -92,6 +97,8 @@ def _decorator(is_entry: bool, **options: Any) -> Callable[[Function], Function]
 # Neither allocates, which spares the reference counting. Sums keep their written order.
 kernel = _decorator(True, _nrt=False, fastmath={"contract"})
 subroutine = _decorator(False, _nrt=False, fastmath={"contract"})
+# Checking the type of a named tuple takes a microsecond. This checks them only under NUMBA_BOUNDSCHECK.
+unchecked_kernel = _decorator(True, False, _nrt=False, fastmath={"contract"})
 # For sums that may be reordered into vector lanes.
 reducing_kernel = _decorator(True, _nrt=False, fastmath={"contract", "reassoc"})
 reducing_subroutine = _decorator(False, _nrt=False, fastmath={"contract", "reassoc"})

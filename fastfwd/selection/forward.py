@@ -6,7 +6,6 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from fastfwd._inputs import options
-from fastfwd._inputs.data import as_response
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import RuleOptions, check_rule
@@ -19,7 +18,7 @@ Grouping = Mapping[Any, ColumnLabels] | Iterable[Any]
 
 def forward_select(
     X: Any,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     size: int | None = None,
     f_enter: float | None = None,
@@ -44,10 +43,10 @@ def forward_select(
 
     Parameters
     ----------
-    X : array-like, sparse matrix or data frame, n x p
+    X : array-like, sparse matrix, data frame or CrossProducts, n x p
         The candidates. A text or categorical column of a frame is one term, which enters whole.
     y : array-like, length n
-        The response.
+        The response. Leave it out with `CrossProducts`.
     size : int, optional
         Add this many terms whatever their scores, or as many as are eligible.
     f_enter : float, optional
@@ -124,5 +123,5 @@ def select_with_counts(
     return _select(problem, y, rule, options.threads(n_threads))
 
 
-def _select(problem: Problem, y: ArrayLike, rule: RuleOptions, n_threads: int | None) -> Selection:
-    return search(problem, as_response(y, problem.table), rule_for(problem, rule), n_threads)
+def _select(problem: Problem, y: ArrayLike | None, rule: RuleOptions, n_threads: int | None) -> Selection:
+    return search(problem, problem.response(y), rule_for(problem, rule), n_threads)

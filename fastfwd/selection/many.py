@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastfwd._greedy.dispatch import greedy_paths
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import plural
+from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_responses
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd.selection.f_distribution import Floats
@@ -81,6 +82,8 @@ def forward_select_many(
     """
     rule = check_rule(size, f_enter, p_enter, criterion, max_size)
     n_threads = options.threads(n_threads)
+    if isinstance(X, CrossProducts):
+        raise TypeError("X is CrossProducts, which holds one response; use forward_select")
     problem = Problem(X, force, exclude, groups, weights, intercept)
     return _search_each(problem, as_responses(Y, problem.table), rule_for(problem, rule), n_threads)
 

@@ -37,6 +37,8 @@ class LinearFit:
         return [of_position[position][offset] for position, offset in zip(positions, offsets, strict=True)]
 
     def predict(self, X: Any) -> Floats:
+        if np.isnan(self.y_centre).any():
+            raise ValueError("predict needs the means, so give CrossProducts its x_mean and y_mean")
         layout = self.layout
         positions = layout.positions_of(self.slots)
         is_indicator = np.isin(positions, list(layout.levels))

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastfwd._greedy.term_paths import term_scores
+from fastfwd._greedy.rounding import UnresolvedError
+from fastfwd._greedy.terms.paths import term_scores
 from fastfwd._inputs import options
-from fastfwd._inputs.data import as_response
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.layout import Indices
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd.selection import report
 from fastfwd.selection.f_distribution import Floats, f_ratio, log_p_value, p_value
 from fastfwd.selection.forward import ColumnLabels
+from fastfwd.selection.search import check_resolved, unresolved_error
 from fastfwd.selection.steps import in_user_units
 
 
@@ -68,7 +69,7 @@ class CandidateScores:
 
 def score_candidates(
     X: Any,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     model: ColumnLabels = NOTHING,
     *,
     exclude: ColumnLabels = NOTHING,
@@ -80,7 +81,7 @@ def score_candidates(
 
     Parameters
     ----------
-    X : array-like, sparse matrix or data frame, n x p
+    X : array-like, sparse matrix, data frame or CrossProducts, n x p
     y : array-like, length n
     model : label, position or a collection of them
         The columns already in the model.
@@ -94,10 +95,15 @@ def score_candidates(
     """
     n_threads = options.threads(n_threads)
     problem = Problem(X, model, exclude, None, weights, intercept, force_name="model")
-    response, layout = as_response(y, problem.table), problem.layout
+    response, layout = problem.response(y), problem.layout
     forced = np.asarray(problem.forced, np.int64)
-    path, drops, left, ranks = term_scores(problem.design, response, problem.term_of, forced, n_threads)
-    df_resid = problem.design.dimension - len(path.order)
+    try:
+        path, drops, left, ranks = term_scores(problem.design, response, problem.term_of, forced, n_threads)
+    except UnresolvedError as error:
+        raise unresolved_error(problem, error.args[0], "every score", "exclude it") from None
+    if problem.design.resolution:
+        check_resolved(problem, path, np.array([len(path.order)]))
+    df_resid = int(problem.n) - layout.intercept - len(path.order)
     columns = np.flatnonzero((ranks > 0) & (ranks < df_resid) & (path.end != "fitted"))
     at = layout.positions_of(layout.kept_slots(columns))
     rss, f, df = (np.full(layout.width, np.nan), np.full(layout.width, np.nan), np.zeros(layout.width, np.int64))

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastfwd as ff
-from fastfwd._greedy import term_paths
+from fastfwd._greedy.terms import paths as term_paths
 from tests.selection import naive_terms
 from tests.sparse_route import kept_sparse
 
@@ -31,7 +31,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(
             term_paths,
             "prefers_compression",
-            lambda design, _: design.traits.is_addressable and design.dimension > design.n_columns + 1,
+            lambda design, _: design.is_addressable and design.dimension > design.n_columns + 1,
         )
 
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastfwd as ff
-from fastfwd._greedy import term_paths
+from fastfwd._greedy.terms import paths as term_paths
 from tests.sparse_route import kept_sparse
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -32,13 +32,13 @@ class Outcomes(NamedTuple):
 
 @kernel
 def _walk_each(
-    board: Board, work: GramWorkspace, goal: Goal, moments: Matrix, dimension: int, responses: Matrix,
-    y_moments: Matrix, correlations: Matrix, outcomes: Outcomes,
+    board: Board, work: GramWorkspace, goal: Goal, moments: Matrix, rounding: float, dimension: int,
+    responses: Matrix, y_moments: Matrix, correlations: Matrix, outcomes: Outcomes,
 ) -> None:  # fmt: skip
     state, ends = work.state[0], outcomes.ends
     for i in range(responses.shape[0]):
         rss = 1.0 if y_moments[SCALE, i] > 0 else 0.0
-        begin(work.state, work.history, goal, responses.shape[1], dimension, y_moments[NOISE, i], rss)
+        begin(work.state, work.history, goal, rounding, dimension, y_moments[NOISE, i], rss)
         enrol(work.state, work.candidates, moments, goal.barred, correlations[i])
         reason = advance(board, work, goal, responses[i : i + 1], goal.max_steps)
         k = state.n_steps
@@ -61,7 +61,18 @@ def batch_paths(prepared: Prepared, plan: Plan, responses: Matrix, goal: Goal) -
     reasons, n_steps, n_forced, ends = np.zeros((4, count + 1), np.int64)
     outcomes = Outcomes(reasons, n_steps, n_forced, ends, np.empty(count * record_size(capacity, goal.keeps_factor)))
     correlations = source.correlate(standardized)
-    _walk_each(board(), work, goal, design.moments, design.dimension, standardized, y_moments, correlations, outcomes)
+    _walk_each(
+        board(),
+        work,
+        goal,
+        design.moments,
+        design.rounding,
+        design.dimension,
+        standardized,
+        y_moments,
+        correlations,
+        outcomes,
+    )
     records, bounds = outcomes.records[: ends[-1]].copy(), pairwise(ends.tolist())
     return [
         Record(records[start:stop], reason, k, first) if reason in ENDS else Unfinished(reason, NO_COLUMNS)

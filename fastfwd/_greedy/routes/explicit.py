@@ -104,7 +104,7 @@ class ExplicitSearch:
         basis, members, source = self.basis, shortlist.columns, Resident(shortlist.outside)
         residual, width = basis.residual[None].copy(), shortlist.outside.shape[1]
         dimension, y_noise = self.design.dimension - basis.rank, basis.y_moments[NOISE]
-        start = Start(residual, source.correlate(residual)[0], basis.rss[-1], y_noise, dimension)
+        start = Start(residual, source.correlate(residual)[0], basis.rss[-1], y_noise, self.design.rounding, dimension)
         goal = self.goal._replace(max_steps=length, forced=NO_COLUMNS, barred=NO_COLUMNS, keeps_factor=False)
         cache = empty_cache(width, *tuning.shortlist_batch(shortlist.outside.size, length), len(shortlist.outside))
         walk = GramWalk(source, self.design.moments_of(members), start, goal, length, cache)

@@ -27,7 +27,9 @@ def gram_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) -> P
     else:
         gram, c = source.gram(residual)
         cache = full_cache(gram, is_shared=False)
-    start = Start(residual, c[0], float(y_moments[SCALE, 0] > 0), y_moments[NOISE, 0], design.dimension)
+    start = Start(
+        residual, c[0], float(y_moments[SCALE, 0] > 0), y_moments[NOISE, 0], design.rounding, design.dimension
+    )
     walk = GramWalk(source, design.moments, start, goal, capacity, cache, passes)
 
     n_free = task.allowance(NO_COLUMNS)

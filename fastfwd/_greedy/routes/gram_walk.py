@@ -26,6 +26,7 @@ class Start(NamedTuple):
     c: Vector  # its inner products with the columns
     rss: float
     y_noise: float
+    rounding: float
     dimension: int
 
 
@@ -38,7 +39,7 @@ class GramWalk:
     ) -> None:  # fmt: skip
         self.source, self.residual, self.goal, self.passes = source, start.residual, goal, passes
         self.work = work = new_workspace(len(start.c), capacity, goal.rule, cache, source.data)
-        begin(work.state, work.history, goal, start.residual.shape[1], start.dimension, start.y_noise, start.rss)
+        begin(work.state, work.history, goal, start.rounding, start.dimension, start.y_noise, start.rss)
         enrol(work.state, work.candidates, moments, goal.barred, start.c)
         self.state, self.n_steps = work.state[0], 0
         self._set_aside: dict[int, int] = {}  # columns that seem to lie in the span, and the step count then

@@ -35,7 +35,7 @@ from fastfwd._greedy.state import (
 from fastfwd._greedy.task import DOUBTFUL_COLUMN, EXHAUSTED, MP, NO_COLUMNS, PARTIAL_F, PAUSED, Goal, Task, Unfinished
 from fastfwd._linalg.gram_schmidt import dot, project_row, take_direction
 from fastfwd._native.arrays import ConstMatrix, Indices, Matrix, Packed, Vector
-from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.compiling import subroutine, unchecked_kernel
 from fastfwd._native.jobs import WORKERS, Board, job, share_out
 from fastfwd._native.lanes import LANES, if_less, load, spread_out, store, store_in
 from fastfwd._native.machine import smaller
@@ -107,10 +107,10 @@ def _settle_bound(
     return lower
 
 
-@kernel
+@unchecked_kernel
 def _step_through(
-    board: Board, raw: RawColumns, packed: Packed, scales: Matrix, dimension: int, response: ConstMatrix, goal: Goal,
-    work: ScreenedWorkspace, is_new: bool, n_free: int,
+    board: Board, raw: RawColumns, packed: Packed, scales: Matrix, rounding: float, dimension: int,
+    response: ConstMatrix, goal: Goal, work: ScreenedWorkspace, is_new: bool, n_free: int,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Go on until `n_free` free steps are taken. Returns why it stopped, and the numbers of all and of forced steps."""
     walk, history, contender, bounds, scratch, vectors, y_moments, coordinates, record = work
@@ -120,7 +120,7 @@ def _step_through(
             for at in range(0, vectors.shape[1], LANES):
                 store(vectors, row, at, 0.0)
         standardize_responses(response, raw.root_weights, raw.total_weight, y_moments, vectors[RESIDUAL:])
-        begin(walk, history, goal, n_rows, dimension, y_moments[NOISE, 0], 1.0 if y_moments[SCALE, 0] > 0 else 0.0)
+        begin(walk, history, goal, rounding, dimension, y_moments[NOISE, 0], 1.0 if y_moments[SCALE, 0] > 0 else 0.0)
         for j in range(0, upper.size, LANES):
             store_in(bounds.least_d, j, least_outside(spread_out(1.0), load(scales, ERROR, j)))
             store_in(upper, j, if_less(0.0, load(scales, UNIT, j), 0.0, -1.0))
@@ -203,7 +203,14 @@ def screened_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) 
     design, goal, capacity, store = prepared.design, task.goal, plan.capacity, cast(PackedStore, prepared.store())
     n, p = design.n_rows, design.n_columns
     work = reused(_new_workspace, (n + 2 * capacity) * capacity + 4 * p, n, p, capacity, goal.rule != MP)
-    data = design.raw(), store.packed, store.scales, design.dimension, task.y[None]
+    data = (
+        design.raw(),
+        store.packed,
+        store.scales,
+        design.rounding,
+        design.dimension,
+        np.ascontiguousarray(task.y, float)[None],
+    )
     n_free, more, longest_call, is_new = 0, task.allowance(NO_COLUMNS), 1 + _CALL_WORK // (1 + n * store.width), True
     while more or is_new:
         n_free += min(more, longest_call)

@@ -1,0 +1,205 @@
+"""Upper bounds on the drop in RSS that each wide term would bring.
+
+With G the Gram matrix of a term's parts outside the model, and c their inner products with the residual, the drop
+is `c' inv(G) c`. Each new direction changes inv(G) by rank one. The products come from the integer screen where
+that is precise enough, and otherwise from float64.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastfwd._columns.interface import Columns
+from fastfwd._columns.moments import SCALE
+from fastfwd._columns.packing import ERROR, LENGTH, UNIT
+from fastfwd._greedy.basis import Basis
+from fastfwd._greedy.prepared import Prepared
+from fastfwd._linalg.matrices import bands, multiply
+from fastfwd._linalg.products import product
+from fastfwd._linalg.triangular import solve_upper
+from fastfwd._linalg.vectors import norm_of
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.lanes import LANES, load_rest, spread_out, total
+
+_LARGEST_INVERSE = 1e7  # the trace of inv(G); beyond it, G cannot tell a term's rank
+_SCREENED_WIDTH = 16
+_SCREENED_ELEMENTS = 1 << 20
+
+
+class TermTable(NamedTuple):
+    """By term. A column that adds nothing has zeros in the inverse."""
+
+    starts: Indices  # of its columns among those of all wide terms, with one more entry at the end
+    offsets: Indices  # of its inv(G) in `inverses`
+    inverses: Vector
+    ranks: Indices  # 0 once it has entered, or never can
+    absorbed: Vector  # the sum of squares of its columns' coordinates in the model
+    stored_errors: Vector  # of a stored column and of a rounded vector, each times the root of the width,
+    vector_errors: Vector  # or 0 if its products are float64's
+
+
+@subroutine
+def _downdate(inverse: Vector, along: Vector, scratch: Vector) -> float:
+    """Turn inv(G) into inv(G - a a'), which is NaN if that is not positive definite. Returns `a'a`."""
+    width, left, squares = along.size, 1.0, 0.0
+    for i in range(width):
+        scratch[i] = _dot(inverse[i * width :], along)
+        left, squares = left - scratch[i] * along[i], squares + along[i] * along[i]
+    for i in range(width):
+        weight, row = scratch[i] / left if left > 0 else math.nan, inverse[i * width :]
+        for j in range(width):
+            row[j] += weight * scratch[j]
+    return squares
+
+
+@subroutine
+def _dot(left: Vector, right: Vector) -> float:
+    sums = spread_out(0.0)
+    for j in range(0, right.size, LANES):
+        sums += load_rest(left[: right.size], j) * load_rest(right, j)
+    return total(sums)
+
+
+@kernel
+def _bound_drops(
+    table: TermTable, products: Matrix, projections: Vector, norms: Vector, rank: int, rounding: float,
+    vector_error: float, scratch: Matrix, upper: Matrix,
+) -> None:  # fmt: skip
+    """Fill `upper` with each term's bound before each proposed step, or inf where there is none to give.
+
+    The rows of `products` are for the model's new directions, the proposed ones, and the residual that those
+    leave. Only the first change the table. `norms` bounds the sizes of the terms that sum to each residual.
+    """
+    n_new = products.shape[0] - projections.size - 1
+    for term in range(table.ranks.size):
+        first, width = table.starts[term], table.starts[term + 1] - table.starts[term]
+        if table.ranks[term] == 0:
+            continue
+        inverse, c = table.inverses[table.offsets[term] :], scratch[0, :width]
+        for row in range(n_new):
+            table.absorbed[term] += _downdate(inverse, products[row, first : first + width], scratch[1])
+        absorbed, ahead = table.absorbed[term], scratch[2]
+        for i in range(width * width):
+            ahead[i] = inverse[i]
+        for i in range(width):
+            c[i] = products[-1, first + i]
+            for step in range(projections.size):
+                c[i] += products[n_new + step, first + i] * projections[step]
+        for step in range(upper.shape[0]):
+            drop = trace = 0.0
+            for i in range(width):
+                drop, trace = drop + c[i] * _dot(ahead[i * width :], c), trace + ahead[i * width + i]
+            stored, per_vector = table.stored_errors[term], table.vector_errors[term] * vector_error
+            along_error = stored + per_vector * math.sqrt(rank + step)
+            gram_error = along_error * (2 * math.sqrt(absorbed) + along_error) + rounding * width * (8 + rank + step)
+            root = math.sqrt(abs(drop)) + (stored + per_vector + rounding * width) * norms[step] * math.sqrt(trace)
+            is_known = 0 < trace < _LARGEST_INVERSE and gram_error * trace < 0.1
+            upper[step, term] = root * root / (1 - gram_error * trace) if is_known else math.inf
+            if step + 1 < upper.shape[0]:
+                along = products[n_new + step, first : first + width]
+                absorbed += _downdate(ahead, along, scratch[1])
+                for i in range(width):
+                    c[i] -= along[i] * projections[step]
+
+
+class WideTerms:
+    """The terms of more than one column. `members` lists their columns, term by term."""
+
+    def __init__(self, prepared: Prepared, basis: Basis, members: Indices, starts: Indices) -> None:
+        design, widths = prepared.design, np.diff(starts)
+        self.prepared, self.members, self.widths, self.n_seen = prepared, members, widths, basis.rank
+        # A column that adds nothing to the model and to those before it in its term never will again.
+        self.is_live = design.moments[SCALE, members] > 0
+        offsets, ranks = np.append(0, np.cumsum(widths**2)), np.add.reduceat(self.is_live, starts[:-1], dtype=np.int64)
+        self.table = table = TermTable(starts, offsets, np.empty(offsets[-1]), ranks, *np.zeros((3, len(widths))))
+        self._scratch = np.empty((3, int(widths.max()) ** 2))
+        self._exact: tuple[Indices, Columns] | None = None
+        self._measure(basis, np.arange(len(widths)))
+        narrow, n_narrow = widths <= _SCREENED_WIDTH, widths[widths <= _SCREENED_WIDTH].sum()
+        if design.is_addressable and 4 * n_narrow > design.n_columns and n_narrow * design.n_rows > _SCREENED_ELEMENTS:
+            scales = prepared.store().scales
+            for errors, row in (table.stored_errors, ERROR), (table.vector_errors, LENGTH):
+                errors[:] = np.sqrt(np.add.reduceat(scales[row, members] ** 2, starts[:-1])) * narrow
+
+    def _places(self, term: int) -> slice:
+        return slice(*self.table.starts[term : term + 2])
+
+    def columns_of(self, term: int) -> Indices:
+        return self.members[self._places(term)][self.is_live[self._places(term)]]
+
+    def _measure(self, basis: Basis, terms: Indices) -> None:
+        """Work out inv(G) from explicit projections."""
+        for width in np.unique(self.widths[terms]).tolist():
+            alike = terms[self.widths[terms] == width]
+            for band in bands(len(alike), width * basis.design.n_rows, 1 << 18):
+                places = self.table.starts[alike[band], None] + np.arange(width)
+                live = self.is_live[places]
+                grams = _grams_of(basis.outside(self.members[places.ravel()])[0], len(places), width)
+                values, vectors = np.linalg.eigh(np.where(live[:, None] & live[:, :, None], grams, np.eye(width)))
+                roots = vectors * live[:, :, None] / np.sqrt(np.maximum(values, 0.5 / _LARGEST_INVERSE))[:, None]
+                at = self.table.offsets[alike[band], None] + np.arange(width * width)
+                self.table.inverses[at] = (roots @ roots.mT).reshape(at.shape)
+        self._set_exact(terms)
+
+    def _set_exact(self, terms: Indices | int) -> None:
+        self.table.absorbed[terms] = self.table.stored_errors[terms] = self.table.vector_errors[terms] = 0.0
+        self._exact = None
+
+    def revise(self, term: int, columns: Indices, triangle: Matrix) -> None:
+        """Take what a trial has shown: that only `columns` of a term add something, and their R."""
+        live = self.is_live[self._places(term)] = np.isin(self.members[self._places(term)], columns)
+        self.table.ranks[term], roots = len(columns), np.zeros((len(live), len(columns)))
+        roots[live] = solve_upper(triangle, np.eye(len(columns)))
+        self.table.inverses[slice(*self.table.offsets[term : term + 2])] = multiply(roots, roots.T).ravel()
+        self._set_exact(term)
+
+    def retire(self, terms: Indices | int) -> None:
+        self.table.ranks[terms], self._exact = 0, None
+
+    def bounds(self, basis: Basis, vectors: Matrix, projections: Vector) -> Matrix:
+        """By term, before each proposed step, or now if there is none. It is -inf for a term that is out.
+
+        `vectors` are the directions of the proposed steps, then the residual that they leave.
+        """
+        design, table = basis.design, self.table
+        products, vector_error = self._products(np.vstack([basis.directions[self.n_seen :], vectors]))
+        self.n_seen, upper = basis.rank, np.full((max(1, len(projections)), len(self.widths)), -np.inf)
+        norms = np.abs(np.append(projections, norm_of(vectors[-1]))[::-1]).cumsum()[::-1] + 1e-8
+        rounding = design.rounding + design.product_error()
+        _bound_drops(table, products, projections, norms, basis.rank, rounding, vector_error, self._scratch, upper)
+        if len(coarse := np.flatnonzero((upper[0] == np.inf) & (table.stored_errors > 0))):
+            self._measure(basis, coarse)
+            return self.bounds(basis, vectors, projections)
+        return upper
+
+    def _products(self, vectors: Matrix) -> tuple[Matrix, float]:
+        """With all the members, and the error of rounding the vectors for the screen."""
+        table, error = self.table, 0.0
+        products = np.zeros((len(vectors), len(self.members)))
+        if table.ranks[table.stored_errors > 0].any():
+            store, units = self.prepared.store(), np.empty(len(vectors))
+            rounded = np.empty((len(vectors) + 1, store.width + 16), np.float32)
+            error = store.multiply(vectors, rounded, units)
+            products = rounded[:-1].take(self.members, axis=1) * np.outer(units, store.scales[UNIT, self.members])
+        if self._exact is None:
+            places = np.flatnonzero(np.repeat((table.ranks > 0) & (table.stored_errors == 0), self.widths))
+            self._exact = places, self.prepared.design.take(self.members[places])
+        if len(self._exact[0]):
+            products[:, self._exact[0]] = self._exact[1].products(vectors)
+        return products, error
+
+
+def _grams_of(data: Matrix, count: int, width: int) -> np.ndarray:
+    """The Gram matrix of each run of `width` columns."""
+    if count <= width:
+        parts = (data[:, first : first + width] for first in range(0, count * width, width))
+        return np.array([product(part.T, part) for part in parts])
+    grams = np.empty((count, width, width))
+    for gap in range(width):
+        # One contiguous product for each diagonal. Those that span two terms are not used.
+        sums = np.einsum("ij,ij->j", data[:, : count * width - gap], data[:, gap : count * width])
+        for row in range(width - gap):
+            grams[:, row, row + gap] = grams[:, row + gap, row] = sums[row::width]
+    return grams
