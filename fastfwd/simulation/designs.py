@@ -8,26 +8,60 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import real_array
+from fastfwd._inputs.covariance import as_correlation
 from fastfwd._inputs.data import as_numeric
 from fastfwd._random import stream
+from fastfwd.simulation.thread_limits import limit_all_threads
 
 STRUCTURES = ("ar1", "equi", "block", "identity")
 _BAND_ELEMENTS = 1 << 17  # drawn at a time, which keeps them in cache and lets Ctrl-C through
+_NEGATIVE_EIGENVALUE = 1e-6  # of the largest; allows for a matrix computed in float32
+_CANCELLED = 1e-12  # of the variance that uncorrelated signals would have
 
 
 def make_design(
-    n: int, p: int, cov: str = "ar1", rho: float = 0.5, rng: Any = None, *, block_size: int = 5
+    n: int, p: int, cov: Any = "ar1", rho: float = 0.5, rng: Any = None, *, block_size: int = 5
 ) -> NDArray[np.float64]:
     """An n x p matrix of independent Gaussian rows with mean 0 and the covariance of `make_covariance`.
 
-    That covariance is never formed, so any p will do.
+    A named structure is never formed, so any p will do. `cov` may also be a symmetric, positive semi-definite
+    p x p matrix or frame, with any variances. `rho` and `block_size` are then not used.
     """
     n = options.count(n, "n", 1)
+    if not isinstance(cov, str):
+        with limit_all_threads(1):  # BLAS rounds differently with more
+            root = _square_root(_as_matrix(cov, p))
+            return stream(rng, "design").standard_normal((n, p)) @ root
     p, rho, width = _check_structure(p, cov, rho, block_size)
     X, random, height = np.empty((n, p)), stream(rng, "design"), max(1, _BAND_ELEMENTS // p)
     for top in range(0, n, height):
         _correlate(random.standard_normal(out=X[top : top + height]), cov, rho, width)
     return X
+
+
+def _as_matrix(cov: Any, p: int) -> NDArray[np.float64]:
+    p = options.count(p, "p", 1)
+    table = as_numeric(cov, "cov")
+    if table.shape != (p, p):
+        raise ValueError(f"cov must be a {p} x {p} matrix, since p is {p}; got shape {table.shape}")
+    return table.dense()
+
+
+def _square_root(cov: NDArray[np.float64]) -> NDArray[np.float64]:
+    """R such that `R.T @ R` is `cov`.
+
+    It is built on the correlations' symmetric root, which exists for a singular matrix and does not depend on
+    which eigenvectors a machine picks.
+    """
+    is_constant = np.diag(cov) == 0
+    for j in np.flatnonzero(is_constant & cov.any(axis=0)).tolist():
+        raise ValueError(f"cov is not positive semi-definite: cov[{j}, {j}] is 0, but the rest of its column is not")
+    correlation, spread = as_correlation(as_numeric(cov + np.diag(is_constant), "cov"))
+    values, vectors = np.linalg.eigh(correlation)
+    if values[0] < -_NEGATIVE_EIGENVALUE * values[-1]:
+        raise ValueError(f"cov is not positive semi-definite: its correlations have the eigenvalue {values[0]:.3g}")
+    values[values < len(cov) * np.finfo(float).eps * values[-1]] = 0  # a root would magnify this rounding error
+    return (vectors * np.sqrt(values)) @ vectors.T * np.where(is_constant, 0, spread)
 
 
 def _correlate(X: NDArray[np.float64], cov: str, rho: float, width: int) -> None:
@@ -44,12 +78,16 @@ def _correlate(X: NDArray[np.float64], cov: str, rho: float, width: int) -> None
             _equicorrelate(X[:, whole:], rho)
 
 
-def make_covariance(p: int, cov: str = "ar1", rho: float = 0.5, *, block_size: int = 5) -> NDArray[np.float64]:
-    """The p x p covariance of `make_design`. Every variance is 1.
+def make_covariance(p: int, cov: Any = "ar1", rho: float = 0.5, *, block_size: int = 5) -> NDArray[np.float64]:
+    """The p x p covariance of `make_design`. A matrix is checked and copied.
 
-    Columns j and k have correlation `rho ** abs(j - k)` under "ar1", `rho` under "equi", `rho` within each
-    run of `block_size` columns under "block", and 0 under "identity".
+    In a named structure every variance is 1. Columns j and k have correlation `rho ** abs(j - k)` under "ar1",
+    `rho` under "equi", `rho` within each run of `block_size` columns under "block", and 0 under "identity".
     """
+    if not isinstance(cov, str):
+        matrix = _as_matrix(cov, p)
+        _square_root(matrix)  # refuses what make_design would
+        return matrix.copy()
     p, rho, width = _check_structure(p, cov, rho, block_size)
     index = np.arange(p)
     if cov == "ar1":
@@ -76,18 +114,24 @@ def _equicorrelate(draws: NDArray[np.float64], rho: float) -> None:
 
 
 def make_response(
-    X: Any, n_signals: int, amplitude: float, rng: Any = None
+    X: Any, n_signals: int, amplitude: float | None = None, rng: Any = None, *, snr: float | None = None
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """`y = Z @ beta + noise` and `beta`, where Z is X with each column at mean 0 and variance 1.
 
     The first `n_signals` entries of beta are `amplitude` with random signs, and the noise is standard normal.
+
+    Give `snr` in place of `amplitude` to have it chosen so that `(Z @ beta).var()` is `snr`. That is the ratio
+    `beta' Sigma beta / sigma^2` of Hastie, Tibshirani and Tibshirani (2020), with the sample correlations of X
+    as Sigma and a noise variance of 1.
     """
     table = as_numeric(X)
     n, p = table.shape
     n_signals = options.count(n_signals, "n_signals")
     if n_signals > p:
         raise ValueError(f"n_signals is {n_signals}, but X has only {p} columns")
-    amplitude = options.number(amplitude, "amplitude")
+    if (amplitude is None) == (snr is None):
+        raise TypeError("give exactly one of amplitude and snr")
+    size = options.number(amplitude, "amplitude") if snr is None else options.number(snr, "snr", 0)
     signals = np.array([table.column(j) for j in range(n_signals)], np.float64).reshape(n_signals, n)
     for position in np.flatnonzero(~np.isfinite(signals).all(axis=1)).tolist():
         raise table.non_finite_error(position)
@@ -98,10 +142,21 @@ def make_response(
     signals /= spans  # keeps the squares in range, whatever the units
 
     random = stream(rng, "response")
-    beta = np.zeros(p)
-    beta[:n_signals] = np.where(random.random(n_signals) < 0.5, -amplitude, amplitude)
+    signs = np.where(random.random(n_signals) < 0.5, -1.0, 1.0)
     spreads = np.sqrt(np.einsum("ji,ji->j", signals, signals) / n)
+    if snr:
+        size = _amplitude_for(size, np.einsum("j,ji->i", signs / spreads, signals).var(), n_signals)
+    beta = np.zeros(p)
+    beta[:n_signals] = size * signs
     return np.einsum("j,ji->i", beta[:n_signals] / spreads, signals) + random.standard_normal(n), beta
+
+
+def _amplitude_for(snr: float, unit_variance: float, n_signals: int) -> float:
+    """`unit_variance` is the signal's variance at an amplitude of 1."""
+    if unit_variance <= _CANCELLED * n_signals:
+        cause = f"the first {n_signals} columns of X cancel under the signs drawn" if n_signals else "n_signals is 0"
+        raise ValueError(f"no amplitude gives snr={snr:g}: {cause}")
+    return math.sqrt(snr / unit_variance)
 
 
 def evaluate(selected: Any, truth: Any) -> tuple[float, float]:
