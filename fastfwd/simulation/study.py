@@ -1,22 +1,25 @@
 """Run a simulation study over a grid."""
 
 import os
-from collections.abc import Callable
+import traceback
+from collections import Counter
+from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from functools import partial
 from inspect import signature
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from fastfwd._inputs import options
 from fastfwd._progress import progress_bar
-from fastfwd.simulation.checkpoint import Checkpoint, Result, open_checkpoint
+from fastfwd.simulation.checkpoint import Checkpoint, checkpoint_path
+from fastfwd.simulation.dispatch import run_trials
 from fastfwd.simulation.grid import Cell, Grid, make_cells
-from fastfwd.simulation.results import Study
-from fastfwd.simulation.trials import Deliver, Failure, Task, Trial, run_trials
+from fastfwd.simulation.results import FailedReplicate, Study
+from fastfwd.simulation.trials import Failure, Finished, Job, Task, Trial
+from fastfwd.simulation.verification import Results, metrics_to_verify, verify_saved
 
 MAX_RECORDS = 100_000_000
-Results = list[list[Result | None]]  # by cell, then replicate
 
 
 class TrialError(RuntimeError):
@@ -37,6 +40,8 @@ def run_study(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     n_threads: int | None = None,
+    errors: Literal["raise", "record"] = "raise",
+    verify: bool | Collection[str] = True,
 ) -> Study:
     """Run `trial` `n_replicates` times in each cell of `grid`.
 
@@ -45,7 +50,7 @@ def run_study(
 
     Parameters
     ----------
-    trial : `trial(rng, **params)` returns a dict of numbers, and draws only from `rng`.
+    trial : `trial(rng, **params)` returns a dict of numbers, strings and numeric arrays, and draws only from `rng`.
     grid : maps each parameter to its values; every combination is a cell. A list of grids is their union.
     n_jobs : worker processes; -1 is one a core, None follows `joblib.parallel_config`. Under
         `joblib.parallel_config(backend="dask")` the whole cluster is used.
@@ -53,57 +58,100 @@ def run_study(
     progress : show a bar. By default one appears on a terminal.
     n_threads : threads for each trial, in fastfwd and BLAS alike. The default is one, whatever `n_jobs`,
         because BLAS rounds differently with more.
+    errors : with "record", a trial that raises goes into the study's `failures`, and the run goes on.
+    verify : rerun some of a checkpoint's replicates, and refuse it if they come out differently. A list of
+        metrics compares only those. False takes the saved results on trust.
 
     Raises
     ------
-    TrialError : a trial raised, or returned something other than a dict of numbers.
+    TrialError : a trial raised, or returned something that is not a dict of metrics.
+    ValueError : the checkpoint holds another study's results, or ones that `trial` no longer gives.
     """
     n_replicates = options.count(n_replicates, "n_replicates", minimum=1)
     seed = options.count(seed, "seed")
     n_threads = options.threads(n_threads) or 1
     progress = None if progress is None else options.flag(progress, "progress")
+    keeps_going = options.choice(errors, "errors", ("raise", "record")) == "record"
+    verified = metrics_to_verify(verify)
     cells = make_cells(grid, seed)
     _check_call(trial, cells, n_replicates, n_jobs)
+    store = None if checkpoint is None else Checkpoint(checkpoint_path(checkpoint), _trial_name(trial), seed)
 
-    results: Results = [[None] * n_replicates for _ in cells]
-    run = partial(run_trials, trial, cells, n_jobs, n_threads)
-    store = nullcontext() if checkpoint is None else open_checkpoint(checkpoint, _trial_name(trial), seed)
-    with store as saved:
-        try:
-            failure = _fill(results, cells, run, saved, progress)
-        except BaseException as error:  # Ctrl-C, a crashed worker or a full disk
-            vars(error)["study"] = _assemble(cells, results, seed)
+    job = Job(trial, dict(enumerate(cells)), n_threads, keeps_going)
+    ledger = _Ledger(cells, n_replicates)
+    try:
+        if store:
+            for position, replicate, result in store.load([cell.key for cell in cells], n_replicates):
+                ledger.results[position][replicate] = result
+            verify_saved(job, n_jobs, ledger.results, verified, store.path)
+        _run_missing(job, n_jobs, ledger, store, progress)
+    except BaseException as error:  # Ctrl-C, a crashed worker, a full disk or a refused checkpoint
+        vars(error)["study"] = study = ledger.to_study(seed, errors)
+        if study.records:
             error.add_note("The replicates that had finished are in this exception's .study.")
-            raise
-    study = _assemble(cells, results, seed)
-    if failure:
-        raise _trial_error(failure, trial, study, checkpoint) from failure.error
+        raise
+    study = ledger.to_study(seed, errors)
+    if ledger.fatal:
+        task, failure = min(ledger.fatal.items())
+        raise _trial_error(task, failure, trial, study, checkpoint) from failure.error
     return study
 
 
-def _fill(
-    results: Results,
-    cells: list[Cell],
-    run: Callable[[list[Task], Deliver], Failure | None],
-    saved: Checkpoint | None,
-    progress: bool | None,
-) -> Failure | None:
-    """Take what the checkpoint has, and run the rest."""
-    for cell, row in zip(cells, results, strict=True):
-        for replicate, result in saved.load(cell.key, len(row)) if saved else ():
-            row[replicate] = result
-    tasks = [(i, j) for i, row in enumerate(results) for j, result in enumerate(row) if result is None]
-    total = sum(map(len, results))
-    with progress_bar(total, progress, "replicate", done=total - len(tasks)) as advance:
+class _Ledger:
+    """What has become of each replicate so far."""
 
-        def deliver(finished: list[tuple[Task, Result]]) -> None:
-            for (i, j), result in finished:
-                results[i][j] = result
-            if saved:
-                saved.save((cells[i].key, j, result) for (i, j), result in finished)
+    def __init__(self, cells: list[Cell], n_replicates: int) -> None:
+        self.cells = cells
+        self.results: Results = [[None] * n_replicates for _ in cells]
+        self.recorded: dict[Task, FailedReplicate] = {}
+        self.fatal: dict[Task, Failure] = {}
+
+    def missing(self) -> list[Task]:
+        return [(i, j) for i, row in enumerate(self.results) for j, result in enumerate(row) if result is None]
+
+    def enter(self, finished: Finished) -> None:
+        for (i, j), outcome in finished:
+            if not isinstance(outcome, Failure):
+                self.results[i][j] = outcome
+            elif outcome.ends_run:
+                self.fatal[i, j] = outcome
+            else:  # as text, because an exception keeps the trial's data alive
+                trace = "".join(traceback.format_exception(outcome.error))
+                self.recorded[i, j] = FailedReplicate(self.cells[i].params, j, outcome.message, trace)
+
+    def to_study(self, seed: int, errors: str) -> Study:
+        """Empties the ledger as it goes, so that the results are never in memory twice."""
+        records: list[dict[str, Any]] = []
+        counts = []
+        for cell, row in zip(self.cells, self.results, strict=True):
+            finished = [{**cell.params, "replicate": j, **result} for j, result in enumerate(row) if result is not None]
+            records += finished
+            counts.append(len(finished))
+            row.clear()
+        failures = tuple(failure for _, failure in sorted(self.recorded.items()))
+        by_cell = Counter(position for position, _ in self.recorded)
+        failure_counts = [by_cell[position] for position in range(len(counts))] if errors == "record" else None
+        return Study(records, [cell.params for cell in self.cells], counts, seed, failures, failure_counts)
+
+
+def _run_missing(
+    job: Job, n_jobs: int | None, ledger: _Ledger, store: Checkpoint | None, progress: bool | None
+) -> None:
+    tasks = ledger.missing()
+    total = sum(map(len, ledger.results))
+    with (
+        store.saving() if store and tasks else nullcontext() as save,
+        progress_bar(total, progress, "replicate", done=total - len(tasks)) as advance,
+    ):
+
+        def deliver(finished: Finished) -> None:
+            ledger.enter(finished)
+            if save:  # failures are left out, so that a resume tries them again
+                save((job.cells[i].key, j, result) for (i, j), result in finished if not isinstance(result, Failure))
             advance(len(finished))
 
-        return run(tasks, deliver)
+        if tasks:
+            run_trials(job, tasks, n_jobs, deliver)
 
 
 def _check_call(trial: Trial, cells: list[Cell], n_replicates: int, n_jobs: int | None) -> None:
@@ -132,24 +180,13 @@ def _trial_name(trial: Any) -> str:
     return name
 
 
-def _assemble(cells: list[Cell], results: Results, seed: int) -> Study:
-    records: list[dict[str, Any]] = []
-    counts = []
-    for cell, row in zip(cells, results, strict=True):
-        finished = [{**cell.params, "replicate": j, **result} for j, result in enumerate(row) if result is not None]
-        records += finished
-        counts.append(len(finished))
-        row.clear()
-    return Study(records, [cell.params for cell in cells], counts, seed)
-
-
-def _trial_error(failure: Failure, trial: Trial, study: Study, checkpoint: object) -> TrialError:
-    position, replicate = failure.task
+def _trial_error(task: Task, failure: Failure, trial: Trial, study: Study, checkpoint: object) -> TrialError:
+    position, replicate = task
     params = study.cells[position]
     name = getattr(trial, "__name__", "")
     kept = "" if checkpoint is None else f", and in the checkpoint {checkpoint}, from which the same call resumes"
     error = TrialError(
-        f"replicate {replicate} of the cell {params} raised {type(failure.error).__name__}: {failure.error}\n"
+        f"replicate {replicate} of the cell {params} raised {failure.message}\n"
         "To rerun just that one:\n"
         f"    params = {params}\n"
         f"    {name if name.isidentifier() else 'trial'}"

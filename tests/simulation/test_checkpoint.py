@@ -1,5 +1,6 @@
 import os
 import pickle
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -7,15 +8,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pytest
 
 import fastfwd as ff
-from tests.simulation.trials import calls, logged, noisy, wait_until
+from fastfwd.simulation.database import file_uri
+from tests.simulation.trials import calls, curves, logged, noisy, numbers, unlucky, wait_until
 
 GRID = {"mean": [0, 1]}
+ROOT = Path(__file__).parents[2]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
 # Every release must open this store and continue its streams. Never edit it.
@@ -40,11 +44,126 @@ def test_a_version_1_store_opens_and_its_streams_continue(tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db")) as database:
         database.executescript(VERSION_1)
     grid = {"n": [100.0], "rho": [0.5], "cov": ["équi"], "shape": [(2, None, True)]}
-    first, second, third = ff.run_study(old_trial, grid, 3, seed=12, checkpoint=tmp_path / "old.db").records
+    first, second, third = ff.run_study(
+        old_trial, grid, 3, seed=12, checkpoint=tmp_path / "old.db", verify=False
+    ).records
     assert (first["bits"], first["flag"], first["odd"]) == (-1, True, -np.inf)
     assert second["bits"] == 11973609070996823741
     assert third["bits"] == 0.1
     assert np.isnan(third["odd"])
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def query(path, statement):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(statement).fetchone()[0]
+
+
+def copy_stored(name, folder):
+    """Files that releases wrote, with the grid {"size": [1, 3]}, 3 replicates and seed 8. Never rewrite them."""
+    for file in (Path(__file__).parent / "stored").glob(f"{name}*"):
+        shutil.copy(file, folder)
+    return folder / name
+
+
+@pytest.mark.parametrize(
+    ("name", "trial"), [("version_1.db", numbers), ("version_1_killed.db", numbers), ("version_2.db", curves)]
+)
+def test_a_released_file_opens_whole_and_continues(tmp_path, name, trial):
+    path = copy_stored(name, tmp_path)
+    run = partial(ff.run_study, trial, {"size": [1, 3]}, seed=8)
+    before = contents(tmp_path), tmp_path.stat().st_mtime_ns
+    assert repr(run(3, checkpoint=path).records) == repr(run(3).records)
+    assert (contents(tmp_path), tmp_path.stat().st_mtime_ns) == before, "a missing replicate would have been saved"
+
+    ff.run_study(trial, {"size": [2]}, 1, seed=8, checkpoint=path)
+    assert query(path, "SELECT count(*) FROM replicates") == 7
+    assert (query(path, "PRAGMA user_version"), query(path, "PRAGMA journal_mode")) == (2, "delete")
+    assert repr(run(5, checkpoint=path).records) == repr(run(5).records)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["version_1.db", "version_1_killed.db"])
+def test_a_version_1_file_refuses_a_changed_trial_untouched(tmp_path, name):
+    def changed(rng, size):
+        return numbers(rng, min(size, 2))
+
+    changed.__name__ = "numbers"
+    path = copy_stored(name, tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=r"cell \{'size': 3\}, 'share' was"):
+        ff.run_study(changed, {"size": [1, 3]}, 5, seed=8, checkpoint=path)
+    assert contents(tmp_path) == before
+
+
+@posix_only
+def test_a_version_1_log_is_recovered_without_shared_memory(tmp_path):
+    path = copy_stored("version_1_killed.db", tmp_path)
+    Path(f"{path}-shm").symlink_to(tmp_path / "missing" / "memory")
+    with pytest.raises(sqlite3.OperationalError):
+        query(f"{path}", "SELECT count(*) FROM replicates")
+    ff.run_study(numbers, {"size": [2]}, 1, seed=8, checkpoint=path)
+    assert query(path, "SELECT count(*) FROM replicates") == 7
+
+
+def test_a_running_study_is_one_file_that_others_can_read(tmp_path):
+    path = tmp_path / "study.db"
+
+    def trial(rng):
+        return {"saved": query(path, "SELECT count(*) FROM replicates"), "files": len(list(tmp_path.iterdir()))}
+
+    records = ff.run_study(trial, {}, 4, seed=0, checkpoint=path).records
+    assert [(record["saved"], record["files"]) for record in records] == [(0, 1), (1, 1), (2, 1), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"), [(r"\\server\share\a é#?%.db", "//server/share/a é#?%.db"), (r"C:\a b.db", "/C:/a b.db")]
+)
+def test_a_windows_path_gives_a_uri_with_no_authority(path, expected):
+    parts = urlsplit(file_uri(PureWindowsPath(path)))
+    assert (parts.scheme, parts.netloc, unquote(parts.path), parts.query) == ("file", "", expected, "")
+
+
+@posix_only
+def test_sqlite_opens_the_uri_of_a_unc_path(tmp_path):
+    unc = PureWindowsPath(f"/{tmp_path}/study.db")  # POSIX reads the two slashes as one
+    with closing(sqlite3.connect(file_uri(unc), uri=True)) as database:
+        database.execute("PRAGMA user_version = 7")
+    assert query(tmp_path / "study.db", "PRAGMA user_version") == 7
+
+
+@posix_only
+@pytest.mark.parametrize("limit", [0, 60_000])
+def test_a_full_disk_keeps_the_finished_replicates(tmp_path, limit):
+    code = f"""
+import pickle, resource, sys, fastfwd
+from tests.simulation.trials import noisy
+resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
+try:
+    fastfwd.run_study(noisy, {GRID}, 5000, seed=5, checkpoint={str(tmp_path / "study.db")!r})
+except OSError as error:
+    pickle.dump(error.study.records, sys.stdout.buffer)
+"""
+    kept = pickle.loads(subprocess.check_output([sys.executable, "-B", "-c", code], cwd=ROOT))
+    assert bool(kept) == bool(limit)
+    resumed = ff.run_study(noisy, {"mean": [0]}, 1000, seed=5, checkpoint=tmp_path / "study.db")
+    assert kept == resumed.records[: len(kept)]
+
+
+def test_recorded_failures_are_tried_again_and_a_repair_fills_them_in(tmp_path):
+    def repaired(rng, mean):
+        return noisy(rng, mean)
+
+    repaired.__name__ = "unlucky"
+    run = partial(ff.run_study, grid=GRID, n_replicates=30, seed=5, checkpoint=tmp_path / "s.db", errors="record")
+    first, again, last = run(unlucky), run(unlucky), run(repaired)
+    assert first.failures
+    assert again == first
+    assert last.records == ff.run_study(noisy, GRID, 30, seed=5).records
+    assert [row["n_failed"] for row in last.summary()] == [0, 0]
 
 
 def test_version_1_keys_of_structured_values(tmp_path):
@@ -65,7 +184,7 @@ def test_version_1_keys_of_structured_values(tmp_path):
 
 def test_a_study_grows_and_shrinks_without_repeating_work(tmp_path):
     log, path = tmp_path / "log", tmp_path / "a study?#%é.db"
-    run = partial(ff.run_study, partial(logged, log=log), seed=2**80, checkpoint=path)
+    run = partial(ff.run_study, partial(logged, log=log), seed=2**80, checkpoint=path, verify=False)
     run({"mean": [1]}, 4)
     assert run(GRID, 6).records == ff.run_study(noisy, GRID, 6, seed=2**80).records
     contents = path.read_bytes()
@@ -92,14 +211,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 trial = functools.partial(logged, log={str(folder / "log")!r}, **{options})
 fastfwd.run_study(trial, {GRID}, 100, seed=5, n_jobs={n_jobs}, checkpoint={str(folder / "study.db")!r})
 """
-    root = Path(__file__).parents[2]
-    return subprocess.Popen([sys.executable, "-c", code], cwd=root, start_new_session=True)
+    return subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, start_new_session=True)
 
 
 def resume(folder):
     """How many replicates were left to run."""
     trial = partial(logged, log=folder / "resumed")
-    study = ff.run_study(trial, GRID, 100, seed=5, checkpoint=folder / "study.db")
+    study = ff.run_study(trial, GRID, 100, seed=5, checkpoint=folder / "study.db", verify=False)
     assert study.records == ff.run_study(noisy, GRID, 100, seed=5).records
     return len(calls(folder / "resumed"))
 
@@ -127,14 +245,23 @@ def test_a_killed_parallel_run_resumes(tmp_path, name):
 
 
 @posix_only
-def test_refusing_a_killed_run_leaves_it_and_its_log_untouched(tmp_path):
-    start_study(tmp_path, 1, stop_at=11).wait(120)
-    files = [tmp_path / "study.db", tmp_path / "study.db-wal"]
-    before = [file.read_bytes() for file in files]
+def test_a_kill_in_the_middle_of_a_commit_loses_nothing_and_a_refusal_changes_nothing(tmp_path):
+    path = tmp_path / "study.db"
+    ff.run_study(partial(logged, log=os.devnull), GRID, 40, seed=5, checkpoint=path)
+    half_written = f"""
+import os, sqlite3
+database = sqlite3.connect({str(path)!r})
+database.execute("PRAGMA cache_size = 1")
+database.execute("UPDATE replicates SET result = zeroblob(5000)")
+os.kill(os.getpid(), 9)
+"""
+    subprocess.run([sys.executable, "-c", half_written])
+    before = contents(tmp_path)
+    assert "study.db-journal" in before
     with pytest.raises(ValueError, match="seed 5, not 6"):
-        ff.run_study(partial(logged, log=os.devnull), GRID, 100, seed=6, checkpoint=files[0])
-    assert [file.read_bytes() for file in files] == before
-    assert resume(tmp_path) == 190
+        ff.run_study(partial(logged, log=os.devnull), GRID, 100, seed=6, checkpoint=path)
+    assert contents(tmp_path) == before
+    assert resume(tmp_path) == 120
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])

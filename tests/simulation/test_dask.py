@@ -7,27 +7,30 @@ from functools import partial
 import joblib
 import numpy as np
 import pytest
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster, get_worker
 
 import fastfwd as ff
-from tests.simulation.trials import calls, logged, noisy, thread_counts, wait_until
+from tests.simulation.trials import calls, logged, noisy, thread_counts, unlucky, wait_until
 
 GRID = {"mean": [0, 1]}
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    cluster = LocalCluster(
-        n_workers=2,
-        threads_per_worker=2,
+def local_cluster(folder, **options):
+    return LocalCluster(
         host="127.0.0.1",
         dashboard_address=None,
         # Dask serves its health pages even with no dashboard, by default on every interface.
         worker_dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False, "allowed_failures": 1},
-        local_directory=str(tmp_path_factory.mktemp("dask")),
-        env={"OPENBLAS_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"},
+        local_directory=str(folder),
+        **options,
     )
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    env = {"OPENBLAS_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}
+    cluster = local_cluster(tmp_path_factory.mktemp("dask"), n_workers=2, threads_per_worker=2, env=env)
     with cluster, Client(cluster) as client:
         yield client
 
@@ -42,6 +45,46 @@ def test_the_cluster_runs_the_trials_and_gives_the_same_records(client, tmp_path
     study = run_on(client, partial(logged, log=tmp_path / "log"), GRID, 200, seed=4)
     assert study.records == ff.run_study(noisy, GRID, 200, seed=4).records
     assert set(calls(tmp_path / "log")) <= set(client.run(os.getpid).values())
+
+
+def test_workers_that_join_during_a_trial_are_used(tmp_path):
+    log = tmp_path / "log"
+
+    def trial(rng):
+        logged(rng, 0, log)
+        wait_until(lambda: len(calls(log)) >= 3, seconds=60)  # no trial ends until three run at once
+        return {"worker": get_worker().address}
+
+    def run():
+        with joblib.parallel_config(backend="dask", client=client):
+            return ff.run_study(trial, {}, 12, seed=0)
+
+    cluster = local_cluster(tmp_path, n_workers=1, threads_per_worker=1, processes=False, protocol="tcp://")
+    with cluster, Client(cluster, set_as_default=False) as client, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run)
+        wait_until(lambda: calls(log))
+        cluster.scale(3)
+        assert len({record["worker"] for record in running.result(120).records}) == 3
+
+
+def test_a_checkpoint_is_verified_on_the_cluster(client, tmp_path):
+    def trial(rng, scale):
+        logged(rng, 0, tmp_path / "log")
+        return noisy(rng, 0, scale)
+
+    run_on(client, partial(trial, scale=1), {}, 4, seed=0, checkpoint=tmp_path / "study.db")
+    with pytest.raises(ValueError, match="'average' was"):
+        run_on(client, partial(trial, scale=2), {}, 8, seed=0, checkpoint=tmp_path / "study.db")
+    assert set(calls(tmp_path / "log")) <= set(client.run(os.getpid).values())
+
+
+def test_the_cluster_records_failures_but_not_an_interrupt(client):
+    there = run_on(client, unlucky, GRID, 40, seed=3, errors="record")
+    here = ff.run_study(unlucky, GRID, 40, seed=3, errors="record")
+    assert there.records == here.records
+    assert [failure[:3] for failure in there.failures] == [failure[:3] for failure in here.failures] != []
+    with pytest.raises(KeyboardInterrupt):
+        run_on(client, partial(unlucky, error=KeyboardInterrupt), GRID, 40, seed=3, errors="record")
 
 
 def test_threaded_workers_are_not_oversubscribed_and_get_their_limits_back(client):

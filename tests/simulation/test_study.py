@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastfwd as ff
-from tests.simulation.trials import linear_algebra, noisy, thread_counts
+from tests.simulation.trials import linear_algebra, noisy, thread_counts, unlucky
 
 GRID = {"mean": [0, 0.5], "scale": [1, 2, 3]}
 
@@ -98,16 +98,16 @@ def test_blas_results_are_identical_for_any_worker_count():
 
 
 def test_a_batch_sized_for_quick_trials_hands_back_slow_ones(monkeypatch):
-    from fastfwd.simulation import trials
+    from fastfwd.simulation import batches
 
     def trial(rng, slow):
         time.sleep(0.01 * slow)
         return draw(rng)
 
     reports = []
-    take_back = trials._Batches.take_back
-    monkeypatch.setattr(trials, "_BATCH_SECONDS", 0.01)
-    monkeypatch.setattr(trials._Batches, "take_back", lambda *both: (reports.append(both[1]), take_back(*both)))
+    take_back = batches.Batches.take_back
+    monkeypatch.setattr(batches, "_BATCH_SECONDS", 0.01)
+    monkeypatch.setattr(batches.Batches, "take_back", lambda *both: (reports.append(both[1]), take_back(*both)))
     with joblib.parallel_config(backend="threading"):
         study = ff.run_study(trial, {"slow": [0, 1]}, 60, seed=0, n_jobs=2)
     assert study.records == ff.run_study(draw, {"slow": [0, 1]}, 60, seed=0).records
@@ -172,6 +172,29 @@ def test_ctrl_c_keeps_finished_work_without_a_checkpoint():
     assert caught.value.study.records[:40] == ff.run_study(noisy, {"mean": [0]}, 40, seed=3).records
 
 
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_recorded_failures_are_listed_and_counted(n_jobs):
+    whole = ff.run_study(noisy, {"mean": [0, 1]}, 40, seed=3).records
+    bad = [record for record in whole if record["average"] > record["mean"] + 0.43]
+    study = ff.run_study(unlucky, {"mean": [0, 1]}, 40, seed=3, n_jobs=n_jobs, errors="record")
+    assert study.records == [record for record in whole if record not in bad]
+    assert [failure[:3] for failure in study.failures] == [
+        ({"mean": record["mean"]}, record["replicate"], "ArithmeticError: too large") for record in bad
+    ]
+    assert "in unlucky" in study.failures[0].traceback
+    n_bad = [sum(record["mean"] == mean for record in bad) for mean in (0, 1)]
+    assert [(row["n_replicates"], row["n_failed"]) for row in study.summary()] == [(40 - n, n) for n in n_bad]
+    assert f"Failures: {len(bad)}." in str(study)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
+def test_recording_errors_does_not_swallow_a_stop(n_jobs, stop):
+    with pytest.raises(stop) as caught:
+        ff.run_study(partial(unlucky, error=stop), {"mean": [0]}, 40, seed=3, n_jobs=n_jobs, errors="record")
+    assert caught.value.study.failures == ()
+
+
 def test_a_crashed_worker_keeps_finished_work():
     def trial(rng, mean):
         time.sleep(0.002)
@@ -193,18 +216,21 @@ def test_an_error_that_cannot_be_pickled_still_comes_back_with_its_traceback():
 @pytest.mark.parametrize(
     ("returned", "message"),
     [
-        (None, "dict of numbers; got NoneType"),
-        ({"a": "high"}, "'a' is a str"),
-        ({"a": np.ones(2)}, "'a' is a ndarray"),
+        (None, "dict of metrics; got NoneType"),
+        ({"a": None}, "'a' is a NoneType"),
+        ({"a": ["high"]}, "'a' must hold real numbers"),
+        ({"a": [[1], [1, 2]]}, "'a' is not a rectangular array"),
+        ({"a": np.ma.masked_equal([1, 2], 1)}, "'a' has 1 masked value"),
         ({"a": 1j}, "'a' is a complex"),
         ({1: 1}, "must be strings"),
         ({"n": 1}, "'n', a name the study already uses"),
         ({"replicate": 1}, "already uses"),
     ],
 )
-def test_a_bad_result_is_named(returned, message):
+@pytest.mark.parametrize("errors", ["raise", "record"])
+def test_a_bad_result_is_named(returned, message, errors):
     with pytest.raises(ff.TrialError, match=message):
-        ff.run_study(lambda rng, n: returned, {"n": [1]}, 1, seed=0)
+        ff.run_study(lambda rng, n: returned, {"n": [1]}, 1, seed=0, errors=errors)
 
 
 @pytest.mark.parametrize(
@@ -229,6 +255,8 @@ def test_a_bad_result_is_named(returned, message):
         ({"seed": -1}, "seed"),
         ({"n_jobs": 0}, "n_jobs"),
         ({"n_threads": 0}, "n_threads"),
+        ({"errors": "ignore"}, "errors must be one of"),
+        ({"verify": "no"}, "verify must be"),
         ({"progress": "yes"}, "progress"),
         ({"checkpoint": True}, "checkpoint must be a path"),
     ],

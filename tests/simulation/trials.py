@@ -27,6 +27,27 @@ def calls(log):
     return [int(line) for line in Path(log).read_text().split()] if Path(log).exists() else []
 
 
+def numbers(rng, size):
+    """The trial of the version 1 files in `stored`. Raw bits are the same in every NumPy."""
+    bits = int(rng.bit_generator.random_raw())
+    return {"bits": bits, "share": size * (bits / 2**64), "odd": bits % 2 == 1, "limit": -np.inf}
+
+
+def curves(rng, size):
+    """The trial of the version 2 file in `stored`."""
+    bits = rng.bit_generator.random_raw(size)
+    grid = np.float32([[0.5, np.nan], [-np.inf, size]])
+    return {"bits": bits, "odd": bits % 2 == 1, "grid": grid, "none": [], "name": f"é{bits[0] % 3}", "size_2": size**2}
+
+
+def unlucky(rng, mean, error=ArithmeticError):
+    """`noisy`, except that about one replicate in six raises."""
+    result = noisy(rng, mean)
+    if result["average"] > mean + 0.43:
+        raise error("too large")
+    return result
+
+
 def linear_algebra(rng, size):
     matrix = rng.standard_normal((size, size))
     return {"value": np.linalg.cholesky(matrix @ matrix.T + np.eye(size))[-1, -1]}
