@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fastfwd.simulation.database import reading, writing
 from fastfwd.simulation.metrics import Result, from_text, to_text
+from fastfwd.simulation.spool import Spool
 
 APPLICATION_ID = int.from_bytes(b"ffwd", "big")
 FORMAT_VERSION = 2  # adds strings and arrays to version 1, whose rows are valid as they are
@@ -20,7 +21,7 @@ _SCHEMA = (
     "CREATE TABLE replicates (cell INTEGER NOT NULL REFERENCES cells, replicate INTEGER NOT NULL,"
     " result TEXT NOT NULL, PRIMARY KEY (cell, replicate)) WITHOUT ROWID",
 )
-_SYNC_SECONDS = 0.2
+_COMMIT_SECONDS = 0.2  # a commit waits for the disk, which quick trials cannot afford each time
 
 Save = Callable[[Iterable[tuple[str, int, Result]]], None]
 
@@ -43,10 +44,14 @@ class Checkpoint:
     seed: int
 
     def load(self, keys: list[str], n_replicates: int) -> Iterator[tuple[int, int, Result]]:
-        """Each saved result, after its key's position and its replicate number. Nothing is written."""
+        """Each saved result, after its key's position and its replicate number. Nothing is written.
+
+        A result may come twice.
+        """
         if not self.path.exists():
             return
         query = "SELECT replicate, result FROM replicates JOIN cells ON cell = id WHERE params = ? AND replicate < ?"
+        spooled = list(self._spool.rows())  # first, as a running study moves its rows to the database
         with reading(self.path) as database:
             if _is_new(database):
                 return
@@ -54,6 +59,14 @@ class Checkpoint:
             for position, key in enumerate(keys):
                 for replicate, text in database.execute(query, (key, n_replicates)):
                     yield position, replicate, from_text(text)
+        position_of = {key: position for position, key in enumerate(keys)}
+        for key, replicate, text in spooled:
+            if key in position_of and replicate < n_replicates:
+                yield position_of[key], replicate, from_text(text)
+
+    @property
+    def _spool(self) -> Spool:
+        return Spool(self.path, [self.trial, str(self.seed)])
 
     @contextmanager
     def saving(self) -> Iterator[Save]:
@@ -62,13 +75,19 @@ class Checkpoint:
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 if _is_new(database):
+                    self._spool.clear()  # it belongs to a checkpoint that was deleted
                     for statement in _SCHEMA:
                         database.execute(statement)
                     database.execute("INSERT INTO study VALUES (?, ?)", (self.trial, str(self.seed)))
                 else:
                     self._check_identity(database)  # another run may have created it since `load`
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            yield _Writer(database).save
+            writer = _Writer(database, self._spool)
+            writer.commit()
+            try:
+                yield writer.save
+            finally:
+                writer.commit()
 
     def _check_identity(self, database: sqlite3.Connection) -> None:
         subject = f"checkpoint {self.path}"
@@ -94,21 +113,31 @@ def _is_new(database: sqlite3.Connection) -> bool:
 
 
 class _Writer:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    def __init__(self, database: sqlite3.Connection, spool: Spool) -> None:
+        self._database, self._spool = database, spool
+        self._waiting = list(spool.rows())
         self._cell_ids: dict[str, int] = {}
-        self._synced_at = time.monotonic()
+        self._committed_at = time.monotonic()
 
     def save(self, finished: Iterable[tuple[str, int, Result]]) -> None:
-        """Commit (key, replicate, result) rows. From then on they outlive the process."""
-        # Only a power cut needs the wait for the disk, which the shortest trials cannot afford at every commit.
-        syncs = time.monotonic() - self._synced_at > _SYNC_SECONDS
-        self._database.execute(f"PRAGMA synchronous = {'FULL' if syncs else 'OFF'}")
-        with self._database:
-            rows = [(self._cell_id(key), number, to_text(result)) for key, number, result in finished]
-            self._database.executemany("INSERT OR IGNORE INTO replicates VALUES (?, ?, ?)", rows)
-        if syncs:
-            self._synced_at = time.monotonic()
+        """Store (key, replicate, result) rows. From then on they outlive the process."""
+        rows = [(key, number, to_text(result)) for key, number, result in finished]
+        self._waiting += rows
+        if time.monotonic() - self._committed_at > _COMMIT_SECONDS:
+            self.commit()
+        else:
+            self._spool.append(rows)
+
+    def commit(self) -> None:
+        try:
+            with self._database:
+                rows = [(self._cell_id(key), number, text) for key, number, text in self._waiting]
+                self._database.executemany("INSERT OR IGNORE INTO replicates VALUES (?, ?, ?)", rows)
+        except BaseException:
+            self._cell_ids.clear()  # some may have been rolled back
+            raise
+        self._spool.clear()
+        self._waiting, self._committed_at = [], time.monotonic()
 
     def _cell_id(self, key: str) -> int:
         if key not in self._cell_ids:

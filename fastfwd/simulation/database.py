@@ -41,6 +41,7 @@ def writing(path: Path) -> Iterator[sqlite3.Connection]:
             database.execute("PRAGMA journal_mode = DELETE").fetchall()
         Path(f"{path}-shm").unlink(missing_ok=True)
         with _connect(path, "rw") as database:
+            database.execute("PRAGMA synchronous = FULL")
             yield database
 
 

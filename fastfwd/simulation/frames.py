@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd import _tables
+from fastfwd._display import tables
 from fastfwd.simulation.grid import label_of
 
 Row = dict[str, Any]
@@ -36,7 +36,7 @@ def to_frame(rows: list[Row], parameters: Container[str], library: str) -> Any:
             columns[name] = [None if value is None else str(value) for value in values]
         else:
             columns[name] = _array_column(values, as_lists=library == "polars")
-    return _tables.to_frame(columns, library)
+    return tables.to_frame(columns, library)
 
 
 def _array_column(values: list[Any], as_lists: bool) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd import _tables
+from fastfwd._display import tables
 from fastfwd.simulation.frames import Row, column_names, to_frame, with_dimensions
 from fastfwd.simulation.grid import label_of
 
@@ -58,10 +58,10 @@ class Summary(list[Row]):
         return f"{name} (SE)", [_show_array(*pair) for pair in pairs] if has_arrays else _with_errors(pairs)
 
     def __repr__(self) -> str:
-        return _tables.text_table(*self._table())
+        return tables.text_table(*self._table())
 
     def _repr_html_(self) -> str:
-        return _tables.html_table(*self._table())
+        return tables.html_table(*self._table())
 
 
 def summarize(records: list[Row], cells: list[Row], counts: list[int], failure_counts: list[int] | None) -> Summary:

@@ -15,7 +15,9 @@ import numpy as np
 import pytest
 
 import fastfwd as ff
+from fastfwd.simulation.checkpoint import Checkpoint
 from fastfwd.simulation.database import file_uri
+from fastfwd.simulation.grid import make_cells
 from tests.simulation.trials import calls, curves, logged, noisy, numbers, unlucky, wait_until
 
 GRID = {"mean": [0, 1]}
@@ -109,14 +111,14 @@ def test_a_version_1_log_is_recovered_without_shared_memory(tmp_path):
     assert query(path, "SELECT count(*) FROM replicates") == 7
 
 
-def test_a_running_study_is_one_file_that_others_can_read(tmp_path):
+def test_others_can_read_a_running_study_which_needs_no_shared_memory(tmp_path):
     path = tmp_path / "study.db"
 
     def trial(rng):
-        return {"saved": query(path, "SELECT count(*) FROM replicates"), "files": len(list(tmp_path.iterdir()))}
+        assert {file.name for file in tmp_path.iterdir()} <= {"study.db", "study.db-spool"}
+        return {"saved": len(list(Checkpoint(path, "trial", 0).load(["{}"], 4)))}
 
-    records = ff.run_study(trial, {}, 4, seed=0, checkpoint=path).records
-    assert [(record["saved"], record["files"]) for record in records] == [(0, 1), (1, 1), (2, 1), (3, 1)]
+    assert [record["saved"] for record in ff.run_study(trial, {}, 4, seed=0, checkpoint=path).records] == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -338,3 +340,43 @@ def test_a_database_error_inside_the_trial_is_the_trials(tmp_path):
 
     with pytest.raises(ff.TrialError, match="DatabaseError: mine"):
         ff.run_study(trial, {}, 1, seed=0, checkpoint=tmp_path / "study.db")
+
+
+def spool_after_a_kill(folder):
+    """A checkpoint whose four results are all still in its spool."""
+    script = """
+import os, fastfwd
+from fastfwd.simulation import checkpoint
+from tests.simulation.trials import noisy
+checkpoint._COMMIT_SECONDS = 1e9
+save = checkpoint._Writer.save
+checkpoint._Writer.save = lambda self, rows: (save(self, rows), len(self._waiting) == 4 and os._exit(0))
+fastfwd.run_study(noisy, {"mean": [3]}, 9, seed=1, checkpoint=%r)
+"""
+    subprocess.run([sys.executable, "-c", script % str(folder / "study.db")], cwd=Path(__file__).parents[2], check=True)
+    assert query(folder / "study.db", "SELECT count(*) FROM replicates") == [(0,)]
+    return folder / "study.db"
+
+
+def saved_numbers(path, seed=1):
+    key = make_cells({"mean": [3]}, seed)[0].key
+    return sorted({number for _, number, _ in Checkpoint(path, "noisy", seed).load([key], 9)})
+
+
+def test_a_spool_garbled_by_a_power_cut_keeps_its_whole_lines(tmp_path):
+    path = spool_after_a_kill(tmp_path)
+    assert saved_numbers(path) == [0, 1, 2, 3]
+    spool = tmp_path / "study.db-spool"
+    lines = spool.read_bytes().splitlines(keepends=True)
+    spool.write_bytes(lines[0] + b"\0\xff" * 20 + b"\n" + lines[2] + lines[3][:-9])
+    assert saved_numbers(path) == [0, 2]
+    resumed = ff.run_study(noisy, {"mean": [3]}, 9, seed=1, checkpoint=path)
+    assert resumed.records == ff.run_study(noisy, {"mean": [3]}, 9, seed=1).records
+    assert (list(tmp_path.iterdir()), saved_numbers(path)) == ([path], list(range(9)))
+
+
+def test_the_spool_of_a_deleted_checkpoint_is_not_believed(tmp_path):
+    path = spool_after_a_kill(tmp_path)
+    path.unlink()
+    ff.run_study(noisy, {"mean": [3]}, 1, seed=1, checkpoint=path)
+    assert saved_numbers(path) == [0]
