@@ -46,7 +46,6 @@ def numpy_matching_pursuit(X, y, steps):
     return np.array(order)
 
 
-RULE_OF = {spams_omp: "partial_f", sklearn_omp: "omp", sklearn_gram: "omp", numpy_matching_pursuit: "mp"}
 NAME_OF = {
     spams_omp: "SPAMS",
     sklearn_omp: "scikit-learn",

@@ -11,7 +11,7 @@ import polars as pl
 import statsmodels.api as sm
 
 import fastfwd as ff
-from bench.timing import best_seconds, format_seconds, print_table
+from bench.timing import best_seconds, format_seconds, peak_bytes, print_table
 
 SHAPES = [(100_000, 500, 100), (10_000, 2000, 100), (1000, 50_000, 100)]
 
@@ -39,6 +39,32 @@ def overheads() -> Iterator[list[str]]:
             ours = best_seconds(partial(ff.forward_select, given, y, **options), 0.5)
             times = map(format_seconds, (ours, plain))
             yield [f"{n:,} x {p:,}, {steps}", label, *times, f"{ours / plain:.2f}x", "at most 1.3x"]
+
+
+def one_wide_term(p: int = 10_000) -> Iterator[list[str]]:
+    """The time with one group or factor, beside the time with its columns as separate candidates."""
+    for n, options in [(200, {}), (500, {"size": 30}), (1000, {}), (1000, {"size": 60})]:
+        rng = np.random.default_rng(0)
+        X, codes = ff.make_design(n, p, "ar1", 0.6, rng=rng), rng.integers(5, size=n)
+        y = X[:, 100:2100:200] @ np.linspace(0.5, 1.5, 10) + rng.standard_normal(n)
+        frame = pd.DataFrame(X)
+        factor, dummies = frame.assign(f=pd.Categorical(codes)), frame.assign(f=codes == 1)
+        for label, plain, given, groups, response in [
+            ("an idle group", X, X, [[p - 2, p - 1]], y),
+            ("a group that enters", X, X, [[900, 901]], y),
+            ("a factor that enters", dummies, factor, None, y + 0.7 * codes),
+        ]:
+            without = best_seconds(lambda: ff.forward_select(plain, response, **options).coef, 0.5)  # noqa: B023
+            ours = best_seconds(lambda: ff.forward_select(given, response, groups=groups, **options).coef, 0.5)  # noqa: B023
+            job = f"{n:,} x {p:,}, {options.get('size', 'EBIC')}"
+            yield [job, label, format_seconds(ours), format_seconds(without), f"{ours / without:.2f}x", "at most 1.3x"]
+
+
+def scoring_memory(n: int = 10_000_000) -> str:
+    X = np.random.default_rng(0).standard_normal((n, 3), np.float32)
+    y = X[:, 0] + X[:, 1] * X[:, 2]
+    extra = peak_bytes(partial(ff.score_candidates, X, y, [0])) / X.nbytes
+    return f"score_candidates on {n:,} x 3 float32: {extra:.2f}x the input in extra memory; target 2x"
 
 
 def factor_table(n: int = 100_000) -> tuple[pd.DataFrame, np.ndarray]:
@@ -78,6 +104,9 @@ def against_statsmodels(steps: int = 20) -> Iterator[list[str]]:
 
 def main() -> None:
     print_table(["n x p, steps", "Input", "Time", "C-order array", "Ratio", "Target"], overheads())
+    print()
+    print_table(["n x p, steps", "With", "Time", "Without", "Ratio", "Target"], one_wide_term())
+    print(f"\n{scoring_memory()}")
     print("\n100,000 rows; 40 numeric columns and 20 text columns of ten levels; 20 steps\n")
     print_table(["statsmodels estimated as", "fastfwd", "statsmodels", "Ratio", "Target"], against_statsmodels())
 

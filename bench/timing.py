@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 SETTLE_SECONDS = 0.15
 
 
-def best_seconds(call: Callable[[], object], budget: float = 1.0, min_runs: int = 3) -> float:
+def best_seconds(call: Callable[[], object], budget: float = 1.0, min_runs: int = 3, settles: bool = True) -> float:
     """The shortest of the runs that fit in `budget` seconds. The first run doubles as the warm-up."""
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(SETTLE_SECONDS * settles)
     times: list[float] = []
     while len(times) < min_runs or sum(times[1:]) < budget:
         start = time.perf_counter()

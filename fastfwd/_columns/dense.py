@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastfwd._columns.gram import GramSource, Resident, Streamed
+from fastfwd._columns.gram import GramSource, Resident
 from fastfwd._columns.interface import Store
 from fastfwd._columns.moments import BAND, CALL_ELEMENTS, CHUNK, N_MOMENTS, blank_moments, measure
 from fastfwd._columns.observed import NO_WEIGHTS, Explain, ObservedColumns
 from fastfwd._columns.packed_store import pack_store
 from fastfwd._columns.pairing import COMPARED_AT_ONCE, compare_halves, interleaved
 from fastfwd._columns.reading import RawColumns, addresses_of
+from fastfwd._columns.streamed import Streamed
 from fastfwd._columns.streaming import stream
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.lanes import LANES
@@ -39,6 +40,18 @@ class DenseColumns(ObservedColumns):
     def raw(self) -> RawColumns:
         return self._raw(self.moments)
 
+    def unmeasured(self) -> RawColumns:
+        """With blank moments, for a pass that measures the columns as it goes. They then come to `adopt`."""
+        return self._raw(blank_moments(self.n_columns))
+
+    @property
+    def is_measured(self) -> bool:
+        return self._moments is not None
+
+    def adopt(self, moments: Matrix) -> None:
+        """The first measurement stands, as other threads may be using it."""
+        self._moments = moments if self._moments is None else self._moments
+
     def _raw(self, moments: Matrix) -> RawColumns:
         return RawColumns(self._addresses, moments, self.root_weights, self.total_weight, self.n_rows)
 
@@ -66,9 +79,9 @@ class DenseColumns(ObservedColumns):
 
     def screening_store(self, is_brief: bool = False) -> Store:
         """Packing also measures the columns."""
-        raw = self._raw(blank_moments(self.n_columns))
+        raw = self.unmeasured()
         store = pack_store(raw, self._holds_bytes(), self._refuse, is_brief)
-        self._moments = raw.moments
+        self.adopt(raw.moments)
         return store
 
     def _holds_bytes(self) -> bool:
@@ -80,12 +93,12 @@ class DenseColumns(ObservedColumns):
 
     def gram_source(self, may_copy: bool) -> GramSource:
         if not may_copy:
-            return Streamed(self.raw())
+            return Streamed(self)
         # Copying also measures the columns.
         rows = aligned((N_MOMENTS + self.n_rows, width := padded(self.n_columns)))
         if width >= self.n_columns + LANES:
             rows[:, -LANES:] = 0
-        self._moments = self._measure_into(rows[:N_MOMENTS], data := rows[N_MOMENTS:], keep=True)
+        self.adopt(self._measure_into(rows[:N_MOMENTS], data := rows[N_MOMENTS:], keep=True))
         return Resident(data)
 
     def glance(self, columns: Indices, n_rows: int) -> Matrix:

@@ -205,6 +205,11 @@ def centres_of(moments: np.ndarray) -> Vector:
     return (moments[SHIFT] + moments[MEAN]) / moments[GAIN]
 
 
+def norms_from(moments: np.ndarray, weight_unit: float) -> Any:
+    """The weighted norms of measured columns about their means, in the user's units. A constant one has 0."""
+    return weight_unit / np.where(moments[SCALE] > 0, moments[SCALE], np.inf) / moments[GAIN]
+
+
 def blank_moments(n_columns: int) -> Matrix:
     return np.zeros((N_MOMENTS, padded(n_columns)))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.interface import Columns
-from fastfwd._columns.moments import GAIN, MEAN, SCALE, SHIFT
+from fastfwd._columns.moments import GAIN, MEAN, SHIFT, norms_from
 from fastfwd._linalg.matrices import team_for
 from fastfwd._native.arrays import Matrix, Vector
 
@@ -32,8 +32,8 @@ def scatter_of(design: Columns) -> Scatter:
     p = design.n_columns
     with team_for(design.n_rows * p * (p + 30)):
         gram = design.gram_source(False).gram(np.empty((0, design.n_rows)))[0][:p, :p]
-    gain, shift, mean, scale = design.moments[[GAIN, SHIFT, MEAN, SCALE], :p]
+    gain, shift, mean = design.moments[[GAIN, SHIFT, MEAN], :p]
     with np.errstate(over="ignore", invalid="ignore"):
-        norms = 1 / np.where(scale > 0, scale, np.inf) / gain
+        norms = norms_from(design.moments[:, :p], design.weight_unit)
         norms[(norms > 0) & (norms < 1e-145)] = np.nan
         return Scatter(design.n_rows, shift / gain, mean / gain, gram * np.outer(norms, norms))

@@ -29,6 +29,7 @@ ROUTES = {
     "explicit": explicit_path,
     "gram": gram_path,
     "streamed": gram_path,
+    "sketched": gram_path,
 }
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from fastfwd._columns.gram import GramSource
 from fastfwd._columns.interface import Columns, Store
 from fastfwd._greedy import tuning
-from fastfwd._greedy.planner import Route
+from fastfwd._greedy.costs import Route
 from fastfwd._native.arrays import Matrix
 
 
@@ -46,3 +46,4 @@ class Prepared:
             self.gram()
         else:
             self.source(route)
+            _ = self.design.moments

@@ -5,14 +5,16 @@ response. R comes last, if it is kept.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fastfwd._columns.moments import N_MOMENTS
 from fastfwd._greedy.path import ENDS, Path
 from fastfwd._greedy.state import History
-from fastfwd._native.arrays import Matrix, Strided, Vector
+from fastfwd._linalg.matrices import bands
+from fastfwd._linalg.triangular import solve_each
+from fastfwd._native.arrays import Cube, IndexMatrix, Indices, Matrix, Strided, Vector
 from fastfwd._native.compiling import also_in_kernels, subroutine
 
 ORDER_ROW, RSS_ROW, PROJECTION_ROW, MOMENTS_ROW = range(4)
@@ -66,6 +68,38 @@ class Record(NamedTuple):
         )
 
 
+class Stack(NamedTuple):
+    """Records of one length and with R, as one array, so that all their paths can be read at once."""
+
+    positions: Indices
+    tables: Cube
+    n_forced: int
+
+    @property
+    def order(self) -> IndexMatrix:
+        return self.tables[:, ORDER_ROW, :-1].astype(np.int64)
+
+    @property
+    def rss(self) -> Matrix:
+        return self.tables[:, RSS_ROW]
+
+    @property
+    def projections(self) -> Matrix:
+        return self.tables[:, PROJECTION_ROW, :-1]
+
+    @property
+    def moments(self) -> np.ndarray:
+        """By row of moments, then path; of the entered columns, then of the response."""
+        return self.tables[:, MOMENTS_ROW:FACTOR_ROW].transpose(1, 0, 2)
+
+    def standardized_coef(self, ranks: Indices) -> Matrix:
+        """The least-squares coefficients of each path's first columns, then zeros."""
+        steps = np.arange(self.tables.shape[2] - 1)
+        coefficients = np.where(steps < ranks[:, None], self.projections, 0.0)
+        solve_each(self.tables, steps, coefficients)
+        return coefficients
+
+
 class Paths:
     """Reads each `Path` from its record on access, since that takes a good part of the time a walk does."""
 
@@ -81,3 +115,14 @@ class Paths:
 
     def __iter__(self) -> Iterator[Path]:
         return map(self.__getitem__, range(len(self)))
+
+    def stacks(self) -> Iterator[Stack]:
+        """The paths that are still records."""
+        alike: dict[tuple[int, int], list[int]] = {}
+        for position, item in enumerate(self.items):
+            if isinstance(item, Record):
+                alike.setdefault((item.n_steps, item.n_forced), []).append(position)
+        for (k, n_forced), positions in alike.items():
+            for band in bands(len(positions), record_size(k, True), 1 << 18):
+                values = np.concatenate([cast(Record, self.items[position]).values for position in positions[band]])
+                yield Stack(np.array(positions[band]), values.reshape(-1, FACTOR_ROW + k, k + 1), n_forced)

@@ -1,11 +1,8 @@
 """Sizes of batches, blocks and shortlists. They affect speed and memory, and never the path."""
 
-import numpy as np
-
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.basis import BLOCK
 from fastfwd._greedy.routes.gram_cache import PANEL
-from fastfwd._native.arrays import Vector
 
 RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
 
@@ -56,37 +53,6 @@ def projects_everything(design: Columns, rank: int) -> bool:
     is_float64_in_memory = design.is_dense and design.is_in_memory() and design.bytes_per_value() == 8
     is_tall_and_modest = p <= n and n * p <= 1 << 26 and is_float64_in_memory
     return n * p <= RESIDENT_ELEMENTS or p <= max(48, 2 * rank) or is_tall_and_modest
-
-
-class Passes:
-    """Sizes the batches of Gram rows for streamed data. Costs are counted in rows."""
-
-    _READING = 20  # the cost of a pass that computes no row
-
-    def __init__(self, design: Columns, steps: int) -> None:
-        self.n_rows, self.n_columns = design.n_rows, design.n_columns
-        self.n_slots = min(design.n_columns, 2 * steps + 256)
-        self.costs: list[int] = []
-        self.steps_before: list[int] = []
-
-    def next_batch(
-        self, fractions: Vector, n_steps: int, n_forcing: int, steps_left: int, min_fraction: Vector
-    ) -> int | None:
-        """How many rows to compute, or None for all. `fractions` is the part of the RSS each column would remove."""
-        gained = n_steps - self.steps_before[-1] if self.costs else 0
-        if min_fraction.size:
-            steps_left = min(steps_left, 2 + int(np.count_nonzero(fractions >= min_fraction[0])), 64 + 2 * n_steps)
-        count = min(steps_left + steps_left // 16 + 2, 512)
-        # Until the clear signals are in, the order of the other columns says little.
-        if n_signals := int(np.count_nonzero(fractions * self.n_rows > 25)):
-            count = min(count, max(12, 2 * gained, min(n_signals, 24)))
-        cost = still_to_pay = n_forcing + count + self._READING
-        if len(self.costs) > 1:
-            still_to_pay = max(cost, steps_left * sum(self.costs[-2:]) // max(1, n_steps - self.steps_before[-2]))
-        self.costs.append(cost)
-        self.steps_before.append(n_steps)
-        full = 0.55 * self.n_columns + self._READING
-        return None if still_to_pay > full or sum(self.costs) > 1.5 * full else n_forcing + count
 
 
 class Pace:

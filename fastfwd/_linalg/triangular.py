@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from fastfwd._linalg.products import SUBTRACT, product
-from fastfwd._native.arrays import ConstMatrix, Indices, Matrix, Vector
+from fastfwd._native.arrays import ConstMatrix, Cube, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, reducing_kernel
 
 _BAND = 48  # rows of a triangle that are solved without a matrix product
@@ -84,3 +84,10 @@ def pivoted_cholesky(gram: Matrix, least_pivot: float) -> tuple[Matrix, Indices]
     rows = np.empty((rank, len(gram)))
     rows[:, order - 1] = np.triu(factor[:rank])
     return rows, order[:rank].astype(np.int64) - 1
+
+
+@kernel
+def solve_each(factors: Cube, order: Indices, targets: Matrix) -> None:
+    """`solve_vector` for each row of `targets`, with the triangle in the last rows of its own matrix."""
+    for i in range(targets.shape[0]):
+        solve_vector(factors[i, factors.shape[1] - order.size :], order, targets[i])

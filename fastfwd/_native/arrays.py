@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Vector = Annotated[NDArray[np.float64], types.float64[::1]]
 Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
+Cube = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
 Indices = Annotated[NDArray[np.int64], types.int64[::1]]
 IndexMatrix = Annotated[NDArray[np.int64], types.int64[:, ::1]]
 # These also take read-only arrays.

@@ -1,34 +1,39 @@
 """The least-squares fit on the first columns of a path, in the user's units."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fastfwd._columns.moments import GAIN, MEAN, SHIFT
+from fastfwd._columns.moments import GAIN, MEAN, SHIFT, centres_of
 from fastfwd._greedy.path import Path
 from fastfwd._inputs.layout import Layout
 from fastfwd._inputs.prediction import as_fitted
 from fastfwd._inputs.table import Table
+from fastfwd._linalg.matrices import bands
+from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.selection.f_distribution import Floats
 
-_CHUNK_ELEMENTS = 1 << 16
+_CHUNK_ELEMENTS = 1 << 17
+_PART_ELEMENTS = 1 << 20  # of columns stored apart, copied at a time
 
 
 class LinearFit:
-    """Predictions are made about the columns' centres, so that a large offset cancels no digits."""
+    """Predictions are made about the columns' centres, so that a large offset cancels no digits.
 
-    def __init__(self, path: Path, rank: int, layout: Layout) -> None:
-        self.layout = layout
-        self.slots = layout.kept_slots(path.order[:rank])
-        self.values = path.standardized_coef(rank) * (path.y_norm / path.norms[:rank])
-        self.centres, self.y_centre = path.centres[:rank], path.y_centre
-        # What rounding took from each centre. It matters where the offset is a billion times the spread.
-        shift, mean, gain = path.moments[[SHIFT, MEAN, GAIN], :rank]
-        self.centre_errors = (shift - self.centres * gain + mean) / gain
+    `values` and `moments` go with `slots`. For several responses, `values` is sparse, with a column for each.
+    """
 
-    def intercept(self) -> float:
-        return self.y_centre - float((self.centres * self.values).sum())
+    def __init__(self, layout: Layout, slots: Indices, values: Any, moments: Matrix, y_centre: Any) -> None:
+        self.layout, self.slots, self.values, self.moments, self.y_centre = layout, slots, values, moments, y_centre
+
+    @classmethod
+    def of_path(cls, path: Path, rank: int, layout: Layout) -> Self:
+        values = path.standardized_coef(rank) * (path.y_norm / path.norms[:rank])
+        return cls(layout, layout.kept_slots(path.order[:rank]), values, path.moments[:, :rank], path.y_centre)
+
+    def intercept(self) -> Any:
+        return self.y_centre - _times(centres_of(self.moments), self.values)
 
     def labels(self) -> list[Hashable]:
         layout, positions = self.layout, self.layout.positions_of(self.slots)
@@ -44,10 +49,14 @@ class LinearFit:
         is_indicator = np.isin(positions, list(layout.levels))
         numeric, factors = positions[~is_indicator].tolist(), np.unique(positions[is_indicator]).tolist()
         table, where = as_fitted(X, layout.names, layout.width, layout.levels, numeric + factors)
-        total = _combine(table, where[: len(numeric)], self.centres[~is_indicator], self.values[~is_indicator])
+        centres = centres_of(self.moments)
+        total = _combine(table, where[: len(numeric)], centres[~is_indicator], self.values[~is_indicator])
         for position, at in zip(factors, where[len(numeric) :], strict=True):
             total += self._level_effects(position, positions == position)[table.column(at)]
-        return total + (self.y_centre - (self.centre_errors * self.values).sum())
+        # What rounding took from each centre. It matters where the offset is a billion times the spread.
+        shift, mean, gain = self.moments[[SHIFT, MEAN, GAIN]]
+        total += self.y_centre - _times((shift - centres * gain + mean) / gain, self.values)
+        return total
 
     def effect_sizes(self) -> Floats:
         """By position: the size of a numeric column's coefficient, or the range of a factor's level effects."""
@@ -60,23 +69,28 @@ class LinearFit:
 
     def _level_effects(self, position: int, is_own: np.ndarray) -> Floats:
         codes = self.slots[is_own] - self.layout.starts[position] + self.layout.first_coded(position)
-        effects = np.zeros(len(self.layout.levels[position]))
-        effects[codes] = self.values[is_own]
-        return effects - (self.centres[is_own] * self.values[is_own]).sum()
+        indicators = np.arange(len(self.layout.levels[position]))[:, None] == codes
+        return _times(indicators - centres_of(self.moments)[is_own], self.values[is_own])
 
 
-def _combine(table: Table, columns: Sequence[int], centres: Floats, values: Floats) -> Floats:
+def _times(left: Floats, values: Any) -> Any:
+    """`left @ values`, without waking BLAS's threads, which would then spin beside the next search."""
+    return np.einsum("...j,j->...", left, values) if values.ndim == 1 else left @ values
+
+
+def _combine(table: Table, columns: Sequence[int], centres: Floats, values: Any) -> Floats:
     """`(table[:, columns] - centres) @ values`, refusing NaN and inf in those columns."""
-    total = np.zeros(table.shape[0])
+    total = np.zeros((table.shape[0], *values.shape[1:]))
+    if not len(columns):
+        return total
+    array, chosen = table.blocks[0], np.array(columns)
+    is_one_array = isinstance(array, np.ndarray) and array.ndim == 2
     with np.errstate(invalid="ignore", over="ignore"):
-        if len(columns) and isinstance(array := table.blocks[0], np.ndarray) and array.ndim == 2:
-            height, chosen = max(64, _CHUNK_ELEMENTS // len(columns)), np.array(columns)
-            for top in range(0, len(total), height):
-                rows = slice(top, top + height)
-                np.einsum("ij,j->i", array[rows, chosen] - centres, values, out=total[rows])
-        else:
-            for column, centre, value in zip(columns, centres, values, strict=True):
-                total += (table.column(column) - centre) * value
+        for part in bands(len(chosen), 1 if is_one_array else len(total), _PART_ELEMENTS):
+            source = array if is_one_array else np.array([table.column(j) for j in chosen[part]], float).T
+            at, own = chosen[part] if is_one_array else slice(None), values[part]
+            for rows in bands(len(total), max(part.stop - part.start, total[0].size), _CHUNK_ELEMENTS):
+                total[rows] += _times(source[rows, at] - centres[part], own)
     if not np.isfinite(total).all() and not all(np.isfinite(table.column(column)).all() for column in columns):
         raise table.error({}, columns)
     return total

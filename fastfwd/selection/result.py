@@ -171,7 +171,7 @@ class Selection:
     @cached_property
     def intercept(self) -> float:
         """The fitted intercept; 0 with ``intercept=False``."""
-        return self._model.intercept()
+        return float(self._model.intercept())
 
     def predict(self, X: Any) -> Floats:
         """The final model's prediction for each row of `X`.
@@ -217,7 +217,7 @@ class Selection:
 
     @cached_property
     def _model(self) -> LinearFit:
-        return LinearFit(self._steps.path, int(self._ranks[-1]), self._layout)
+        return LinearFit.of_path(self._steps.path, int(self._ranks[-1]), self._layout)
 
     def _positions(self, count: int) -> Indices:
         """For each step, a column of X that belongs to its term."""

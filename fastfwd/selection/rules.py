@@ -91,9 +91,9 @@ class StoppingRule(NamedTuple):
     def columns_pass(self, drops: Floats, left: Floats, n_forced: int) -> NDArray[np.bool_]:
         """`passes` for consecutive steps of one column each."""
         if self.kind == "p_enter":
-            steps = np.arange(len(drops))
+            steps = np.arange(drops.shape[-1])
             return self.passes(drops, left, 1, self.dimension - n_forced - 1 - steps, steps)
-        return drops >= left * _column_ratios(self, n_forced, len(drops))
+        return drops >= left * _column_ratios(self, n_forced, drops.shape[-1])
 
 
 @lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._greedy.path import Path
+from fastfwd._greedy.records import Stack
 from fastfwd._inputs.layout import Indices
 from fastfwd.selection.f_distribution import Floats, f_ratio
 from fastfwd.selection.rules import StoppingRule
@@ -48,15 +49,33 @@ def in_user_units(fractions: Floats, path: Path) -> Floats:
         return fractions * path.y_norm * path.y_norm
 
 
+def n_with_room(rule: StoppingRule, n_columns: int, n_forced: int) -> int:
+    """How many of a path's free steps leave a residual degree of freedom."""
+    return max(0, min(n_columns, int(rule.dimension) - 1) - n_forced)
+
+
+def steps_pass(rule: StoppingRule, projections: Floats, rss: Floats, first: int, count: int) -> Floats:
+    """Whether the rule lets in each of `count` columns after the `first` forced ones, for one path or a row each."""
+    last = first + count
+    return rule.columns_pass(np.square(projections[..., first:last]), rss[..., first + 1 : last + 1], first)
+
+
+def cut_stack(stack: Stack, rule: StoppingRule) -> Indices:
+    """The number of columns in each path's final model."""
+    count = n_with_room(rule, stack.projections.shape[1], stack.n_forced)
+    if rule.kind == "size" or not count:
+        return np.full(len(stack.positions), stack.n_forced + count)
+    passed = steps_pass(rule, stack.projections, stack.rss, stack.n_forced, count)
+    return stack.n_forced + np.logical_and.accumulate(passed, axis=1).sum(axis=1)
+
+
 def cut_columns(path: Path, rule: StoppingRule) -> tuple[int, str]:
     """How many steps of one column each the rule keeps, and why it stops there."""
     first = path.n_forced
     n_tried = len(path.order) - first
-    count = max(0, min(n_tried, int(rule.dimension) - 1 - first))
+    count = n_with_room(rule, len(path.order), first)
     if rule.kind != "size" and count:
-        last = first + count
-        drops, left = np.square(path.projections[first:last]), path.rss[first + 1 : last + 1]
-        passed = rule.columns_pass(drops, left, first)
+        passed = steps_pass(rule, path.projections, path.rss, first, count)
         if not passed[failure := int(passed.argmin())]:
             return failure, "entry_rule"
     is_fitted = path.end == "fitted" and count == n_tried

@@ -10,6 +10,7 @@ SETTINGS = {
     "gram": ("gram", True),
     "streamed_gram": ("gram", False),
     "streamed": ("streamed", False),
+    "sketched": ("sketched", False),
     "shortlist": ("shortlist", False),
     "tiny_shortlist": ("shortlist", False),
 }

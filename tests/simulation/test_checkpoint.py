@@ -354,7 +354,7 @@ checkpoint._Writer.save = lambda self, rows: (save(self, rows), len(self._waitin
 fastfwd.run_study(noisy, {"mean": [3]}, 9, seed=1, checkpoint=%r)
 """
     subprocess.run([sys.executable, "-c", script % str(folder / "study.db")], cwd=Path(__file__).parents[2], check=True)
-    assert query(folder / "study.db", "SELECT count(*) FROM replicates") == [(0,)]
+    assert query(folder / "study.db", "SELECT count(*) FROM replicates") == 0
     return folder / "study.db"
 
 

@@ -1,12 +1,12 @@
 """The routes on inner products: from the full Gram matrix, or streaming only the rows that the path needs."""
 
 from fastfwd._columns.moments import NOISE, SCALE
-from fastfwd._greedy import tuning
 from fastfwd._greedy.path import ENDS, Path
 from fastfwd._greedy.planner import Plan
 from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.routes.gram_cache import PANEL, empty_cache, full_cache
 from fastfwd._greedy.routes.gram_walk import GramWalk, Start
+from fastfwd._greedy.routes.row_batches import RowBatches, SketchedBatches
 from fastfwd._greedy.task import MP, NO_COLUMNS, PAUSED, Task, Unfinished
 from fastfwd._native.arrays import Indices
 
@@ -15,10 +15,15 @@ def gram_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) -> P
     """Starts afresh, as steps on inner products cost next to nothing."""
     design, goal, source = prepared.design, task.goal, prepared.source(plan.route)
     residual, y_moments = design.standardize(task.y[None])
-    capacity, passes = min(design.n_columns, max(plan.steps, PANEL * task.is_open_ended)) + 1, None
+    capacity = min(design.n_columns, max(plan.steps, PANEL * task.is_open_ended)) + 1
+    batches: RowBatches | None = None
     if plan.route == "streamed":
-        c, passes = source.correlate(residual), tuning.Passes(design, plan.steps)
-        cache = empty_cache(c.shape[1], 1, passes.n_slots, 0)
+        c, batches = source.correlate(residual), RowBatches(design, plan.steps)
+        cache = empty_cache(c.shape[1], 1, batches.n_slots, 0)
+    elif plan.route == "sketched":
+        sketch, c = source.sketch(residual)
+        batches = SketchedBatches(design, plan.steps, sketch)
+        cache = empty_cache(c.shape[1], 1, batches.n_slots, 0)
     elif prepared.is_shared:
         c, gram = source.correlate(residual), prepared.gram()
         # A long walk gains more from updating rows in blocks than a copy costs.
@@ -30,7 +35,7 @@ def gram_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) -> P
     start = Start(
         residual, c[0], float(y_moments[SCALE, 0] > 0), y_moments[NOISE, 0], design.rounding, design.dimension
     )
-    walk = GramWalk(source, design.moments, start, goal, capacity, cache, passes)
+    walk = GramWalk(source, design.moments, start, goal, capacity, cache, batches)
 
     n_free = task.allowance(NO_COLUMNS)
     while True:

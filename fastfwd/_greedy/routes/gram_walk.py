@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.gram import GramSource
-from fastfwd._greedy import tuning
 from fastfwd._greedy.rounding import is_spanned
 from fastfwd._greedy.routes.gram_cache import PANEL, RowCache, full_cache, reserve_rows
 from fastfwd._greedy.routes.gram_steps import advance, enrol, new_workspace
+from fastfwd._greedy.routes.row_batches import RowBatches
 from fastfwd._greedy.state import History, begin
 from fastfwd._greedy.task import DOUBTFUL_COLUMN, MP, NEEDS_RESIDUAL, NEEDS_ROWS, PAUSED, Goal
 from fastfwd._linalg.triangular import solve_upper
@@ -31,13 +31,13 @@ class Start(NamedTuple):
 
 
 class GramWalk:
-    """With `passes`, missing Gram rows are streamed from the source, in batches that it sizes."""
+    """With `batches`, missing Gram rows are streamed from the source."""
 
     def __init__(
         self, source: GramSource, moments: Matrix, start: Start, goal: Goal, capacity: int, cache: RowCache,
-        passes: tuning.Passes | None = None,
+        batches: RowBatches | None = None,
     ) -> None:  # fmt: skip
-        self.source, self.residual, self.goal, self.passes = source, start.residual, goal, passes
+        self.source, self.residual, self.goal, self.batches = source, start.residual, goal, batches
         self.work = work = new_workspace(len(start.c), capacity, goal.rule, cache, source.data)
         begin(work.state, work.history, goal, start.rounding, start.dimension, start.y_noise, start.rss)
         enrol(work.state, work.candidates, moments, goal.barred, start.c)
@@ -87,12 +87,9 @@ class GramWalk:
 
     def _stream_rows(self) -> None:
         """Compute the next batch of Gram rows in one pass, or all of them if that promises to be cheaper."""
-        assert self.passes is not None
-        _, candidates, history, _, cache, _ = self.work
-        n_forcing = len(self.goal.forced) - int(self.state["next_forced"])
-        fractions = candidates.upper / max(history.rss[self.n_steps], 1e-300)
-        steps_left = self.goal.max_steps - (self.n_steps - int(self.state["n_forced"]))
-        count = self.passes.next_batch(fractions, self.n_steps, n_forcing, steps_left, self.goal.min_fraction)
+        assert self.batches is not None
+        candidates, cache = self.work.candidates, self.work.cache
+        count = self.batches.next_batch(self.work, self.goal)
         if count is None:
             self.work = self.work._replace(cache=full_cache(self.source.gram(self.residual[:0])[0], is_shared=False))
             return

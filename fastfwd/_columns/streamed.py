@@ -1,0 +1,92 @@
+"""Inner products of dense columns by passes over the user's array, with no copy of it."""
+
+from typing import Protocol
+
+import numpy as np
+
+from fastfwd._columns.first_pass import Correction, correction_for, provisional
+from fastfwd._columns.gram import misfit_of
+from fastfwd._columns.interface import Columns
+from fastfwd._columns.reading import RawColumns
+from fastfwd._columns.sketch import ALONG, SQUARES, SUMS, sketch_of
+from fastfwd._columns.streaming import GROUP, stream, tiles_of, weight_rows
+from fastfwd._linalg.products import ADD, ASSIGN, CALL_WORK, mirror, multiply_into, product
+from fastfwd._linalg.vectors import subtract_columns
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.memory import aligned
+from fastfwd._native.team import board
+
+
+class _Measurable(Protocol):
+    @property
+    def is_measured(self) -> bool: ...
+    def raw(self) -> RawColumns: ...
+    def unmeasured(self) -> RawColumns: ...
+    def adopt(self, moments: Matrix) -> None: ...
+    def take(self, columns: Indices) -> Columns: ...
+
+
+class Streamed:
+    """Each method is one pass. The first also measures the columns, if it can."""
+
+    data = np.empty((0, 0))
+
+    def __init__(self, design: _Measurable) -> None:
+        self._design = design
+
+    @property
+    def raw(self) -> RawColumns:
+        return self._design.raw()
+
+    def correlate(self, vectors: Matrix) -> Matrix:
+        return stream(self.raw, vectors)
+
+    def rows(self, chosen: Indices) -> Matrix:
+        return stream(self.raw, np.empty((0, self.raw.n_rows)), chosen)
+
+    def gram(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
+        if not self._design.is_measured and (rough := provisional(self._design.unmeasured())):
+            gram, products = _gram_of(rough, vectors, n_sums=1)
+            if correction := self._correction(rough, products[0], gram.diagonal()):
+                return correction.gram(gram), correction.products(products[1:])
+        return _gram_of(self.raw, vectors)
+
+    def sketch(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
+        if rough := provisional(self._design.unmeasured()):
+            gram, sums = sketch_of(rough, vectors[0])
+            if correction := self._correction(rough, sums[SUMS], sums[SQUARES]):
+                return correction.gram(gram), correction.products(sums[ALONG:])
+        return self.gram(vectors)
+
+    def _correction(self, rough: RawColumns, sums: Vector, squares: Vector) -> Correction | None:
+        correction = correction_for(rough, sums, squares, lambda columns: self._design.take(columns).moments)
+        if correction:
+            self._design.adopt(correction.moments)
+        return correction
+
+    def subtract(self, target: Vector, chosen: Indices, coefficients: Vector) -> float:
+        positions, tiles = np.arange(len(chosen)), tiles_of(self.raw, chosen)
+        return sum(subtract_columns(tile, positions, coefficients, target[rows]) for rows, tile in tiles)
+
+    def misfit(self, targets: Indices, chosen: Indices, coefficients: Matrix) -> Vector:
+        count, tiles = len(targets), tiles_of(self.raw, np.append(targets, chosen))
+        parts = [misfit_of(tile[:, :count], tile[:, count : count + len(chosen)], coefficients) for _, tile in tiles]
+        return np.sum(parts, axis=0)
+
+
+def _gram_of(raw: RawColumns, vectors: Matrix, n_sums: int = 0) -> tuple[Matrix, Matrix]:
+    """The Gram matrix, and the products that `stream` would give."""
+    p, width = len(raw.addresses), raw.moments.shape[1]
+    gram, products = aligned((width, width)), np.empty((n_sums + len(vectors), width))
+    if p <= GROUP:
+        sums = stream(raw, vectors, np.arange(p), is_square=True, n_sums=n_sums)
+        products[:], gram[:p], gram[p:] = sums[: len(products)], sums[len(products) :], 0
+    else:  # too large for a copy per thread, so all threads work on each tile
+        for rows, tile in tiles_of(raw, np.arange(p)):
+            mode, height = ADD if rows.start else ASSIGN, max(192, CALL_WORK // tile.size)
+            for top in range(0, width, height):
+                part = tile[:, top : top + height].T
+                multiply_into(board(), gram[top : top + height, top:], part, tile[:, top:], mode, True)
+            product(np.vstack([weight_rows(raw, n_sums)[:, rows], vectors[:, rows]]), tile, products, mode)
+    mirror(board(), gram)
+    return gram, products

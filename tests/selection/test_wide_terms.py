@@ -1,0 +1,68 @@
+"""Factors and groups among many columns: the same path as refitting, on the fast routes, under one tie rule."""
+
+import numpy as np
+import pytest
+
+import fastfwd as ff
+from fastfwd._columns.packed_store import PackedStore
+from fastfwd._greedy import planner
+from fastfwd._greedy.terms import bounds
+from tests.engine import designs
+from tests.selection import naive_terms
+from tests.selection.test_against_refits import RULES, assert_matches
+
+
+@pytest.mark.parametrize("route", ["screened", "shortlist", "gram", "streamed", "sketched"])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_few_groups_between_single_columns_on_every_route(monkeypatch, seed, route):
+    own_plan = planner._plan
+    monkeypatch.setattr(
+        planner, "_plan", lambda *given: own_plan(*given)._replace(route=route) if given[-1] else own_plan(*given)
+    )
+    rng = np.random.default_rng(seed)
+    X = designs.autoregressive(rng, 120, 90, 0.6)
+    X[:, 41] = 0.97 * X[:, 3] + 0.25 * rng.normal(size=120)  # useful only once column 3 is in
+    y = X[:, [3, 20, 21, 50, 60, 70, 80]] @ [6, 1, 1, 2, 1.5, 0.7, 0.4] - 3 * X[:, 41] + rng.normal(size=120)
+    groups = {"a": [20, 21], "b": [40, 41, 42], "c": [5, 88]}
+    names = {j: name for name, members in groups.items() for j in members}
+    terms = {names.get(j, f"x{j}"): X[:, groups[names[j]] if j in names else [j]] for j in range(90)}
+    options = [{}, {"size": 9}, {"p_enter": 0.02}][seed % 3]
+    assert_matches(ff.forward_select(X, y, groups=groups, **options), naive_terms.forward(terms, y, **options))
+
+
+@pytest.mark.parametrize(
+    "make", [designs.independent, designs.autoregressive, designs.binary, designs.duplicates_and_sums]
+)
+@pytest.mark.parametrize("seed", range(6))
+def test_groups_everywhere_are_screened_in_integers(monkeypatch, seed, make):
+    monkeypatch.setattr(bounds, "_SCREENED_ELEMENTS", 0)
+    calls, multiply = [], PackedStore.multiply
+    monkeypatch.setattr(PackedStore, "multiply", lambda *given: calls.append(1) or multiply(*given))
+    rng = np.random.default_rng(seed)
+    X = make(rng, 90, 120)
+    y, labels = designs.response(rng, X), np.sort(rng.integers(45, size=120))
+    groups = {f"t{label}": np.flatnonzero(labels == label) for label in np.unique(labels)}
+    options = {"max_size": 8} | RULES[seed + 3] | ({"weights": rng.uniform(0.2, 3, 90)} if seed % 2 else {})
+    fit = ff.forward_select(X.astype(np.int8) if make is designs.binary else X, y, groups=groups, **options)
+    assert_matches(fit, naive_terms.forward({name: X[:, members] for name, members in groups.items()}, y, **options))
+    assert calls
+
+
+@pytest.mark.parametrize("margin", [0, 1e-16, 1e-12, 1e-9])
+@pytest.mark.parametrize("n", [200, 30_000])
+def test_an_idle_group_changes_no_near_tie(n, margin):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(n, 20)), rng.normal(size=n)
+    X[:, 3] += y
+    X[:, 9] = X[:, 3] + margin * y
+    grouped, plain = (ff.forward_select(X, y, size=1, groups=groups) for groups in ([[15, 16]], None))
+    assert grouped.selected.tolist() == plain.selected.tolist() == [9 if margin > 1e-14 else 3]
+
+
+@pytest.mark.parametrize("is_group_first", [True, False])
+def test_a_tie_between_a_column_and_a_group_goes_to_the_lower_position(is_group_first):
+    rng = np.random.default_rng(1)
+    x, y = rng.normal(size=(2, 100))
+    X = np.column_stack([x, -3 * x, 0.1 * x])
+    fit = ff.forward_select(X, x + y, size=1, groups=[[0, 1] if is_group_first else [1, 2]])
+    assert fit.terms == [(0, 1) if is_group_first else (0,)]
