@@ -63,9 +63,10 @@ class Shape(NamedTuple):
             costs["gram"] = forming + count * self._gram(k, ns)
         if self.is_addressable:
             costs["screened"] = ns.packed_element * n * p + count * self._screened(k, ns)
-            if p <= n:
+            needs_few_rows = p <= n and 2 * k < p
+            if needs_few_rows:
                 costs["streamed"] = count * self._streamed(k, ns)
-            if p <= min(n, _SMALL_GRAM) and count == 1:
+            if needs_few_rows and p <= _SMALL_GRAM and count == 1:
                 by_element = ns.sketched_element + ns.sketched_product * p + ns.sketched_row_product * k
                 costs["sketched"] = ns.sketched_call + n * p * by_element + ns.sketched_entry * p * p
         return costs

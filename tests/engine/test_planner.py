@@ -25,7 +25,7 @@ def route_for(n, p, steps, n_responses=1):
         (2000, 1_000_000, 100, 1, "shortlist"),
         (3000, 2000, 2000, 1, "gram"),
         (500, 1000, 25, 5000, "gram"),
-        (100_000, 500, 100, 1, "streamed"),
+        (100_000, 500, 100, 1, "sketched"),
     ],
 )
 def test_headline_shapes(n, p, steps, n_responses, route):

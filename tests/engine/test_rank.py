@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastfwd._columns import gram as sources
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.observed import ObservedColumns
+from fastfwd._columns.streamed import Streamed
 from fastfwd._greedy import basis
 from fastfwd._greedy.dispatch import greedy_path
 from tests import naive
@@ -102,8 +102,8 @@ def test_wide_data_is_projected_a_few_times_at_most(monkeypatch, rule, defect, i
 
 def test_dependent_columns_of_tall_data_share_their_check(monkeypatch):
     X, y = problem(repeated_columns, 30_000, 120)
-    calls, misfit = [], sources.Streamed.misfit
-    monkeypatch.setattr(sources.Streamed, "misfit", lambda *arguments: calls.append(1) or misfit(*arguments))
+    calls, misfit = [], Streamed.misfit
+    monkeypatch.setattr(Streamed, "misfit", lambda *arguments: calls.append(1) or misfit(*arguments))
     path = greedy_path(columns_of([X]), y, "partial_f", 120)
     assert len(calls) == 2
     assert len(path.order) == np.linalg.matrix_rank(X[:500])
