@@ -25,7 +25,7 @@ from fastfwd._native.lanes import LANES, load_rest, spread_out, total
 
 _LARGEST_INVERSE = 1e7  # the trace of inv(G); beyond it, G cannot tell a term's rank
 _SCREENED_WIDTH = 16
-_SCREENED_ELEMENTS = 1 << 20
+_SCREENED_ELEMENTS = 1 << 18
 
 
 class TermTable(NamedTuple):
@@ -118,7 +118,7 @@ class WideTerms:
         self._exact: tuple[Indices, Columns] | None = None
         self._measure(basis, np.arange(len(widths)))
         narrow, n_narrow = widths <= _SCREENED_WIDTH, widths[widths <= _SCREENED_WIDTH].sum()
-        if design.is_addressable and 4 * n_narrow > design.n_columns and n_narrow * design.n_rows > _SCREENED_ELEMENTS:
+        if design.is_addressable and 16 * n_narrow > design.n_columns and n_narrow * design.n_rows > _SCREENED_ELEMENTS:
             scales = prepared.store().scales
             for errors, row in (table.stored_errors, ERROR), (table.vector_errors, LENGTH):
                 errors[:] = np.sqrt(np.add.reduceat(scales[row, members] ** 2, starts[:-1])) * narrow
