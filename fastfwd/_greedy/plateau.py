@@ -1,6 +1,6 @@
 """Paths on data whose rank runs out, where the RSS levels off above zero.
 
-The part of y that no column explains then dwarfs every score, and the screen's error is a share of it. Found
+The part of y that no column explains then dwarfs every score, and the screen's error is a fraction of it. Found
 once, it is taken out of all later passes.
 """
 

@@ -105,7 +105,7 @@ def _column_ratios(rule: StoppingRule, n_forced: int, count: int) -> Floats:
 
 @lru_cache(maxsize=32)
 def loose_fractions(rule: StoppingRule) -> Floats | None:
-    """By step, a share of the RSS that is a little less than a single column must remove to enter."""
+    """By step, a fraction of the RSS that is a little less than a single column must remove to enter."""
     if rule.kind == "size" or rule.dimension < 2:
         return None
     steps = np.arange(max(1, min(int(rule.dimension) - 1, rule.n_candidates)))
