@@ -11,26 +11,38 @@ from fastfwd._inputs.labels import Groups, column_label
 Indices = NDArray[np.int64]
 
 
+def first_coded(n_levels: int, intercept: bool) -> int:
+    """The first level with an indicator. An intercept stands in for level 0, if there are others."""
+    return int(intercept and n_levels > 1)
+
+
 class Layout:
     """A column of X has a *position*. A model has a *slot* for each numeric column and each indicator.
 
     `keep` lists the slots that the search sees, or is None for all. `groups` holds candidates only.
     """
 
-    levels: Mapping[int, tuple[Hashable, ...]] = {}
-    groups: Groups = {}  # noqa: RUF012 - never changed in place
-    forced: Sequence[int] = ()
-    excluded: Sequence[int] = ()
-    keep: Indices | None = None
+    def __init__(
+        self,
+        names: Sequence[Hashable] | None,
+        width: int,
+        intercept: bool,
+        levels: Mapping[int, tuple[Hashable, ...]],
+        groups: Groups,
+        forced: Sequence[int],
+        excluded: Sequence[int],
+    ) -> None:
+        self.names, self.width, self.intercept = names, width, intercept
+        self.levels, self.groups, self.forced, self.excluded = levels, groups, forced, excluded
+        self.keep = np.delete(np.arange(self.n_slots), self.slots_of(excluded)) if excluded else None
 
-    def __init__(self, names: Sequence[Hashable] | None, width: int, intercept: bool) -> None:
-        self.names = names
-        self.width = width
-        self.intercept = intercept
+    @property
+    def n_candidates(self) -> int:
+        n_absorbed = sum(map(len, self.groups.values())) - len(self.groups)
+        return self.width - len(self.forced) - len(self.excluded) - n_absorbed
 
     def first_coded(self, position: int) -> int:
-        """The first level with an indicator. An intercept stands in for level 0, if there are others."""
-        return int(self.intercept and len(self.levels[position]) > 1)
+        return first_coded(len(self.levels[position]), self.intercept)
 
     @cached_property
     def starts(self) -> Indices:
@@ -56,6 +68,18 @@ class Layout:
     def kept_slots(self, columns: Indices) -> Indices:
         """The slots of columns as the search numbers them."""
         return columns if self.keep is None else self.keep[columns]
+
+    def columns_of(self, positions: Iterable[int]) -> Indices:
+        """The columns, as the search numbers them, of positions that are not excluded."""
+        slots = self.slots_of(positions)
+        return slots if self.keep is None else np.searchsorted(self.keep, slots)
+
+    def leaders(self) -> Indices:
+        """For each position, the lowest one of its term."""
+        leaders = np.arange(self.width)
+        for members in self.groups.values():
+            leaders[members] = min(members)
+        return leaders
 
     @cached_property
     def _group_of(self) -> dict[int, Hashable]:

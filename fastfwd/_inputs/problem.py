@@ -1,104 +1,108 @@
 """X and the options that shape the model, checked and turned into a design for the engine."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastfwd._columns.formats import columns_of
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_weights, open_table
-from fastfwd._inputs.labels import Labels, column_label
-from fastfwd._inputs.layout import Indices, Layout
-from fastfwd._inputs.table import NO_ROLES_GIVEN, Roles, Table
+from fastfwd._inputs.labels import Groups, Labels, column_label
+from fastfwd._inputs.layout import Indices, Layout, first_coded
+from fastfwd._inputs.table import NO_ROLES_GIVEN, Levels, Roles, Table
+from fastfwd._native.arrays import Vector
 
 NOTHING: tuple[()] = ()
 
 
 class Problem:
-    """Everything about a search but the response and the entry rule.
+    """Everything about a search or a filter but the response and the rule that decides.
 
-    `forced` are columns of `design`. `term_of` is None when every candidate is one column; otherwise it gives
-    each design column the lowest column of its term, or -1 if it is forced.
+    `blocks` hold the layout's slots side by side, and `design` those that are not excluded. `forced` are columns of
+    `design`. `term_of` is None when every candidate is one column; otherwise it gives each design column the lowest
+    column of its term, or -1 if it is forced.
     """
 
-    forced: Sequence[int] | Indices = NOTHING
-    term_of: Indices | None = None
-    _roles = NO_ROLES_GIVEN
-
     def __init__(
-        self, X: Any, force: Any, exclude: Any, groups: Any, weights: Any, intercept: Any, force_name: str = "force"
+        self,
+        X: Any,
+        force: Any,
+        exclude: Any,
+        groups: Any,
+        weights: Any,
+        intercept: Any,
+        force_name: str = "force",
+        *,
+        weights_are_counts: bool = False,
     ) -> None:
-        source = open_table(X)
-        self.n: float
-        self.n_candidates: int
-        self.n, self.n_candidates = source.shape
-        self.layout = Layout(source.names, self.n_candidates, options.flag(intercept, "intercept"))
-        excluded: Sequence[int] = NOTHING
-        if force is not NOTHING or exclude is not NOTHING or groups is not None:
-            labels = Labels(source.names, source.shape[1], groups, source.index_labels)
-            self.layout.excluded = excluded = self._assign_roles(labels, force, exclude, force_name)
-            self._roles = Roles(set(self.layout.forced), set(excluded))
-        self.table = table = source if isinstance(source, Table) else source.table(self._roles)
-        self.weights = None
-        if weights is not None:
-            self.weights = as_weights(weights, table)
-            self.n = int(np.count_nonzero(self.weights))
-        blocks = self._expand_factors() if table.levels else table.blocks
-        if table.levels or excluded or self.layout.forced or self.layout.groups:
-            self._index_terms(excluded)
+        source, intercept = open_table(X), options.flag(intercept, "intercept")
+        forced, excluded, grouped = _assign_roles(source, force, exclude, groups, force_name)
+        roles = Roles(set(forced), set(excluded)) if forced or excluded else NO_ROLES_GIVEN
+        self.table = table = source if isinstance(source, Table) else source.table(roles)
+        self.weights = None if weights is None else as_weights(weights, table)
+        self.n = _sample_size(table, self.weights, weights_are_counts)
+        self.blocks, levels = _expand_factors(table, self.weights, intercept)
+        self.layout = layout = Layout(source.names, table.shape[1], intercept, levels, grouped, forced, excluded)
+        self.n_candidates = layout.n_candidates
+        self.forced = layout.columns_of(forced) if forced else NOTHING
+        self.term_of = _terms(layout, self.forced) if levels or grouped else None
         self.design = columns_of(
-            blocks,
-            keep=self.layout.keep,
+            self.blocks,
+            keep=layout.keep,
             weights=self.weights,
-            intercept=self.layout.intercept,
-            explain=partial(_explain, table, self.layout, self._roles),
+            intercept=intercept,
+            explain=partial(_explain, table, layout, roles),
         )
 
-    def _assign_roles(self, labels: Labels, force: Any, exclude: Any, force_name: str) -> list[int]:
-        layout = self.layout
-        layout.forced, excluded = labels.positions(force, force_name), labels.positions(exclude, "exclude")
-        for position in set(excluded).intersection(layout.forced):
-            raise ValueError(f"column {column_label(layout.names, position)!r} is in both {force_name} and exclude")
-        taken = {*layout.forced, *excluded}
-        free = ((name, [j for j in members if j not in taken]) for name, members in labels.groups.items())
-        layout.groups = {name: members for name, members in free if members}
-        self.n_candidates -= len(taken) + sum(len(members) - 1 for members in layout.groups.values())
-        return excluded
 
-    def _expand_factors(self) -> list[NDArray[Any]]:
-        """The table's blocks with indicator columns in place of each factor's codes."""
-        levels: dict[int, tuple[Hashable, ...]] = {}
-        self.layout.levels = levels
-        blocks, position = [], 0
-        for block in self.table.blocks:
-            if position in self.table.levels:
-                # A level that only rows of zero weight have is not part of the fit.
-                used = np.flatnonzero(np.bincount(block, self.weights))
-                levels[position] = tuple(self.table.levels[position][code] for code in used)
-                coded = used[self.layout.first_coded(position) :].astype(np.int16)
-                blocks.append((block.astype(np.int16) == coded[:, None]).T)
-            else:
-                blocks.append(block)
-            position += 1 if block.ndim == 1 else block.shape[1]
-        return blocks
+def _assign_roles(
+    source: Any, force: Any, exclude: Any, groups: Any, force_name: str
+) -> tuple[Sequence[int], Sequence[int], Groups]:
+    """The forced and the excluded positions, and the groups of those that are neither."""
+    if force is NOTHING and exclude is NOTHING and groups is None:
+        return NOTHING, NOTHING, {}
+    labels = Labels(source.names, source.shape[1], groups, source.index_labels)
+    forced, excluded = labels.positions(force, force_name), labels.positions(exclude, "exclude")
+    for position in set(excluded).intersection(forced):
+        raise ValueError(f"column {column_label(source.names, position)!r} is in both {force_name} and exclude")
+    taken = {*forced, *excluded}
+    free = ((name, [j for j in members if j not in taken]) for name, members in labels.groups.items())
+    return forced, excluded, {name: members for name, members in free if members}
 
-    def _index_terms(self, excluded: Sequence[int]) -> None:
-        layout = self.layout
-        self.forced = layout.slots_of(layout.forced)
-        if excluded:
-            layout.keep = np.delete(np.arange(layout.n_slots), layout.slots_of(excluded))
-            self.forced = np.searchsorted(layout.keep, self.forced)
-        n_columns = layout.n_slots if layout.keep is None else len(layout.keep)
-        if n_columns - len(self.forced) > self.n_candidates:
-            leaders = np.arange(layout.width)
-            for members in layout.groups.values():
-                leaders[members] = min(members)
-            slots = layout.kept_slots(np.arange(n_columns))
-            self.term_of = np.searchsorted(slots, layout.starts[leaders[layout.positions_of(slots)]])
-            self.term_of[self.forced] = -1
+
+def _sample_size(table: Table, weights: Vector | None, weights_are_counts: bool) -> float:
+    if weights is None:
+        return table.shape[0]
+    return float(weights.sum()) if weights_are_counts else int(np.count_nonzero(weights))
+
+
+def _expand_factors(table: Table, weights: Vector | None, intercept: bool) -> tuple[list[Any], Mapping[int, Levels]]:
+    """The table's blocks with indicator columns in place of each factor's codes, and the levels that occur."""
+    if not table.levels:
+        return table.blocks, {}
+    blocks, levels, position = [], {}, 0
+    for block in table.blocks:
+        if position in table.levels:
+            # A level that only rows of zero weight have is not part of the fit.
+            used = np.flatnonzero(np.bincount(block, weights))
+            levels[position] = tuple(table.levels[position][code] for code in used)
+            coded = used[first_coded(len(used), intercept) :].astype(np.int16)
+            blocks.append((block.astype(np.int16) == coded[:, None]).T)
+        else:
+            blocks.append(block)
+        position += 1 if block.ndim == 1 else block.shape[1]
+    return blocks, levels
+
+
+def _terms(layout: Layout, forced: Sequence[int] | Indices) -> Indices | None:
+    slots = np.arange(layout.n_slots) if layout.keep is None else layout.keep
+    if len(slots) - len(forced) == layout.n_candidates:
+        return None
+    term_of = np.searchsorted(slots, layout.starts[layout.leaders()[layout.positions_of(slots)]])
+    term_of[np.asarray(forced, np.int64)] = -1
+    return term_of
 
 
 def _explain(table: Table, layout: Layout, roles: Roles, slot: int) -> Exception:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastfwd._linalg.products import ADD, ASSIGN, product
 from fastfwd._native.arrays import Matrix
+from fastfwd._native.compiling import reducing_subroutine
 from fastfwd._native.team import team
 
 _TEAM_WORK = 1 << 23  # multiply-adds; below this, waking helpers costs more than they save
@@ -54,3 +55,11 @@ def inverse_root(matrix: Matrix, least: float) -> Matrix:
     """The symmetric inverse square root, with eigenvalues raised to at least `least`."""
     values, vectors = np.linalg.eigh(matrix)
     return row_products(vectors / np.sqrt(np.maximum(values, least)), vectors)
+
+
+@reducing_subroutine
+def row_dot(data: Matrix, j: int, k: int) -> float:
+    total = 0.0
+    for i in range(data.shape[1]):
+        total += data[j, i] * data[k, i]
+    return total

@@ -15,11 +15,11 @@ from fastfwd._native.arrays import Vector
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
 from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, select_by_evalues
-from fastfwd.knockoffs.columns import survey
+from fastfwd.knockoffs.columns import summarize
 from fastfwd.knockoffs.result import KnockoffResult
+from fastfwd.knockoffs.sources import source_of
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
 from fastfwd.knockoffs.statistics.pairs import Pairs
-from fastfwd.knockoffs.supply import supply_of
 from fastfwd.knockoffs.threshold import check_level, knockoff_threshold
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
@@ -57,7 +57,7 @@ def knockoff_filter(
         "frequency" takes the variables that more than half the copies select, and has no guarantee.
     rng : A seed or a NumPy Generator.
     n_threads : By default, all that the process may use. It never changes the result.
-    progress : Show progress bars. By default a long run shows them on a terminal.
+    progress : Show progress cutoffs. By default a long run shows them on a terminal.
     """
     (fdr, offset), n_copies = check_level(fdr, offset), options.count(n_copies, "n_copies", 1)
     aggregate = options.choice(aggregate, "aggregate", ("evalue", "frequency"))
@@ -68,8 +68,8 @@ def knockoff_filter(
     y = as_response(y, table)
 
     with limit_threads(options.threads(n_threads)):
-        columns = survey(table)
-        copies, n_copies, frozen = supply_of(knockoffs, X, table, columns, n_copies, random, progress)
+        columns = summarize(table)
+        copies, n_copies, frozen = source_of(knockoffs, X, table, columns, n_copies, random, progress)
         by_evalues = n_copies > 1 and aggregate == "evalue"
         score = _scorer(statistic, table, y, (fdr, offset), least_discoveries(fdr / 2) if by_evalues else 0)
         W = np.empty((n_copies, table.shape[1]))
@@ -81,7 +81,7 @@ def knockoff_filter(
     threshold = np.array([knockoff_threshold(row, fdr, offset) for row in W])
     frequency = np.count_nonzero(threshold[:, None] <= W, axis=0)
     evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0) if by_evalues else None
-    is_collinear = (columns.frame.spread > 0) & ~columns.is_duplicated
+    is_collinear = (columns.scaling.spread > 0) & ~columns.is_duplicated
     return KnockoffResult(
         selected=np.flatnonzero(2 * frequency > n_copies) if evalues is None else select_by_evalues(evalues, fdr),
         W=W,

@@ -118,9 +118,7 @@ def select_with_counts(
 ) -> Selection:
     """`forward_select` as if row i were repeated `counts[i]` times, as scikit-learn reads weights."""
     rule = check_rule(size, f_enter, p_enter, criterion, max_size)
-    problem = Problem(X, force, exclude, groups, counts, intercept)
-    if problem.weights is not None:
-        problem.n = float(problem.weights.sum())
+    problem = Problem(X, force, exclude, groups, counts, intercept, weights_are_counts=True)
     return _select(problem, y, rule, options.threads(n_threads))
 
 

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastfwd as ff
 from bench.designs import DESIGNS
 from fastfwd._inputs.data import as_numeric
-from fastfwd.knockoffs.columns import survey
-from fastfwd.knockoffs.covariance import components, graph, precision, structure
+from fastfwd.knockoffs.columns import summarize
+from fastfwd.knockoffs.covariance import components, graph, precision, shortlist, structure
 from fastfwd.knockoffs.samplers import sparse_noise
 
 estimate = ff.GaussianKnockoffs.estimate
@@ -34,12 +34,12 @@ def test_a_shuffled_chain_is_found(p):
 
 def test_the_shortlist_holds_the_strongest_correlations():
     E = unit_rows(ff.make_design(41, 4300, "block", 0.5, rng=0, block_size=50))
-    rows, columns, strengths = graph._correlated_pairs(E, 0.4, None)
+    rows, columns, strengths = shortlist.correlated_pairs(E, 0.4, None)
     for j in [0, 239, 240, 4095, 4096, 4299]:
         exact = np.abs(E @ E[j])
         exact[j] = 0
         assert_allclose(strengths[rows == j], exact[columns[rows == j]], atol=1e-3)
-        assert_allclose(np.sort(strengths[rows == j]), np.sort(exact)[-graph.SHORTLIST :], atol=1e-3)
+        assert_allclose(np.sort(strengths[rows == j]), np.sort(exact)[-shortlist.SHORTLIST :], atol=1e-3)
 
 
 def test_neighbours_enter_as_in_forward_selection():
@@ -116,13 +116,13 @@ def test_a_fit_to_wide_data_recovers_the_joint_covariance(method):
 def test_a_factor_hidden_by_local_correlation_is_found():
     X = DESIGNS["AR(1) 0.8 plus three factors"].draw(np.random.default_rng(0), 200, 400).X
     assert len(components.leading_components(unit_rows(X)).kept) < 3
-    fit = structure.fit_structure(X, survey(as_numeric(X)).distinct(), None)
+    fit = structure.fit_structure(X, summarize(as_numeric(X)).distinct(), None)
     assert (fit.loadings.shape[1], fit.trust) == (3, 1)
 
 
 def test_dependence_that_the_model_misses_shrinks_s():
     X = DESIGNS["Dense covariance"].draw(np.random.default_rng(0), 250, 250).X
-    assert structure.fit_structure(X, survey(as_numeric(X)).distinct(), None).trust < 0.6
+    assert structure.fit_structure(X, summarize(as_numeric(X)).distinct(), None).trust < 0.6
     assert np.mean(estimate(X).s / X.var(axis=0)) < 0.5  # the true conditional variance
 
 

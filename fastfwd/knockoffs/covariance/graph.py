@@ -1,24 +1,22 @@
 """Which variables depend on which, given all the others: each one's neighbours, by forward selection."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from fastfwd._columns.formats import columns_of
-from fastfwd._columns.packing import UNIT
-from fastfwd._display.progress import progress_bar
-from fastfwd._linalg.matrices import bands, team_for
+from fastfwd._linalg.matrices import bands, row_dot
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of
-from fastfwd.knockoffs.covariance.neighbours import FACTOR, keep_strongest, regress
+from fastfwd.knockoffs.covariance.shortlist import SHORTLIST, correlated_pairs
 
-SHORTLIST = 32  # candidates from marginal correlation, and as many again from shared neighbours
 MAX_STEPS = 25
 MAX_DEGREE = 128
 _FIRST_STEPS = 8
 _LOW_PENALTY = 4.0  # for a candidate that has already stood out among all p; the rest pay 2 log p
-_STORE_COLUMNS, _BLOCK_VECTORS = 4096, 240
 
 
 def find_edges(E: Matrix, progress: bool | None) -> tuple[Indices, Indices, Vector]:
@@ -29,17 +27,17 @@ def find_edges(E: Matrix, progress: bool | None) -> tuple[Indices, Indices, Vect
     """
     p, n = E.shape
     test, high = _Test(E), 2 * np.log(max(p, 2))
-    rows, columns, strengths = _correlated_pairs(E, np.sqrt(-np.expm1(-high / n)), progress)
-    stands_out = 1 - strengths**2 < test.bars(rows, columns, high)
+    rows, columns, strengths = correlated_pairs(E, np.sqrt(-np.expm1(-high / n)), progress)
+    stands_out = 1 - strengths**2 < test.cutoffs(rows, columns, high)
     rows, columns = rows[stands_out], columns[stands_out]
-    bars = test.bars(rows, columns, min(_LOW_PENALTY, high))
-    steps, _ = _select(E, rows, columns, bars, _FIRST_STEPS)
+    cutoffs = test.cutoffs(rows, columns, min(_LOW_PENALTY, high))
+    steps, _ = _select(E, rows, columns, cutoffs, _FIRST_STEPS)
 
     more_rows, more_columns = _spouses(rows[steps > 0], columns[steps > 0], p)
     keys, firsts = np.unique(np.append(rows * p + columns, more_rows * p + more_columns), return_index=True)
     rows, columns = np.divmod(keys, p)
-    bars = np.append(bars, test.bars(more_rows, more_columns, high))[firsts]
-    steps, rss = _select(E, rows, columns, bars, MAX_STEPS)
+    cutoffs = np.append(cutoffs, test.cutoffs(more_rows, more_columns, high))[firsts]
+    steps, rss = _select(E, rows, columns, cutoffs, MAX_STEPS)
 
     rows, columns, steps = rows[steps > 0], columns[steps > 0], steps[steps > 0]
     is_kept = _ranks(columns, steps) < MAX_DEGREE - MAX_STEPS
@@ -55,37 +53,19 @@ class _Test:
         kurtosis = self.n * np.concatenate([np.square(part * part).sum(axis=1) for part in parts_of(E)])
         self.heaviness = np.sqrt(np.maximum(kurtosis - 3, 0))
 
-    def bars(self, rows: Indices, columns: Indices, penalty: float) -> Vector:
+    def cutoffs(self, rows: Indices, columns: Indices, penalty: float) -> Vector:
         """The share of the RSS below which `n log(RSS0 / RSS1)` passes, in Bernstein's form."""
         allowance = self.heaviness[rows] * self.heaviness[columns] / np.sqrt(self.n) * penalty / 6
         return np.exp(-np.minimum((np.sqrt(penalty) + allowance) ** 2 / self.n, 10))
 
 
-def _correlated_pairs(E: Matrix, least: float, progress: bool | None) -> tuple[Indices, Indices, Vector]:
-    """Each variable's strongest correlations above `least`, from the engine's 16-bit products, by row."""
-    p, n = E.shape
-    partners, strengths, floors = (np.full((p, SHORTLIST), -1), np.full((p, SHORTLIST), least), np.full(p, least))
-    groups = list(bands(p, 1, _STORE_COLUMNS))
-    with team_for(n * p * p), progress_bar(sum(group.stop for group in groups), progress, "block") as advance:
-        for group in groups:
-            store = columns_of([E[group].T], intercept=False).screening_store()
-            products, units = np.empty((_BLOCK_VECTORS, store.width + 16), np.float32), store.scales[UNIT]
-            for block in bands(group.stop, 1, _BLOCK_VECTORS):
-                row_units = np.empty(block.stop - block.start)
-                store.multiply(E[block], products, row_units)
-                keep_strongest(products, row_units, units, block.start, group.start, partners, strengths, floors)
-                advance(len(row_units))
-    rows, places = np.nonzero(partners >= 0)
-    return rows, partners[rows, places], strengths[rows, places]
-
-
-def _select(E: Matrix, rows: Indices, candidates: Indices, bars: Vector, most: int) -> tuple[Indices, Vector]:
+def _select(E: Matrix, rows: Indices, candidates: Indices, cutoffs: Vector, most: int) -> tuple[Indices, Vector]:
     """The step at which each candidate enters its row's regression, or 0, and each row's RSS."""
     p, n = E.shape
     starts, steps, rss = np.searchsorted(rows, np.arange(p + 1)), np.zeros(len(rows), np.int64), np.empty(p)
     shape = (FACTOR + max(1, min(most, n // 5)), 2 * SHORTLIST)
     thread_map(
-        lambda band: regress(E, band.start, band.stop, starts, candidates, bars, steps, rss, np.empty(shape)),
+        lambda band: regress(E, band.start, band.stop, starts, candidates, cutoffs, steps, rss, np.empty(shape)),
         bands(p, n),
         None,
     )
@@ -106,3 +86,52 @@ def _ranks(groups: Indices, values: NDArray[np.number]) -> Indices:
     order, ranks = np.lexsort((values, groups)), np.empty(len(groups), np.int64)
     ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return ranks
+
+
+TARGET, OUTSIDE, FACTOR = range(3)  # rows of the workspace
+DEPENDENT = 1e-8  # a candidate with less of its squared norm outside the model adds nothing
+
+
+@kernel
+def regress(
+    data: Matrix,
+    left: int,
+    right: int,
+    starts: Indices,
+    candidates: Indices,
+    cutoffs: Vector,
+    entered: Indices,
+    rss: Vector,
+    work: Matrix,
+) -> None:
+    """Forward selection of each variable in `left:right` on its own few candidates. Rows have unit norm.
+
+    A candidate may enter while it would leave less than its share `cutoffs` of the RSS. `entered` receives its
+    step, from 1. The workspace has a row for each step after `FACTOR`, and a column for each candidate.
+    """
+    for j in range(left, right):
+        first, count = starts[j], starts[j + 1] - starts[j]
+        for c in range(count):
+            work[TARGET, c], work[OUTSIDE, c] = row_dot(data, j, candidates[first + c]), 1.0
+        rss[j] = 1.0
+        for row in range(FACTOR, work.shape[0]):
+            best, least = -1, rss[j]
+            for c in range(count):
+                if work[OUTSIDE, c] > DEPENDENT:
+                    charged = (rss[j] - work[TARGET, c] * work[TARGET, c] / work[OUTSIDE, c]) / cutoffs[first + c]
+                    if charged < least:
+                        best, least = c, charged
+            if best < 0 or rss[j] < DEPENDENT:
+                break
+            norm = math.sqrt(work[OUTSIDE, best])
+            projection = work[TARGET, best] / norm
+            rss[j] -= projection * projection
+            entered[first + best] = row - FACTOR + 1
+            for c in range(count):
+                along = row_dot(data, candidates[first + best], candidates[first + c])
+                for earlier in range(FACTOR, row):
+                    along -= work[earlier, best] * work[earlier, c]
+                work[row, c] = along = along / norm
+                work[TARGET, c] -= along * projection
+                work[OUTSIDE, c] -= along * along
+            work[OUTSIDE, best] = 0.0

@@ -9,10 +9,10 @@ among each variable's neighbours.
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastfwd._linalg.matrices import bands
+from fastfwd._linalg.matrices import bands, row_dot
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
-from fastfwd.knockoffs.covariance.neighbours import correlate
 
 COLLINEAR = 1e-6  # a variable with less of its variance left given the others cannot be tested
 _RIDGE, _COLLINEAR_RIDGE = 1e-8, 1e-4
@@ -70,3 +70,9 @@ def _conjugate_gradients(off_diagonal: csr_array, diagonal: Vector, target: Vect
         if length * size < _TOLERANCE and (np.abs(residual) < 1e-3 * diagonal).all():
             break
     return solution
+
+
+@kernel
+def correlate(data: Matrix, first: Indices, second: Indices, out: Vector) -> None:
+    for pair in range(len(out)):
+        out[pair] = row_dot(data, first[pair], second[pair])

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from fastfwd._linalg.matrices import inverse_root, multiply, plus_diagonal
 from fastfwd._native.arrays import Matrix, Vector
-from fastfwd.knockoffs.columns import Frame
+from fastfwd.knockoffs.columns import Scaling
 from fastfwd.knockoffs.covariance.components import leading_components
 from fastfwd.knockoffs.covariance.graph import find_edges
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, root_mean_squares, row_scales
@@ -19,9 +19,9 @@ _STRENGTHS = (1.0, 0.99, 0.9, 0.7, 0.4, 0.0)  # of the edges, tried in turn
 
 
 class Structure(NamedTuple):
-    """In the units of `frame`, which give O a unit diagonal."""
+    """In the units of `scaling`, which give O a unit diagonal."""
 
-    frame: Frame
+    scaling: Scaling
     graph: csr_array  # O
     loadings: Matrix  # U
     V: Matrix  # the precision is O - V V'
@@ -29,9 +29,9 @@ class Structure(NamedTuple):
     is_collinear: NDArray[np.bool_]
 
 
-def fit_structure(X: NDArray[Any], distinct: Frame, progress: bool | None) -> Structure:
-    frame, E, loadings = _without_factors(X, distinct)
-    fit = _fit_graph(frame, E, loadings, np.ones(len(E)), progress)
+def fit_structure(X: NDArray[Any], distinct: Scaling, progress: bool | None) -> Structure:
+    scaling, E, loadings = _without_factors(X, distinct)
+    fit = _fit_graph(scaling, E, loadings, np.ones(len(E)), progress)
     if fit.trust == 1:
         return fit
     # A factor that local correlation hid from the spectrum of X stands out in that of the innovations.
@@ -39,29 +39,29 @@ def fit_structure(X: NDArray[Any], distinct: Frame, progress: bool | None) -> St
     if not len(hidden.kept):
         return fit
     loadings = np.hstack([fit.loadings, hidden.remove_from(E) / np.sqrt(len(X))])
-    return _fit_graph(fit.frame, E, loadings, fit.frame.spread / frame.spread, progress)
+    return _fit_graph(fit.scaling, E, loadings, fit.scaling.spread / scaling.spread, progress)
 
 
-def _without_factors(X: NDArray[Any], frame: Frame) -> tuple[Frame, Matrix, Matrix]:
+def _without_factors(X: NDArray[Any], scaling: Scaling) -> tuple[Scaling, Matrix, Matrix]:
     """The variables with observations brought to one scale and the leading components out, and the loadings.
 
     A strong factor makes observations differ in magnitude too, so the scales are measured again without it.
     """
-    Z = frame.load(X)
+    Z = scaling.load(X)
     scales = row_scales(parts_of(Z))
-    fitted = reweigh(Z, frame, scales)
+    fitted = reweigh(Z, scaling, scales)
     loadings = leading_components(Z).remove_from(Z)
     if loadings.size:
         undone = 1.0 if scales is None else scales
         better = row_scales(part / root_mean_squares(part)[:, None] * undone for part in parts_of(Z))
         if scales is not None or better is not None:
-            fitted = reweigh(frame.load(X, Z), frame, better)
+            fitted = reweigh(scaling.load(X, Z), scaling, better)
             loadings = leading_components(Z).remove_from(Z)
     return fitted, Z, loadings / np.sqrt(len(X))
 
 
-def _fit_graph(frame: Frame, E: Matrix, loadings: Matrix, units: Vector, progress: bool | None) -> Structure:
-    """Leaves E in the units of the result. `units` are those of `frame`, in standard deviations."""
+def _fit_graph(scaling: Scaling, E: Matrix, loadings: Matrix, units: Vector, progress: bool | None) -> Structure:
+    """Leaves E in the units of the result. `units` are those of `scaling`, in standard deviations."""
     (p, n), left = E.shape, root_mean_squares(E)
     E /= (left * np.sqrt(n))[:, None]
     first, second, rss = find_edges(E, progress)
@@ -79,12 +79,12 @@ def _fit_graph(frame: Frame, E: Matrix, loadings: Matrix, units: Vector, progres
         V, is_collinear = np.zeros(loadings.shape), np.ones(p, bool)
     E *= (roots * np.sqrt(n))[:, None]
     trust = trust_in(graph, E, max(1, n - 1 - loadings.shape[1]))
-    frame = frame._replace(spread=frame.spread * left / roots)
-    return Structure(frame, graph, loadings, V, trust, is_collinear)
+    scaling = scaling._replace(spread=scaling.spread * left / roots)
+    return Structure(scaling, graph, loadings, V, trust, is_collinear)
 
 
 def _woodbury(graph: csr_array, loadings: Matrix) -> Matrix | None:
     """V, or None where it shows that O is not positive definite, as can happen on nearly singular data."""
-    pulled = graph @ loadings
-    V = multiply(pulled, inverse_root(plus_diagonal(multiply(loadings.T, pulled), 1.0), 1e-6))
+    weighted = graph @ loadings
+    V = multiply(weighted, inverse_root(plus_diagonal(multiply(loadings.T, weighted), 1.0), 1e-6))
     return V if np.einsum("jk,jk->j", V, V).max() < 1 + 1e-3 else None

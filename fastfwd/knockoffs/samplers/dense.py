@@ -44,11 +44,11 @@ class _Banded:
 
 
 @dataclass(frozen=True)
-class DenseModel:
+class DenseGaussian:
     s: Vector
     mean: Vector
     unit: Vector  # the standard deviation, or inf for a constant
-    pull: _Banded  # -O S, from standardised variables
+    shift: _Banded  # -O S, from standardised variables
     root: _Banded
 
     @property
@@ -58,11 +58,11 @@ class DenseModel:
     def prepare(self, X: NDArray[Any]) -> Draw:
         standardized = np.subtract(X, self.mean, order="C")
         standardized /= self.unit
-        expected = self.pull.add_product(standardized, np.array(X, np.float64, order="C"))
+        expected = self.shift.add_product(standardized, np.array(X, np.float64, order="C"))
         return lambda random: self.root.add_product(normals(expected.shape, random), expected.copy())
 
 
-def dense_model(correlation: Matrix, spread: Vector, mean: Vector, method: str) -> DenseModel:
+def dense_gaussian(correlation: Matrix, spread: Vector, mean: Vector, method: str) -> DenseGaussian:
     """`spread` holds the standard deviations. A variable of spread 0 is its own knockoff."""
     if (precision := inverse_of(correlation, _SINGULAR)) is None:
         raise ValueError(
@@ -74,4 +74,4 @@ def dense_model(correlation: Matrix, spread: Vector, mean: Vector, method: str) 
     with np.errstate(over="ignore"):
         s = s * spread * spread
     unit = np.where(spread > 0, spread, np.inf)
-    return DenseModel(s, mean, unit, _Banded(precision, spread), _Banded(root, spread))
+    return DenseGaussian(s, mean, unit, _Banded(precision, spread), _Banded(root, spread))

@@ -7,22 +7,22 @@ from numpy.typing import NDArray
 
 from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Matrix, Vector
-from fastfwd.knockoffs.columns import Frame
+from fastfwd.knockoffs.columns import Scaling
 
 
-def s_of_all(p: int, frame: Frame, s: Vector) -> Vector:
-    """s in the variables' own units, and 0 for those outside the frame."""
+def s_of_all(p: int, scaling: Scaling, s: Vector) -> Vector:
+    """s in the variables' own units, and 0 for those outside the scaling."""
     everyone = np.zeros(p)
     with np.errstate(over="ignore", under="ignore"):
-        everyone[frame.used] = s * frame.spread * frame.spread
+        everyone[scaling.used] = s * scaling.spread * scaling.spread
     return everyone
 
 
-def expected_knockoffs(X: NDArray[Any], frame: Frame, pulls: Vector, innovations: Matrix) -> Matrix:
-    """`X - X O S` as a p x n matrix. Variables outside the frame, or with no pull, are exact copies."""
+def expected_knockoffs(X: NDArray[Any], scaling: Scaling, shifts: Vector, innovations: Matrix) -> Matrix:
+    """`X - X O S` as a p x n matrix. Variables outside the scaling, or with no shift, are exact copies."""
     expected = np.empty(X.shape[::-1])
     for rows in bands(len(X), 1, 256):
         expected[:, rows] = X[rows].T
     for band in bands(*innovations.shape):
-        expected[frame.used[band]] -= (pulls[band] * frame.spread[band])[:, None] * innovations[band]
+        expected[scaling.used[band]] -= (shifts[band] * scaling.spread[band])[:, None] * innovations[band]
     return expected

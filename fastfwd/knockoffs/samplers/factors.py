@@ -23,7 +23,7 @@ _MAX_STEPS = 200
 
 
 @dataclass(frozen=True)
-class FactorModel:
+class FactorGaussian:
     """All in the variables' own units."""
 
     s: Vector
@@ -65,7 +65,7 @@ class FactorModel:
         return draw
 
 
-def factor_model(d: Vector, U: Matrix, mean: Vector) -> FactorModel:
+def factor_gaussian(d: Vector, U: Matrix, mean: Vector) -> FactorGaussian:
     unit = np.sqrt(d)
     loadings = np.ascontiguousarray((U / unit[:, None]).T)
     t = _maximum_entropy(loadings)
@@ -79,7 +79,7 @@ def factor_model(d: Vector, U: Matrix, mean: Vector) -> FactorModel:
     unexplained = multiply(root, A[:, last])
     weights = multiply(root, unexplained) * unit[last]
     left = plus_diagonal(multiply(unexplained.T, unexplained), t[last] * (2 - t[last]))
-    return FactorModel(
+    return FactorGaussian(
         s=t * d,
         mean=mean,
         kept=1 - t,

@@ -9,12 +9,12 @@ from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Matrix
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
-from fastfwd.knockoffs.columns import Survey, survey
+from fastfwd.knockoffs.columns import ColumnSummary, summarize
+from fastfwd.knockoffs.samplers.fixed_x import FixedX, fit_fixed_x
 from fastfwd.knockoffs.samplers.solvers import METHODS
-from fastfwd.knockoffs.samplers.tall import TallModel, tall_model
 
 
-def fixed_model(table: Table, columns: Survey, method: str = "maxent") -> TallModel:
+def fixed_model(table: Table, columns: ColumnSummary, method: str = "maxent") -> FixedX:
     n, p = table.shape
     if n < 2 * p + 1:
         raise ValueError(
@@ -22,7 +22,7 @@ def fixed_model(table: Table, columns: Survey, method: str = "maxent") -> TallMo
             "model-X knockoffs, the filter's default, take any shape"
         )
     check_dense_size(p, "X")
-    return tall_model(table.dense(None), columns, method, follows_tails=False)
+    return fit_fixed_x(table.dense(None), columns, method, follows_tails=False)
 
 
 def fixed_knockoffs(X: Any, rng: Any = None, *, method: str = "maxent", n_threads: int | None = None) -> Matrix:
@@ -39,4 +39,4 @@ def fixed_knockoffs(X: Any, rng: Any = None, *, method: str = "maxent", n_thread
     """
     table, random, method = as_numeric(X), stream(rng, "knockoffs"), options.choice(method, "method", METHODS)
     with limit_threads(options.threads(n_threads)):
-        return fixed_model(table, survey(table), method).prepare(table.dense(None))(random)
+        return fixed_model(table, summarize(table), method).prepare(table.dense(None))(random)

@@ -12,14 +12,14 @@ from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
-from fastfwd.knockoffs.columns import survey
-from fastfwd.knockoffs.samplers.dense import dense_model
-from fastfwd.knockoffs.samplers.factors import factor_model
+from fastfwd.knockoffs.columns import summarize
+from fastfwd.knockoffs.samplers.dense import dense_gaussian
+from fastfwd.knockoffs.samplers.factors import factor_gaussian
 from fastfwd.knockoffs.samplers.noise import Draw
 from fastfwd.knockoffs.samplers.solvers import METHODS
 
 
-class Model(Protocol):
+class Construction(Protocol):
     @property
     def s(self) -> Vector: ...
 
@@ -47,7 +47,7 @@ class GaussianKnockoffs:
     s : `cov(X_j, X_k_j)` is `cov[j, j] - s[j]`. A larger s makes a variable easier to tell from its knockoff.
     """
 
-    _model: Model
+    _construction: Construction
     _origin: str
     _names: Sequence[Hashable] | None
 
@@ -56,13 +56,13 @@ class GaussianKnockoffs:
         table = as_numeric(cov, "cov")
         correlation, spread = as_correlation(table)
         with limit_threads(options.threads(n_threads)):
-            self._model = dense_model(correlation, spread, as_mean(mean, len(spread)), method)
+            self._construction = dense_gaussian(correlation, spread, as_mean(mean, len(spread)), method)
         self._origin, self._names = f"given covariance, {method}", table.names
 
     @classmethod
-    def _of(cls, model: Model, origin: str, names: Any = None) -> Self:
+    def _of(cls, model: Construction, origin: str, names: Any = None) -> Self:
         sampler = cls.__new__(cls)
-        sampler._model, sampler._origin, sampler._names = model, origin, names
+        sampler._construction, sampler._origin, sampler._names = model, origin, names
         return sampler
 
     @classmethod
@@ -70,7 +70,7 @@ class GaussianKnockoffs:
         """The sampler for `cov = diag(d) + U @ U.T`, with maximum-entropy s. That matrix is never formed."""
         d, U = as_factors(d, U)
         with limit_threads(options.threads(n_threads)):
-            return cls._of(factor_model(d, U, as_mean(mean, len(d))), "given factors, maxent")
+            return cls._of(factor_gaussian(d, U, as_mean(mean, len(d))), "given factors, maxent")
 
     @classmethod
     def estimate(
@@ -99,12 +99,12 @@ class GaussianKnockoffs:
         method, table = options.choice(method, "method", METHODS), as_numeric(X)
         progress = None if progress is None else options.flag(progress, "progress")
         with limit_threads(options.threads(n_threads)):
-            model = estimator(table, survey(table), method, progress)
+            model = estimator(table, summarize(table), method, progress)
         return cls._of(model, f"estimated by {covariance!r}, {method}", table.names)
 
     @property
     def s(self) -> Vector:
-        return self._model.s.copy()
+        return self._construction.s.copy()
 
     def sample(self, X: Any, rng: Any = None, *, n_threads: int | None = None) -> Matrix:
         """One knockoff copy of X, as an n x p float64 array: the filter's first, for the same `rng`."""
@@ -113,10 +113,10 @@ class GaussianKnockoffs:
             return self._prepare(table)(random)
 
     def _prepare(self, table: Table) -> Draw:
-        if (p := len(self._model.s)) != table.shape[1]:
+        if (p := len(self._construction.s)) != table.shape[1]:
             raise ValueError(f"the sampler is for {p} variables, but X has {table.shape[1]} columns")
         check_same_order(self._names, table, "the sampler")
-        return self._model.prepare(table.dense(None))
+        return self._construction.prepare(table.dense(None))
 
     def __repr__(self) -> str:
-        return f"<GaussianKnockoffs for {len(self._model.s)} variables: {self._origin}>"
+        return f"<GaussianKnockoffs for {len(self._construction.s)} variables: {self._origin}>"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
+from fastfwd._native.compiling import kernel
 
 _SWEEPS = 30
 
@@ -47,3 +48,13 @@ def split_noise(p: int, first: Indices, second: Indices, entries: Vector, trust:
     own = np.column_stack([np.sqrt(u - needed), np.zeros(p)])
     shared = np.column_stack([np.sqrt(sizes * tilt), -np.sign(entries) * np.sqrt(sizes / tilt)])
     return 2 / u, Sources(ends, np.vstack([own, shared]) * (2 / u)[ends])
+
+
+@kernel
+def add_sources(noise: Matrix, ends: IndexMatrix, weights: Matrix, out: Matrix) -> None:
+    """Add each row of noise, weighted, to the rows of `out` at its two ends."""
+    for source in range(len(noise)):
+        for side in range(2):
+            target, weight = ends[source, side], weights[source, side]
+            for i in range(noise.shape[1]):
+                out[target, i] += weight * noise[source, i]

@@ -16,44 +16,43 @@ from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import bands, multiply, row_products
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.columns import Frame
-from fastfwd.knockoffs.covariance.heavy_tails import Noise
-from fastfwd.knockoffs.covariance.neighbours import add_sources
+from fastfwd.knockoffs.columns import Scaling
 from fastfwd.knockoffs.covariance.structure import Structure
 from fastfwd.knockoffs.samplers.expectation import expected_knockoffs, s_of_all
+from fastfwd.knockoffs.samplers.fixed_x import FixedX, dense_fit
 from fastfwd.knockoffs.samplers.noise import Draw
-from fastfwd.knockoffs.samplers.sparse_noise import Sources, split_noise
-from fastfwd.knockoffs.samplers.tall import TallModel, dense_fit
+from fastfwd.knockoffs.samplers.residual_noise import ResidualNoise
+from fastfwd.knockoffs.samplers.sparse_noise import Sources, add_sources, split_noise
 
 _BATCH_ELEMENTS = 1 << 22  # of noise drawn at a time
 
 
 @dataclass(frozen=True)
-class WideModel:
-    """`frame` gives O a unit diagonal. A variable with no pull is its own knockoff."""
+class Graphical:
+    """`scaling` gives O a unit diagonal. A variable with no shift is its own knockoff."""
 
     s: Vector
-    frame: Frame
+    scaling: Scaling
     graph: csr_array  # O
     V: Matrix
-    pulls: Vector
+    shifts: Vector
     sources: Sources
 
     @property
     def frozen(self) -> Indices:
-        return np.delete(np.arange(len(self.s)), self.frame.used[self.pulls > 0])
+        return np.delete(np.arange(len(self.s)), self.scaling.used[self.shifts > 0])
 
     def prepare(self, X: NDArray[Any]) -> Draw:
-        Z = self.frame.load(X)
+        Z = self.scaling.load(X)
         innovations = multiply(self.V, multiply(self.V.T, Z), self.graph @ Z, SUBTRACT)
         del Z
-        expected = expected_knockoffs(X, self.frame, self.pulls, innovations)
-        innovations[self.pulls == 0] = 0
-        noise, (ends, weights) = Noise(innovations, innovations.shape), self.sources
+        expected = expected_knockoffs(X, self.scaling, self.shifts, innovations)
+        innovations[self.shifts == 0] = 0
+        noise, (ends, weights) = ResidualNoise(innovations, innovations.shape), self.sources
         del innovations
-        targets, weights = self.frame.used[ends], weights * self.frame.spread[ends]
+        targets, weights = self.scaling.used[ends], weights * self.scaling.spread[ends]
         spreading = np.zeros((len(expected), self.V.shape[1]))
-        spreading[self.frame.used] = (self.pulls * self.frame.spread)[:, None] * self.V
+        spreading[self.scaling.used] = (self.shifts * self.scaling.spread)[:, None] * self.V
 
         def draw(random: Generator) -> Matrix:
             knockoffs = multiply(spreading, random.standard_normal((self.V.shape[1], len(X))))
@@ -67,11 +66,11 @@ class WideModel:
         return draw
 
 
-def wide_model(p: int, n: int, fit: Structure, is_frozen: NDArray[np.bool_], method: str) -> WideModel | TallModel:
-    frame, graph, _, V, trust, _ = fit
+def graphical(p: int, n: int, fit: Structure, is_frozen: NDArray[np.bool_], method: str) -> Graphical | FixedX:
+    scaling, graph, _, V, trust, _ = fit
     if method != "maxent":
         precision = _positive_definite(graph.toarray() - row_products(V, V))
-        return dense_fit(p, frame, precision, is_frozen, method, trust=trust, is_exact=False)
+        return dense_fit(p, scaling, precision, is_frozen, method, trust=trust, is_exact=False)
 
     edges = graph.tocoo()
     is_free = (edges.row < edges.col) & ~is_frozen[edges.row] & ~is_frozen[edges.col]
@@ -80,7 +79,7 @@ def wide_model(p: int, n: int, fit: Structure, is_frozen: NDArray[np.bool_], met
     s[is_frozen] = weights[is_frozen[ends]] = 0
     # The residuals lost k of their n dimensions to the factors. The noise must be as large in the others.
     sources = Sources(ends, weights * np.sqrt(n / (n - V.shape[1])))
-    return WideModel(s_of_all(p, frame, s), frame, graph, V, s, sources)
+    return Graphical(s_of_all(p, scaling, s), scaling, graph, V, s, sources)
 
 
 def _positive_definite(precision: Matrix) -> Matrix:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from fastfwd._inputs import options
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices
-from fastfwd.knockoffs.columns import Survey
+from fastfwd.knockoffs.columns import ColumnSummary
 from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
 from fastfwd.knockoffs.samplers.noise import Draw
 from fastfwd.knockoffs.statistics.public import as_knockoffs
@@ -17,15 +17,21 @@ from fastfwd.knockoffs.statistics.public import as_knockoffs
 _NO_COLUMNS = np.empty(0, np.int64)
 
 
-class Supply(NamedTuple):
+class Source(NamedTuple):
     copies: Iterator[Table]
     n_copies: int
     frozen: Indices = _NO_COLUMNS  # variables that the construction makes their own knockoffs
 
 
-def supply_of(
-    knockoffs: Any, X: Any, table: Table, columns: Survey, n_copies: int, random: Generator, progress: bool | None
-) -> Supply:
+def source_of(
+    knockoffs: Any,
+    X: Any,
+    table: Table,
+    columns: ColumnSummary,
+    n_copies: int,
+    random: Generator,
+    progress: bool | None,
+) -> Source:
     if knockoffs is None or isinstance(knockoffs, str):
         from fastfwd.knockoffs.samplers.estimators import auto_model
         from fastfwd.knockoffs.samplers.fixed import fixed_model
@@ -35,12 +41,14 @@ def supply_of(
         else:
             options.choice(knockoffs, "knockoffs, as a string,", ("fixed",))
             model = fixed_model(table, columns)
-        return Supply(_drawn(model.prepare(table.dense(None)), table, n_copies, random), n_copies, model.frozen)
+        return Source(_drawn(model.prepare(table.dense(None)), table, n_copies, random), n_copies, model.frozen)
     if isinstance(knockoffs, GaussianKnockoffs):
-        return Supply(_drawn(knockoffs._prepare(table), table, n_copies, random), n_copies, knockoffs._model.frozen)
+        return Source(
+            _drawn(knockoffs._prepare(table), table, n_copies, random), n_copies, knockoffs._construction.frozen
+        )
     # A data frame has a `sample` method too.
     if hasattr(knockoffs, "sample") and not hasattr(knockoffs, "shape") and not isinstance(knockoffs, type):
-        return Supply(_drawn(lambda rng: knockoffs.sample(X, rng=rng), table, n_copies, random), n_copies)
+        return Source(_drawn(lambda rng: knockoffs.sample(X, rng=rng), table, n_copies, random), n_copies)
     return _given(knockoffs, table, n_copies)
 
 
@@ -48,7 +56,7 @@ def _drawn(draw: Draw, table: Table, n_copies: int, random: Generator) -> Iterat
     return (as_knockoffs(draw(random), table, "the sampled knockoffs") for _ in range(n_copies))
 
 
-def _given(knockoffs: Any, table: Table, n_copies: int) -> Supply:
+def _given(knockoffs: Any, table: Table, n_copies: int) -> Source:
     if not hasattr(knockoffs, "shape") and not isinstance(knockoffs, Iterable):
         raise TypeError(
             "knockoffs must be an n x p array, a sequence of them, a sampler, 'fixed' or None; "
@@ -64,4 +72,4 @@ def _given(knockoffs: Any, table: Table, n_copies: int) -> Supply:
         named = {f"knockoffs[{i}]": item for i, item in enumerate(items)}
     if n_copies not in (1, len(named)):
         raise ValueError(f"n_copies is {n_copies}, but knockoffs holds {len(named)}; pass a sampler to draw more")
-    return Supply((as_knockoffs(copy, table, name) for name, copy in named.items()), len(named))
+    return Source((as_knockoffs(copy, table, name) for name, copy in named.items()), len(named))

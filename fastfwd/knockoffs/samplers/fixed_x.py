@@ -15,10 +15,11 @@ from fastfwd._linalg.cholesky import back_substitute, cholesky, inverse_of
 from fastfwd._linalg.matrices import multiply, row_products
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.columns import Frame, Survey
-from fastfwd.knockoffs.covariance.heavy_tails import Noise, parts_of, reweigh, row_scales
+from fastfwd.knockoffs.columns import ColumnSummary, Scaling
+from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, row_scales
 from fastfwd.knockoffs.samplers.expectation import expected_knockoffs, s_of_all
 from fastfwd.knockoffs.samplers.noise import Draw, normals
+from fastfwd.knockoffs.samplers.residual_noise import ResidualNoise
 from fastfwd.knockoffs.samplers.solvers import solve_with_root
 
 _DEPENDENT = 1e-10  # a variable with less of its variance outside the others' span is a combination of them
@@ -27,27 +28,27 @@ _GAUSSIAN_SHARE = 0.1  # of shuffled noise's spread; shuffles of rare events alo
 
 
 @dataclass(frozen=True)
-class TallModel:
-    """`frame` spans X. `free` are the places in it of the variables that differ from their knockoffs."""
+class FixedX:
+    """`scaling` spans X. `free` are the places in it of the variables that differ from their knockoffs."""
 
     s: Vector
-    frame: Frame
+    scaling: Scaling
     free: Indices
     whitening: Matrix  # from the standardised variables to the free ones' innovations
-    pulls: Vector  # of the innovations on the standardised knockoffs
+    shifts: Vector  # of the innovations on the standardised knockoffs
     root: Matrix
     follows_tails: bool
     is_exact: bool  # whether to fit the noise to X where it has the rows for that
 
     @property
     def frozen(self) -> Indices:
-        return np.delete(np.arange(len(self.s)), self.frame.used[self.free])
+        return np.delete(np.arange(len(self.s)), self.scaling.used[self.free])
 
     def prepare(self, X: NDArray[Any]) -> Draw:
-        Z, frame = self.frame.load(X), self.frame.subset(self.free)
+        Z, scaling = self.scaling.load(X), self.scaling.subset(self.free)
         innovations = multiply(self.whitening, Z)
-        expected = expected_knockoffs(X, frame, self.pulls, innovations)
-        noise = Noise(innovations if self.follows_tails else None, innovations.shape)
+        expected = expected_knockoffs(X, scaling, self.shifts, innovations)
+        noise = ResidualNoise(innovations if self.follows_tails else None, innovations.shape)
         scales = np.ones(len(X)) if noise.scales is None else noise.scales
         complement = _Complement(Z, scales) if self.is_exact and len(X) > len(Z) + len(self.free) else None
 
@@ -59,7 +60,7 @@ class TallModel:
                 mixing = back_substitute(complement.project(white), self.root.copy()).T
             white *= scales
             knockoffs = expected.copy()
-            knockoffs[frame.used] += multiply(frame.spread[:, None] * mixing, white)
+            knockoffs[scaling.used] += multiply(scaling.spread[:, None] * mixing, white)
             return knockoffs.T
 
         return draw
@@ -97,29 +98,29 @@ def _independent(gram: Matrix) -> tuple[Indices, Indices, Matrix]:
     return order[:rank], order[rank:], precision
 
 
-def tall_model(X: NDArray[Any], columns: Survey, method: str, follows_tails: bool) -> TallModel:
-    frame, (n, p) = columns.distinct(), X.shape
-    if not len(frame.used):
-        return dense_fit(p, frame, np.empty((0, 0)), np.empty(0, bool), method, follows_tails=False)
-    fitted, Z = frame, frame.load(X)
+def fit_fixed_x(X: NDArray[Any], columns: ColumnSummary, method: str, follows_tails: bool) -> FixedX:
+    scaling, (n, p) = columns.distinct(), X.shape
+    if not len(scaling.used):
+        return dense_fit(p, scaling, np.empty((0, 0)), np.empty(0, bool), method, follows_tails=False)
+    fitted, Z = scaling, scaling.load(X)
     # The variables' own magnitudes give first scales, which correlation alone can mimic. Innovations do not.
     if follows_tails and (scales := row_scales(parts_of(Z))) is not None:
-        reweigh(Z, frame, scales)
+        reweigh(Z, scaling, scales)
         independent, _, precision = _independent(row_products(Z, Z) / n)
         innovations = multiply(precision / np.sqrt(np.diag(precision))[:, None], Z[independent])
-        fitted = reweigh(frame.load(X, Z), frame, row_scales(part * scales for part in parts_of(innovations)))
+        fitted = reweigh(scaling.load(X, Z), scaling, row_scales(part * scales for part in parts_of(innovations)))
 
     correlation = row_products(Z, Z) / n
     independent, dependent, precision = _independent(correlation)
     coefficients = multiply(correlation[np.ix_(dependent, independent)], precision)
     is_frozen = (coefficients**2 > _INVOLVED * np.diag(precision)).any(axis=0)
-    is_frozen |= columns.is_duplicated[frame.used[independent]]
+    is_frozen |= columns.is_duplicated[scaling.used[independent]]
     return dense_fit(p, fitted.subset(independent), precision, is_frozen, method, follows_tails=follows_tails)
 
 
 def dense_fit(
     p: int,
-    frame: Frame,
+    scaling: Scaling,
     precision: Matrix,
     is_frozen: NDArray[np.bool_],
     method: str,
@@ -127,7 +128,7 @@ def dense_fit(
     follows_tails: bool = True,
     is_exact: bool = True,
     trust: float = 1.0,
-) -> TallModel:
+) -> FixedX:
     """Knockoffs of the other variables given the frozen ones, which are their own."""
     free = np.flatnonzero(~is_frozen)
     s, root, among_free = np.empty(0), np.empty((0, 0)), precision[np.ix_(free, free)]
@@ -139,5 +140,5 @@ def dense_fit(
         s, root = solve_with_root(given_frozen / units, among_free * units, method, trust)
         s, root = s * unit**2, root * unit
     roots = np.sqrt(np.diag(among_free))
-    everyone, whitening = s_of_all(p, frame.subset(free), s), precision[free] / roots[:, None]
-    return TallModel(everyone, frame, free, whitening, s * roots, root, follows_tails, is_exact)
+    everyone, whitening = s_of_all(p, scaling.subset(free), s), precision[free] / roots[:, None]
+    return FixedX(everyone, scaling, free, whitening, s * roots, root, follows_tails, is_exact)
