@@ -1,41 +1,17 @@
-"""What a search is asked for, and what it returns."""
+"""What a search returns."""
 
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fastfwd._columns.moments import GAIN, SCALE, centres_of
-from fastfwd._greedy.records import FACTOR_ROW, MOMENTS_ROW, ORDER_ROW, PROJECTION_ROW, RSS_ROW
-from fastfwd._greedy.state import EXHAUSTED, FITTED, PAUSED, SMALL_DROP
-from fastfwd._linalg.triangular import solve_vector
+from fastfwd._greedy.rounding import is_resolved
+from fastfwd._greedy.task import EXHAUSTED, FITTED, PAUSED, SMALL_DROP
+from fastfwd._linalg.triangular import solve_upper, solve_vector
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
 End = Literal["steps", "fitted", "exhausted", "small_drop"]
 ENDS: dict[int, End] = {PAUSED: "steps", FITTED: "fitted", EXHAUSTED: "exhausted", SMALL_DROP: "small_drop"}
-NO_COLUMNS = np.empty(0, np.int64)
-
-
-class Goal(NamedTuple):
-    """The arguments of `greedy_path`, as the kernels take them."""
-
-    rule: int
-    max_steps: int
-    forced: Indices
-    min_fraction: Vector
-    floor: float
-    more_steps: Callable[[Indices], int] | None
-    factor: bool
-
-    @property
-    def is_open_ended(self) -> bool:
-        """Whether the path may well end long before `max_steps`."""
-        return self.min_fraction.size > 0 or self.more_steps is not None
-
-    def allowance(self, free_order: Indices) -> int:
-        """How many more steps to take before asking again."""
-        left = self.max_steps - len(free_order)
-        return left if self.more_steps is None or left == 0 else min(left, self.more_steps(free_order))
 
 
 class Path(NamedTuple):
@@ -72,25 +48,19 @@ class Path(NamedTuple):
         scale = float(self.y_moments[SCALE])
         return self.weight_unit / scale / float(self.y_moments[GAIN]) if scale else 0.0
 
+    def n_resolved(self, resolution: float) -> int:
+        """How many leading columns were chosen on a pivot and an RSS that data of this resolution can give."""
+        k, sizes, pivots = len(self.order), 0.0, 1.0
+        if self.factor is not None:
+            inverse = solve_upper(np.ascontiguousarray(self.factor), np.eye(k))
+            coefficients = np.cumsum(inverse * self.projections, axis=1) - inverse * self.projections
+            sizes, pivots = np.square(coefficients).sum(axis=0), np.square(inverse).sum(axis=0)
+        rss = np.where(np.arange(k) < self.n_forced, np.inf, self.rss[:k])
+        return int(np.append(is_resolved(np.maximum(pivots, (1 + sizes) / rss), resolution), False).argmin())
+
     def standardized_coef(self, k: int) -> Vector:
         """The least-squares coefficients of the first k columns."""
         assert self.factor is not None
         coefficients = self.projections[:k].copy()
         solve_vector(self.factor, np.arange(k), coefficients)
         return coefficients
-
-
-def read_record(record: Vector, reason: int, k: int, n_forced: int, weight_unit: float) -> Path:
-    """A path that fractions no memory with the record it is read from."""
-    table = record.reshape(-1, k + 1).copy()
-    return Path(
-        table[ORDER_ROW, :k].astype(np.int64),
-        n_forced,
-        table[RSS_ROW],
-        table[PROJECTION_ROW, :k],
-        ENDS[reason],
-        table[FACTOR_ROW:] if len(table) == FACTOR_ROW + k else None,
-        table[MOMENTS_ROW:FACTOR_ROW, :k],
-        table[MOMENTS_ROW:FACTOR_ROW, k],
-        weight_unit,
-    )

@@ -10,10 +10,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastfwd._columns.interface import Columns
-from fastfwd._greedy.path import NO_COLUMNS, Goal
-from fastfwd._greedy.state import MP
+from fastfwd._greedy.task import MP, NO_COLUMNS, Goal, Task
 
-Route = Literal["screened", "gram", "streamed", "shortlist"]
+Route = Literal["screened", "shortlist", "explicit", "gram", "streamed", "batch"]
 
 _SMALL_GRAM = 2900  # columns; up to here a Gram matrix counts as workspace
 _SHARED_GRAM = 4096
@@ -24,7 +23,7 @@ _SOLO_COST = 400e3  # below this, waking a thread costs more than it saves
 class Plan(NamedTuple):
     route: Route
     steps: int  # expected
-    capacity: int  # steps after which the stepwise route gives way to another
+    capacity: int  # steps after which the screened route gives way to another
     is_small: bool
 
 
@@ -33,6 +32,7 @@ class Shape(NamedTuple):
     p: int
     projects: bool
     n_responses: int
+    is_addressable: bool = True
     correlation: int = 0  # 1 if neighbouring columns are nearly alike, 2 if all are
 
     def costs(self, k: int) -> dict[Route, float]:
@@ -56,7 +56,7 @@ class Shape(NamedTuple):
             costs["gram"] = (
                 45e3 + 0.5 * elements + p * p * (0.0105 * n + 2) + count * (updates + 0.03 * elements + handover)
             )
-        if p <= n:
+        if p <= n and self.is_addressable:
             # Guessing the next winners works when chance correlations are small beside the gaps between scores.
             passes = elements * (1.3 + 0.03 * k) * (1 + 10 * p / n) * (1 + self.correlation)
             costs["streamed"] = 0.4 * elements + count * (300e3 + passes + 0.03 * p * k * rank)
@@ -76,20 +76,26 @@ def _plan(shape: Shape, steps: int, most: int, may_step: bool) -> Plan:
     return Plan(route, steps, capacity + 1, costs[route] < _SOLO_COST)
 
 
-def plan_for(design: Columns, goal: Goal, n_responses: int = 1, overran: int = 0) -> Plan:
+def plan_for(design: Columns, task: Task, n_responses: int = 1, overran: int = 0) -> Plan:
     """`overran` is the number of steps that an earlier plan took without finishing."""
+    goal = task.goal
     n, p, projects = design.n_rows, design.n_columns, goal.rule != MP
     most = min(len(goal.forced) + goal.max_steps, p, design.dimension if projects else p)
     if goal.min_fraction.size:  # some signals, and the noise that the rule lets in
         steps = len(goal.forced) + 12 + int(p * math.erfc(math.sqrt(goal.min_fraction.item(0) * n / 2)))
     else:
-        steps = most if goal.more_steps is None else len(goal.forced) + 3 * goal.allowance(NO_COLUMNS) // 2
+        steps = most if task.more_steps is None else len(goal.forced) + 3 * task.allowance(NO_COLUMNS) // 2
     # On wide data, matching pursuit leaves no residual after about this many.
     steps = min(most, max(steps, 3 * overran), 4 * n if p > 8 * n else p)
-    if not design.traits.is_dense:
+    if not design.is_dense:
         return Plan("shortlist", steps, 0, False)
     correlation = _correlation(design) if p <= n and p >= 64 and n * p >= _PROBED_ELEMENTS else 0
-    return _plan(Shape(n, p, projects, n_responses, correlation), steps, most, overran == 0)
+    return _plan(
+        Shape(n, p, projects, n_responses, design.is_addressable, correlation),
+        steps,
+        most,
+        design.is_addressable and not overran,
+    )
 
 
 def _correlation(design: Columns) -> int:
@@ -101,7 +107,7 @@ def _correlation(design: Columns) -> int:
 
 
 def screened_fallback(design: Columns, goal: Goal) -> Plan | None:
-    """For a response whose walk lost digits: the stepwise route, if a shortlist would cost more in Python alone."""
+    """For a response whose walk lost digits: the screened route, if a shortlist would cost more in Python alone."""
     most = min(len(goal.forced) + goal.max_steps, design.n_columns, design.dimension)
     cost = Shape(design.n_rows, design.n_columns, True, 1).costs(most)["screened"]
-    return Plan("screened", most, most + 1, True) if cost < 1e6 else None
+    return Plan("screened", most, most + 1, True) if cost < 1e6 and design.is_addressable else None

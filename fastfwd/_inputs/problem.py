@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastfwd._columns.formats import columns_of
+from fastfwd._columns.interface import Columns
 from fastfwd._inputs import options
-from fastfwd._inputs.data import as_weights, open_table
+from fastfwd._inputs.cross_products import CrossProducts
+from fastfwd._inputs.data import as_response, as_weights, open_table
 from fastfwd._inputs.labels import Groups, Labels, column_label
 from fastfwd._inputs.layout import Indices, Layout, first_coded
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Levels, Roles, Table
@@ -37,7 +39,9 @@ class Problem:
         *,
         weights_are_counts: bool = False,
     ) -> None:
-        source, intercept = open_table(X), options.flag(intercept, "intercept")
+        self._summary = X._columns if isinstance(X, CrossProducts) else None
+        source = open_table(X) if self._summary is None else _stand_in(X, weights, intercept)
+        intercept = options.flag(intercept, "intercept")
         forced, excluded, grouped = _assign_roles(source, force, exclude, groups, force_name)
         roles = Roles(set(forced), set(excluded)) if forced or excluded else NO_ROLES_GIVEN
         self.table = table = source if isinstance(source, Table) else source.table(roles)
@@ -48,13 +52,23 @@ class Problem:
         self.n_candidates = layout.n_candidates
         self.forced = layout.columns_of(forced) if forced else NOTHING
         self.term_of = _terms(layout, self.forced) if levels or grouped else None
-        self.design = columns_of(
-            self.blocks,
-            keep=layout.keep,
-            weights=self.weights,
-            intercept=intercept,
-            explain=partial(_explain, table, layout, roles),
-        )
+        keep = layout.keep
+        self.design: Columns
+        if self._summary is None:
+            explain = partial(_explain, table, layout, roles)
+            self.design = columns_of(self.blocks, keep=keep, weights=self.weights, intercept=intercept, explain=explain)
+        else:
+            self.design = self._summary if keep is None else self._summary.take(keep)
+
+    def response(self, y: Any) -> Vector:
+        """The checked response, as the design takes it."""
+        if (y is None) == (self._summary is None):
+            raise TypeError(
+                "y must be an array or a series, got None"
+                if y is None
+                else "y must be left out, since CrossProducts holds it"
+            )
+        return as_response(y, self.table) if self._summary is None else self._summary.y
 
 
 def _assign_roles(
@@ -108,3 +122,10 @@ def _terms(layout: Layout, forced: Sequence[int] | Indices) -> Indices | None:
 def _explain(table: Table, layout: Layout, roles: Roles, slot: int) -> Exception:
     """The error for NaN or inf in a slot, in terms of the user's columns."""
     return table.non_finite_error(int(layout.positions_of(np.array([slot]))[0]), roles)
+
+
+def _stand_in(summary: CrossProducts, weights: Any, intercept: Any) -> Table:
+    """A table with the shape and labels of the rows that were summed."""
+    if weights is not None or not intercept:
+        raise ValueError("CrossProducts are centred sums over all rows, so they take no weights and no intercept=False")
+    return Table([], (summary.n, len(summary.xy)), "X", summary.names)
