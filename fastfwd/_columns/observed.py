@@ -1,5 +1,6 @@
 """What the formats that hold the user's rows share: weights, the intercept, and reading a few columns."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Self
@@ -76,6 +77,17 @@ class ObservedColumns(Columns):
         part._narrow(columns)
         return part
 
+    def without_rows(self, rows: Indices) -> Self:
+        """The same columns with weight 0 on some distinct rows."""
+        if not len(rows):
+            return self
+        part = copy.copy(self)
+        part.root_weights = self.root_weights.copy() if self.root_weights.size else np.ones(self.n_rows)
+        part.dimension -= int(np.count_nonzero(part.root_weights[rows]))
+        part.root_weights[rows], part._moments = 0.0, None
+        part.total_weight = float(np.square(part.root_weights).sum()) if self.total_weight else 0.0
+        return part
+
     def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
         out = np.empty((len(responses), whole_vectors(self.n_rows)))
         moments = blank_moments(len(responses))
@@ -93,10 +105,14 @@ class ObservedColumns(Columns):
         load_standardized(board(), addresses, 0, root_weights, moments, out, 0)
         return out
 
-    def rounding_of(self, columns: Indices) -> Vector:
-        """Values that all leave their last two bits unused, such as whole numbers, were not rounded to fit."""
+    def values(self, columns: Indices) -> Matrix:
+        """Some columns as the user gave them, in float64 and unpadded."""
         as_stored = blank_moments(len(columns))
         as_stored[[GAIN, SCALE]] = 1
-        values = self._read(columns, (self.root_weights > 0).astype(float), as_stored)[:, : len(columns)]
+        return self._read(columns, NO_WEIGHTS, as_stored)[:, : len(columns)]
+
+    def rounding_of(self, columns: Indices) -> Vector:
+        """Values that all leave their last two bits unused, such as whole numbers, were not rounded to fit."""
+        values = self.values(columns)[self.root_weights > 0 if self.root_weights.size else slice(None)]
         is_rounded = (values % (4 * np.spacing(values))).any(axis=0)
         return np.where(is_rounded, self.moments[NOISE, columns], EPSILON)
