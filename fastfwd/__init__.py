@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "forward_select": "selection.forward",
     "forward_select_many": "selection.many",
+    "stepwise_select": "selection.stepwise",
     "entry_order": "selection.order",
     "partial_f": "selection.formula",
     "score_candidates": "selection.scores",
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from fastfwd.selection.result import Selection as Selection
     from fastfwd.selection.scores import CandidateScores as CandidateScores
     from fastfwd.selection.scores import score_candidates as score_candidates
+    from fastfwd.selection.stepwise import stepwise_select as stepwise_select
     from fastfwd.simulation.designs import evaluate as evaluate
     from fastfwd.simulation.designs import make_covariance as make_covariance
     from fastfwd.simulation.designs import make_design as make_design

@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._extras import require
+from fastfwd._inputs.arguments import Counts
 from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.frames import open_frame
-from fastfwd.selection.forward import select_with_counts
+from fastfwd._inputs.options import choice
+from fastfwd.selection.forward import forward_select
+from fastfwd.selection.stepwise import stepwise_select
 
 require("sklearn", "fastfwd.sklearn")
 
@@ -111,6 +114,14 @@ class _Forward(_Estimator):
         exclude: Any = (),
         groups: Any = None,
         intercept: bool = True,
+        missing: str = "raise",
+        interactions: bool = False,
+        direction: str = "forward",
+        start: Any = None,
+        f_remove: float | None = None,
+        p_remove: float | None = None,
+        folds: Any = 10,
+        random_state: Any = None,
         n_threads: int | None = None,
     ) -> None:
         self.size = size
@@ -122,12 +133,28 @@ class _Forward(_Estimator):
         self.exclude = exclude
         self.groups = groups
         self.intercept = intercept
+        self.missing = missing
+        self.interactions = interactions
+        self.direction = direction
+        self.start = start
+        self.f_remove = f_remove
+        self.p_remove = p_remove
+        self.folds = folds
+        self.random_state = random_state
         self.n_threads = n_threads
 
     def _select(self, X: Any, y: Any, sample_weight: Any) -> None:
         options = {name: getattr(self, name) for name in _FORWARD_OPTIONS}
         y, X = self._checked_response(y), self._checked(X, reset=True)
-        self.selection_ = select_with_counts(X, y, _as_counts(sample_weight), **options)
+        options["weights"] = None if sample_weight is None else Counts(_as_counts(sample_weight))
+        two_way = {name: options.pop(name) for name in ("direction", "start", "f_remove", "p_remove")}
+        folds, rng = options.pop("folds"), options.pop("random_state")
+        if choice(self.direction, "direction", ("forward", "both", "backward")) != "forward":
+            self.selection_ = stepwise_select(X, y, **two_way, **options)
+        elif given := [name for name, value in two_way.items() if name != "direction" and value is not None]:
+            raise ValueError(f'{given[0]} needs direction="both" or "backward"')
+        else:
+            self.selection_ = forward_select(X, y, folds=folds, rng=rng, **options)
         self.selected_ = self.selection_.selected
 
     def _excluded(self) -> Sequence[int]:
@@ -139,8 +166,6 @@ _FORWARD_OPTIONS = tuple(_Forward().get_params())
 
 def _as_counts(weights: Any) -> Any:
     """Weights that average under 1, such as boosting's, are not counts: scale them to count each row once."""
-    if weights is None:
-        return None
     values = real_array(weights, "sample_weight")
     total, n_rows = values.sum(dtype=float), np.count_nonzero(values)
     if not (0 < total < n_rows and values.min() >= 0):
@@ -151,7 +176,8 @@ def _as_counts(weights: Any) -> Any:
 class ForwardSelector(_Selector, _Forward):
     """Keep the columns that forward selection chooses, forced ones included.
 
-    The parameters are those of `fastfwd.forward_select`.
+    The parameters are those of `fastfwd.forward_select`, with `random_state` for `rng`. With `direction` "both" or
+    "backward" they are those of `fastfwd.stepwise_select`.
 
     Attributes
     ----------
@@ -170,7 +196,8 @@ class ForwardSelector(_Selector, _Forward):
 class ForwardRegressor(RegressorMixin, _Forward):
     """Least squares on the terms that forward selection chooses.
 
-    The parameters are those of `fastfwd.forward_select`.
+    The parameters are those of `fastfwd.forward_select`, with `random_state` for `rng`. With `direction` "both" or
+    "backward" they are those of `fastfwd.stepwise_select`.
 
     Attributes
     ----------
@@ -196,7 +223,12 @@ class ForwardRegressor(RegressorMixin, _Forward):
                 f"coef_ has one entry for each column, but the factor {wide[0]!r} has several indicators; "
                 "use selection_.coef and selection_.coef_names, or feature_importances_"
             )
-        return self.selection_.coef
+        if any(self.selection_.coef[layout.n_slots :]):
+            raise AttributeError(
+                "coef_ has one entry for each column, but the model has a product of columns; "
+                "use selection_.coef and selection_.coef_names, or feature_importances_"
+            )
+        return self.selection_.coef[: layout.n_slots]
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:

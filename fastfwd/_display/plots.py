@@ -24,23 +24,32 @@ def plot_path(
     rejected: bool,
     score_name: str,
     ax: Any = None,
+    is_removal: ArrayLike = False,
+    title: str = "Forward selection",
 ) -> Any:
     """Each step's score against the score it needed. If `rejected`, the last entry is the one that failed."""
     scores = np.asarray(scores, dtype=float)
     scores = np.where(scores > _PERFECT_F, np.inf, scores)
+    left = np.broadcast_to(np.asarray(is_removal, bool), scores.shape)
+    if left.any():
+        labels = [f"{'-' if removed else '+'} {label}" for label, removed in zip(labels, left, strict=True)]
     ticks = _tick_labels(labels, range(len(scores)))
     ax = _axes(ax, ticks)
     needed = np.broadcast_to(np.asarray(np.nan if cutoffs is None else cutoffs, dtype=float), scores.shape)
-    n_entered = len(scores) - bool(rejected)
-    ax.set_title(f"Forward selection: {_count(n_entered, 'term')} entered")
+    entered = ~left & (np.arange(len(scores)) < len(scores) - bool(rejected))
+    ax.set_title(
+        f"{title}: {_count(int(entered.sum()), 'term')} entered" + (f", {left.sum()} removed" if left.any() else "")
+    )
     ax.set_ylabel(score_name, **PLAIN_TEXT)
     if not len(scores):
         return _nothing_to_show(ax, "No step was taken")
     steps = np.arange(1, len(scores) + 1)
     heights = _fit_score_axis(ax, scores, needed)
     size = 6 if len(scores) <= _MAX_LABELS else 2.5
-    if n_entered:
-        ax.plot(steps[:n_entered], heights[:n_entered], "o-", color=_CHOSEN, ms=size, lw=1, label="entered")
+    if entered.any():
+        ax.plot(steps[entered], heights[entered], "o-", color=_CHOSEN, ms=size, lw=1, label="entered")
+    if left.any():
+        ax.plot(steps[left], heights[left], "v", color=_AGAINST, ms=size + 1, label="removed")
     if np.isinf(scores).any():
         perfect = np.isinf(scores)
         ax.plot(steps[perfect], heights[perfect], "^", color=_CHOSEN, ms=11, label="perfect fit, off the scale")
@@ -48,9 +57,29 @@ def plot_path(
         ax.plot(steps[-1:], heights[-1:], "X", color=_AGAINST, ms=8, label="best candidate left")
     if np.isfinite(needed).any():
         edges = np.column_stack([steps - 0.5, steps + 0.5]).ravel()
-        ax.plot(edges, np.repeat(needed, 2), "--", color=_RULE, lw=1, label="needed to enter")
+        ax.plot(
+            edges,
+            np.repeat(needed, 2),
+            "--",
+            color=_RULE,
+            lw=1,
+            label="needed to enter" + " or stay" * bool(left.any()),
+        )
     _label_positions(ax, ticks, len(scores))
-    ax.set_xlabel("terms in order of entry" if ticks else "step")
+    ax.set_xlabel("terms in order of entry" if ticks and not left.any() else "step")
+    ax.legend(loc="best", frameon=False)
+    return ax
+
+
+def plot_cross_validation(error: NDArray[np.float64], standard_error: NDArray[np.float64], best: int, ax: Any) -> Any:
+    """The held-out error by size, in a band of one standard error."""
+    ax, sizes = _axes(ax, []), np.arange(len(error))
+    band = error - standard_error, error + standard_error
+    ax.fill_between(sizes, *band, color=_CHOSEN, alpha=0.2, lw=0, label="one standard error")
+    ax.plot(sizes, error, "o-", color=_CHOSEN, ms=4 if len(sizes) <= _MAX_LABELS else 0, lw=1, label="mean")
+    ax.axvline(best, color=_RULE, ls="--", lw=1, label="least error")
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.set(title=f"Cross-validation: {_count(best, 'term')} chosen", xlabel="terms", ylabel="held-out squared error")
     ax.legend(loc="best", frameon=False)
     return ax
 

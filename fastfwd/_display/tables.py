@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from html import escape
+from textwrap import fill
 from typing import Any
 
 from fastfwd._extras import require
@@ -44,3 +45,13 @@ def to_frame(columns: Mapping[str, Any], library: str) -> Any:
     """A pandas or polars data frame of the columns."""
     module = require(options.choice(library, "library", ("pandas", "polars")), "to_frame()")
     return module.DataFrame(columns, **({"strict": False} if library == "polars" else {}))
+
+
+def text_page(above: Sequence[str], table: str, below: Sequence[str]) -> str:
+    """A table between lines of prose."""
+    return "\n".join([*(fill(line, 100) for line in above), "", table, "", *(fill(line, 100) for line in below)])
+
+
+def html_page(above: Sequence[str], table: str, below: Sequence[str]) -> str:
+    first, last = ("<br>".join(map(escape, lines)) for lines in (above, below))
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{first}</p>{table}<p>{last}</p></div>'

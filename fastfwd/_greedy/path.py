@@ -7,7 +7,7 @@ import numpy as np
 from fastfwd._columns.moments import GAIN, SCALE, centres_of
 from fastfwd._greedy.rounding import is_resolved
 from fastfwd._greedy.task import EXHAUSTED, FITTED, PAUSED, SMALL_DROP
-from fastfwd._linalg.triangular import solve_upper, solve_vector
+from fastfwd._linalg.triangular import invert_upper, solve_vector
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
 End = Literal["steps", "fitted", "exhausted", "small_drop"]
@@ -48,11 +48,16 @@ class Path(NamedTuple):
         scale = float(self.y_moments[SCALE])
         return self.weight_unit / scale / float(self.y_moments[GAIN]) if scale else 0.0
 
+    def inverse(self, k: int) -> Matrix:
+        """inv(R) for the first k columns."""
+        assert self.factor is not None
+        return invert_upper(np.ascontiguousarray(self.factor[:k]))
+
     def n_resolved(self, resolution: float) -> int:
         """How many leading columns were chosen on a pivot and an RSS that data of this resolution can give."""
         k, sizes, pivots = len(self.order), 0.0, 1.0
         if self.factor is not None:
-            inverse = solve_upper(np.ascontiguousarray(self.factor), np.eye(k))
+            inverse = self.inverse(k)
             coefficients = np.cumsum(inverse * self.projections, axis=1) - inverse * self.projections
             sizes, pivots = np.square(coefficients).sum(axis=0), np.square(inverse).sum(axis=0)
         rss = np.where(np.arange(k) < self.n_forced, np.inf, self.rss[:k])

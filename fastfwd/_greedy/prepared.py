@@ -4,6 +4,7 @@ import numpy as np
 
 from fastfwd._columns.gram import GramSource
 from fastfwd._columns.interface import Columns, Store
+from fastfwd._columns.remembering import Remembering
 from fastfwd._greedy import tuning
 from fastfwd._greedy.costs import Route
 from fastfwd._native.arrays import Matrix
@@ -30,8 +31,11 @@ class Prepared:
     def source(self, route: Route) -> GramSource:
         may_copy = route == "gram" and tuning.is_resident(self.design)
         if may_copy not in self._sources:
-            self._sources[may_copy] = self.design.gram_source(may_copy)
+            self._sources[may_copy] = self._open(may_copy)
         return self._sources[may_copy]
+
+    def _open(self, may_copy: bool) -> GramSource:
+        return self.design.gram_source(may_copy)
 
     def gram(self) -> Matrix:
         if self._gram is None:
@@ -47,3 +51,13 @@ class Prepared:
         else:
             self.source(route)
             _ = self.design.moments
+
+
+class PreparedForOne(Prepared):
+    """For repeated searches of one response, on one thread."""
+
+    def __init__(self, design: Columns) -> None:
+        super().__init__(design, is_shared=True)
+
+    def _open(self, may_copy: bool) -> GramSource:
+        return super()._open(may_copy) if may_copy else Remembering(super()._open(may_copy))

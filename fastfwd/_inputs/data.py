@@ -122,3 +122,10 @@ def _check_index(index: Any, table: Table, argument: str) -> None:
             f"the index of {argument} differs from the index of {table.argument}; {align}pass "
             f"{argument}.to_numpy() to pair rows by position"
         )
+
+
+def as_columns(values: Any) -> Any:
+    """A vector or series as a table of one column. Anything else comes back as it is."""
+    if len(getattr(values, "shape", None) or np.shape(values)) != 1:
+        return values
+    return values.to_frame() if hasattr(values, "to_frame") else np.reshape(values, (-1, 1))

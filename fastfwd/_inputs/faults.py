@@ -20,6 +20,7 @@ class Fault(NamedTuple):
 
     finding: str
     fix: str
+    gaps: Any = ()  # the rows, if the fault is that they are missing
 
 
 class BadColumnsError(ValueError, TypeError):
@@ -29,6 +30,7 @@ class BadColumnsError(ValueError, TypeError):
     """
 
     columns: Mapping[Hashable, str] = MappingProxyType({})
+    gaps: Sequence[Any] = ()  # the rows of each fault that is one of missing values
 
 
 def column_place(label: Hashable, argument: str) -> str:
@@ -46,6 +48,7 @@ def bad_columns_error(faults: Mapping[Hashable, Sequence[Fault]], argument: str,
         message = "\n".join([*lines, f"Or, for any of them, {way_out}."] if way_out else lines)
     error = BadColumnsError(message)
     error.columns = {label: ", and ".join(fault.finding for fault in own) for label, own in faults.items()}
+    error.gaps = [fault.gaps for own in faults.values() for fault in own if len(fault.gaps)]
     return error
 
 
@@ -57,7 +60,7 @@ def describe(faults: Sequence[Fault], place: str) -> str:
 def _lines_by_cause(faults: Mapping[Hashable, Sequence[Fault]], argument: str) -> list[str]:
     by_fix: dict[str, list[tuple[Hashable, str]]] = {}
     for label, own in faults.items():
-        for finding, fix in own:
+        for finding, fix, _ in own:
             by_fix.setdefault(fix, []).append((label, finding))
     lines = []
     for fix, found in by_fix.items():
@@ -75,7 +78,8 @@ def listing(items: Sequence[Any], limit: int = _N_LISTED) -> str:
 
 def row_faults(rows: NDArray[np.integer], noun: str, detail: str, fix: str) -> list[Fault]:
     """A fault that counts the bad `rows`, if there are any."""
-    return [Fault(f"has {plural(len(rows), noun)}{detail}, first at row {rows[0]}", fix)] if len(rows) else []
+    gaps = rows if noun in ("missing value", "masked value") else ()
+    return [Fault(f"has {plural(len(rows), noun)}{detail}, first at row {rows[0]}", fix, gaps)] if len(rows) else []
 
 
 def missing_faults(rows: NDArray[np.integer]) -> list[Fault]:

@@ -16,18 +16,25 @@ if TYPE_CHECKING:
 
 
 def as_fitted(
-    X: Any, names: Sequence[Hashable] | None, width: int, levels: Mapping[int, Levels], used: Sequence[int]
+    X: Any,
+    names: Sequence[Hashable] | None,
+    width: int,
+    levels: Mapping[int, Levels],
+    used: Sequence[int],
+    argument: str,
 ) -> tuple[Table, Sequence[int]]:
     """A table that has the fit's columns `used`, with codes into the fit's levels, and where it has them.
 
     Columns are matched by label if both X and the fit have labels, and otherwise by position.
     """
-    source = open_table(X, needs_columns=False)
+    source = open_table(X, argument, needs_columns=False)
     if (names is None or source.names is None) and source.shape[1] != width:
-        raise ValueError(f"X has {source.shape[1]} columns, but the model was fitted on {width}")
+        raise ValueError(f"{argument} has {source.shape[1]} columns, but the model was fitted on {width}")
     if isinstance(source, Table | ObjectArray):
         if names is not None and (factors := [names[position] for position in used if position in levels]):
-            raise TypeError(f"X must be a data frame, since the model has the categorical column {factors[0]!r}")
+            raise TypeError(
+                f"{argument} must be a data frame, since the model has the categorical column {factors[0]!r}"
+            )
         if isinstance(source, Table):
             return source, used
         labels: Sequence[Hashable] = used
@@ -39,7 +46,7 @@ def as_fitted(
             _recoded(source.labels(at), levels[position]) if position in levels else source.numbers(at)
             for position, at in zip(used, found, strict=True)
         ]
-    table = Table([column.values for column in columns], (source.shape[0], len(used)), "X", labels)
+    table = Table([column.values for column in columns], (source.shape[0], len(used)), argument, labels)
     if faults := {at: column.faults for at, column in enumerate(columns) if column.faults}:
         raise table.error(faults, range(len(used)))
     return table, range(len(used))
@@ -48,7 +55,7 @@ def as_fitted(
 def _find_labels(frame: "Frame", wanted: Sequence[Hashable]) -> list[int]:
     where = {label: position for position, label in enumerate(frame.names)}
     if absent := [label for label in wanted if label not in where]:
-        raise ValueError(f"X has no column {listing(absent)}, which the model uses")
+        raise ValueError(f"{frame.argument} has no column {listing(absent)}, which the model uses")
     frame.check_unique(wanted)
     return [where[label] for label in wanted]
 

@@ -10,7 +10,7 @@ from fastfwd._columns.formats import columns_of
 from fastfwd._columns.interface import Columns
 from fastfwd._inputs import options
 from fastfwd._inputs.cross_products import CrossProducts
-from fastfwd._inputs.data import as_response, as_weights, check_same_rows, open_table
+from fastfwd._inputs.data import as_columns, as_response, as_weights, check_same_rows, open_table
 from fastfwd._inputs.labels import Groups, Labels, column_label, group_leaders
 from fastfwd._inputs.layout import Indices, Layout, first_coded
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Levels, Roles, Table
@@ -54,10 +54,13 @@ class Problem:
         self.n_candidates = layout.n_candidates
         keep, columns = layout.keep, layout.columns_of(forced) if forced else NOTHING
         term_of = _terms(layout, columns) if levels or grouped else None
+        self.covariate_layout: Layout | None = None
         if covariates is not None:
             if self.is_summary:
                 raise ValueError("CrossProducts take no covariates; sum them with X, and name them in force")
-            further = _expand_factors(as_covariates(covariates, table), self.weights, intercept)[0]
+            given = as_covariates(covariates, table)
+            further, own_levels = _expand_factors(given, self.weights, intercept)
+            self.covariate_layout = Layout(given.names, given.shape[1], intercept, own_levels, {}, (), ())
             added = np.arange(sum(map(_width, further)))
             blocks = [*blocks, *further]
             columns = np.append(added + (layout.n_slots if keep is None else len(keep)), np.array(columns, np.int64))
@@ -99,9 +102,7 @@ def _width(block: Any) -> int:
 
 def as_covariates(covariates: Any, table: Table) -> Table:
     """Finite numbers and factors, with a row for each of `table`. A vector is one column."""
-    if len(getattr(covariates, "shape", None) or np.shape(covariates)) == 1:
-        covariates = covariates.to_frame() if hasattr(covariates, "to_frame") else np.reshape(covariates, (-1, 1))
-    source = open_table(covariates, "covariates")
+    source = open_table(as_columns(covariates), "covariates")
     further = source if isinstance(source, Table) else source.table(Roles(set(range(source.shape[1]))))
     check_same_rows(further, table)
     further.check_finite()

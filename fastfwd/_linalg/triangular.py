@@ -53,8 +53,8 @@ def substitute_band(factor: Matrix, top: int, bottom: int, rows: Matrix) -> None
                 rows[i, j] *= reciprocal
 
 
-def row_bands(size: int) -> list[tuple[int, int]]:
-    return [(top, min(top + _BAND, size)) for top in range(0, size, _BAND)]
+def row_bands(size: int, height: int = _BAND) -> list[tuple[int, int]]:
+    return [(top, min(top + height, size)) for top in range(0, size, height)]
 
 
 def solve_upper(triangle: Matrix, right_side: Matrix) -> Matrix:
@@ -91,3 +91,15 @@ def solve_each(factors: Cube, order: Indices, targets: Matrix) -> None:
     """`solve_vector` for each row of `targets`, with the triangle in the last rows of its own matrix."""
     for i in range(targets.shape[0]):
         solve_vector(factors[i, factors.shape[1] - order.size :], order, targets[i])
+
+
+def invert_upper(triangle: Matrix) -> Matrix:
+    """The inverse of the upper triangle that leads `triangle`."""
+    size = len(triangle)
+    inverse = np.eye(size)
+    for top, bottom in reversed(row_bands(size)):
+        for left, right in row_bands(size - bottom, 4 * _BAND):  # the zeros of the inverse are skipped
+            below, beside = slice(bottom, bottom + right), slice(bottom + left, bottom + right)
+            product(triangle[top:bottom, below], inverse[below, beside], inverse[top:bottom, beside], SUBTRACT)
+        substitute_band(triangle, top, bottom, inverse[top:bottom])
+    return inverse

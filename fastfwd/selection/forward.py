@@ -1,17 +1,24 @@
 """Forward selection for one response."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
 from fastfwd._inputs import options
+from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.problem import NOTHING, Problem
+from fastfwd._native.arrays import Vector
+from fastfwd.selection.cross_validation import Fold, cross_validate, fold_labels, make_folds
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import RuleOptions, check_rule
-from fastfwd.selection.search import rule_for, search
+from fastfwd.selection.search import rule_for, search, search_moves
+from fastfwd.selection.space import ModelSpace, space_of
+from fastfwd.selection.terms import Terms
+from fastfwd.selection.two_way import Scheme
 
-Criterion = Literal["aic", "bic", "ebic"]
+Criterion = Literal["aic", "bic", "ebic", "cv"]
+Missing = Literal["raise", "drop"]
 ColumnLabels = Hashable | Iterable[Hashable]
 Grouping = Mapping[Any, ColumnLabels] | Iterable[Any]
 
@@ -30,6 +37,11 @@ def forward_select(
     groups: Grouping | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
+    covariates: Any = None,
+    missing: Missing = "raise",
+    interactions: bool = False,
+    folds: Any = 10,
+    rng: Any = None,
     n_threads: int | None = None,
 ) -> Selection:
     """Build a linear model by adding, at each step, the term that improves it most.
@@ -53,11 +65,12 @@ def forward_select(
         The best candidate enters if its F is at least this.
     p_enter : float, optional
         The best candidate enters if its p-value is at most this.
-    criterion : {"aic", "bic", "ebic"}, optional
+    criterion : {"aic", "bic", "ebic", "cv"}, optional
         The best candidate enters if the criterion falls. "ebic" is BIC up to sqrt(n) candidates, and beyond
         that also charges for the number of models of each size, which keeps noise out when p is far above n.
+        "cv" takes the size with the least cross-validated error, repeating the search inside each fold.
     max_size : int, optional
-        A cap on the number of terms that a rule adds.
+        A cap on the number of terms that a rule adds. Under "cv" it defaults to half the rows of a training fold.
     force : label, position or a collection of them
         ColumnLabels or groups that are in the model from the start. They do not count toward a size. An integer
         that is a column label means that column.
@@ -71,6 +84,16 @@ def forward_select(
         the row.
     intercept : bool
         Whether the model has an intercept.
+    covariates : array-like or data frame, optional
+        Further columns, factors included, that are in every model and are never tested.
+    missing : {"raise", "drop"}
+        "drop" leaves out, before the search, each row with a gap in y, the weights or a column that is read.
+    interactions : bool
+        Whether the product "a:b" of two terms is a candidate once both are in the model.
+    folds : int, one label for each row, or a scikit-learn splitter
+        For "cv". A count deals the rows out at random.
+    rng : seed or Generator, optional
+        For that deal.
     n_threads : int, optional
         Threads to use. The default is the cores that the process is allowed.
 
@@ -94,32 +117,46 @@ def forward_select(
     >>> ff.forward_select(X, y).selected
     array([ 7, 42])
     """
-    rule = check_rule(size, f_enter, p_enter, criterion, max_size)
-    n_threads = options.threads(n_threads)
-    return _select(Problem(X, force, exclude, groups, weights, intercept), y, rule, n_threads)
+    method = ForwardMethod.checked(size, f_enter, p_enter, criterion, max_size, interactions, folds, rng, n_threads)
+    data = Data(X, y, force, exclude, groups, weights, intercept, covariates, method.fold_labels)
+    return data.run(missing, method.select)
 
 
-def select_with_counts(
-    X: Any,
-    y: ArrayLike,
-    counts: ArrayLike | None,
-    *,
-    size: int | None = None,
-    f_enter: float | None = None,
-    p_enter: float | None = None,
-    criterion: Criterion | None = None,
-    max_size: int | None = None,
-    force: ColumnLabels = NOTHING,
-    exclude: ColumnLabels = NOTHING,
-    groups: Grouping | None = None,
-    intercept: bool = True,
-    n_threads: int | None = None,
-) -> Selection:
-    """`forward_select` as if row i were repeated `counts[i]` times, as scikit-learn reads weights."""
-    rule = check_rule(size, f_enter, p_enter, criterion, max_size)
-    problem = Problem(X, force, exclude, groups, counts, intercept, weights_are_counts=True)
-    return _select(problem, y, rule, options.threads(n_threads))
+class ForwardMethod(NamedTuple):
+    """The checked options that say how to search."""
 
+    rule: RuleOptions
+    scheme: Scheme | None  # if products are candidates
+    folds: Any
+    fold_labels: Any
+    rng: Any
+    n_threads: int | None
 
-def _select(problem: Problem, y: ArrayLike | None, rule: RuleOptions, n_threads: int | None) -> Selection:
-    return search(problem, problem.response(y), rule_for(problem, rule), n_threads)
+    @classmethod
+    def checked(
+        cls, size: Any, f_enter: Any, p_enter: Any, criterion: Any, max_size: Any, interactions: Any, folds: Any,
+        rng: Any, n_threads: Any,
+    ) -> Self:  # fmt: skip
+        rule = check_rule(size, f_enter, p_enter, criterion, max_size)
+        scheme = Scheme("Forward selection", True, None, True) if options.flag(interactions, "interactions") else None
+        return cls(
+            rule, scheme, folds, fold_labels(folds) if rule[0] == "cv" else None, rng, options.threads(n_threads)
+        )
+
+    def select(self, data: Data) -> Selection:
+        problem = data.problem()
+        y = problem.response(data.y)
+        return self.search(problem, space_of(problem, data.n_dropped), y, self.make_folds(data, problem, y))
+
+    def make_folds(self, data: Data, problem: Problem, y: Vector) -> list[Fold]:
+        return make_folds(self.folds, data.by_row, problem, y, self.rng) if self.rule[0] == "cv" else []
+
+    def search(self, problem: Problem, space: ModelSpace, y: Vector, folds: list[Fold]) -> Selection:
+        rule = rule_for(problem, self.rule)
+        if folds:
+            return cross_validate(problem, space, y, rule, folds, self.scheme, self.n_threads)
+        if self.scheme:
+            return search_moves(
+                Terms(problem, problem.design, problem.weights), space, y, rule, self.scheme, self.n_threads
+            )
+        return search(problem, problem.design, space, y, rule, self.n_threads)

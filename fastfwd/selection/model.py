@@ -1,18 +1,21 @@
-"""The least-squares fit on the first columns of a path, in the user's units."""
+"""Least-squares fits in the user's units, and their predictions."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fastfwd._columns.moments import GAIN, MEAN, SHIFT, centres_of
-from fastfwd._greedy.path import Path
+from fastfwd._inputs.arrays import plural
+from fastfwd._inputs.data import as_columns
 from fastfwd._inputs.layout import Layout
 from fastfwd._inputs.prediction import as_fitted
 from fastfwd._inputs.table import Table
-from fastfwd._linalg.matrices import bands
+from fastfwd._linalg.matrices import bands, multiply
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.selection.f_distribution import Floats
+from fastfwd.selection.space import ModelSpace
 
 _CHUNK_ELEMENTS = 1 << 17
 _PART_ELEMENTS = 1 << 20  # of columns stored apart, copied at a time
@@ -21,61 +24,120 @@ _PART_ELEMENTS = 1 << 20  # of columns stored apart, copied at a time
 class LinearFit:
     """Predictions are made about the columns' centres, so that a large offset cancels no digits.
 
-    `values` and `moments` go with `slots`. For several responses, `values` is sparse, with a column for each.
+    `values` and `moments` go with `slots`. For several models, `values` has a column for each, and may be sparse.
     """
 
-    def __init__(self, layout: Layout, slots: Indices, values: Any, moments: Matrix, y_centre: Any) -> None:
-        self.layout, self.slots, self.values, self.moments, self.y_centre = layout, slots, values, moments, y_centre
-
-    @classmethod
-    def of_path(cls, path: Path, rank: int, layout: Layout) -> Self:
-        values = path.standardized_coef(rank) * (path.y_norm / path.norms[:rank])
-        return cls(layout, layout.kept_slots(path.order[:rank]), values, path.moments[:, :rank], path.y_centre)
+    def __init__(self, space: ModelSpace, slots: Indices, values: Any, moments: Matrix, y_centre: Any) -> None:
+        self.space, self.slots, self.values, self.moments, self.y_centre = space, slots, values, moments, y_centre
 
     def intercept(self) -> Any:
         return self.y_centre - _times(centres_of(self.moments), self.values)
 
-    def labels(self) -> list[Hashable]:
-        layout, positions = self.layout, self.layout.positions_of(self.slots)
-        of_position = {position: layout.slot_labels(position) for position in set(positions.tolist())}
-        offsets = self.slots - (layout.starts[positions] if layout.levels else positions)
-        return [of_position[position][offset] for position, offset in zip(positions, offsets, strict=True)]
+    def coef_rows(self) -> Any:
+        """For several models, each one's `coef` as a row of a CSR array."""
+        from scipy.sparse import csr_array
 
-    def predict(self, X: Any) -> Floats:
+        has_place, places = self.space.coef_places(self.slots)
+        rows = csr_array(self.values[has_place].T)
+        matrix = csr_array((rows.data, places[rows.indices], rows.indptr), (rows.shape[0], self.space.n_coef))
+        matrix.sort_indices()
+        return matrix
+
+    def predict(self, X: Any, covariates: Any) -> Floats:
         if np.isnan(self.y_centre).any():
             raise ValueError("predict needs the means, so give CrossProducts its x_mean and y_mean")
-        layout = self.layout
-        positions = layout.positions_of(self.slots)
-        is_indicator = np.isin(positions, list(layout.levels))
-        numeric, factors = positions[~is_indicator].tolist(), np.unique(positions[is_indicator]).tolist()
-        table, where = as_fitted(X, layout.names, layout.width, layout.levels, numeric + factors)
-        centres = centres_of(self.moments)
-        total = _combine(table, where[: len(numeric)], centres[~is_indicator], self.values[~is_indicator])
-        for position, at in zip(factors, where[len(numeric) :], strict=True):
-            total += self._level_effects(position, positions == position)[table.column(at)]
-        # What rounding took from each centre. It matters where the offset is a billion times the spread.
+        space, slots = self.space, self.slots
+        if (covariates is None) != (space.covariates is None):
+            raise ValueError(
+                f"the model was fitted {'without' if space.covariates is None else 'with'} covariates, "
+                "so predict must be called the same way"
+            )
+        is_own, is_product = slots < space.layout.n_slots, slots >= space.first_product
+        total = self._predict_part(is_own, 0, space.layout, X, "X")
+        if space.covariates is not None:
+            part = ~is_own & ~is_product, space.layout.n_slots, space.covariates, as_columns(covariates), "covariates"
+            if len(further := self._predict_part(*part)) != len(total):
+                raise ValueError(f"covariates has {plural(len(further), 'row')}, but X has {len(total)}")
+            total += further
+        if is_product.any():
+            total += self._apply(is_product, partial(_slot_values, space.layout, X))
+        total += self._constant()
+        return total
+
+    def predict_from(self, read: Callable[[Indices], Matrix]) -> Floats:
+        """`predict`, given a function that reads the values of slots other than products."""
+        is_product = self.slots >= self.space.first_product
+        return self._apply(~is_product, read) + self._apply(is_product, read) + self._constant()
+
+    def _apply(self, chosen: Any, read: Callable[[Indices], Matrix]) -> Floats:
+        """For products alone, or for none."""
+        slots, first = self.slots[chosen], self.space.first_product
+        if len(slots) and slots[0] >= first:
+            parts, at = np.unique(self.space.pairs[slots - first].ravel(), return_inverse=True)
+            values = read(parts)
+            values = values[:, at[::2]] * values[:, at[1::2]]
+        else:
+            values = read(slots)
+        return _times(values - centres_of(self.moments)[chosen], self.values[chosen])
+
+    def _constant(self) -> Any:
+        # What rounding took from each centre matters where the offset is a billion times the spread.
         shift, mean, gain = self.moments[[SHIFT, MEAN, GAIN]]
-        total += self.y_centre - _times((shift - centres * gain + mean) / gain, self.values)
+        return self.y_centre - _times((shift - centres_of(self.moments) * gain + mean) / gain, self.values)
+
+    def _predict_part(self, chosen: Any, first: int, layout: Layout, X: Any, argument: str) -> Floats:
+        """For the chosen slots, which are those of `layout` from `first` on."""
+        slots, centres, values = self.slots[chosen] - first, centres_of(self.moments)[chosen], self.values[chosen]
+        positions = layout.positions_of(slots)
+        is_numeric = ~np.isin(positions, list(layout.levels)) if layout.levels else np.ones(len(slots), bool)
+        numeric, factors = positions[is_numeric].tolist(), sorted(set(positions[~is_numeric].tolist()))
+        table, where = as_fitted(X, layout.names, layout.width, layout.levels, numeric + factors, argument)
+        total = _combine(table, where[: len(numeric)], centres[is_numeric], values[is_numeric])
+        for position, at in zip(factors, where[len(numeric) :], strict=True):
+            own = positions == position
+            total += _times(_indicators(layout, position, slots[own]) - centres[own], values[own])[table.column(at)]
         return total
 
     def effect_sizes(self) -> Floats:
-        """By position: the size of a numeric column's coefficient, or the range of a factor's level effects."""
-        positions = self.layout.positions_of(self.slots)
-        sizes = np.zeros(self.layout.width)
-        sizes[positions] = np.abs(self.values)
-        for position in self.layout.levels:
-            sizes[position] = np.ptp(self._level_effects(position, positions == position))
+        """By position: the size of its coefficient or the range of its levels' effects, plus its products' sizes."""
+        layout, sizes = self.space.layout, np.zeros(self.space.layout.width)
+        is_own = self.slots < layout.n_slots
+        slots, values, positions = self.slots[is_own], self.values[is_own], layout.positions_of(self.slots[is_own])
+        sizes[positions] = np.abs(values)
+        for position in layout.levels:
+            own = positions == position
+            sizes[position] = np.ptp(_indicators(layout, position, slots[own]) @ values[own])
+        for at in np.flatnonzero(self.slots >= self.space.first_product):
+            sizes[self.space.factors_of(self.slots[at])] += abs(self.values[at])
         return sizes
 
-    def _level_effects(self, position: int, is_own: np.ndarray) -> Floats:
-        codes = self.slots[is_own] - self.layout.starts[position] + self.layout.first_coded(position)
-        indicators = np.arange(len(self.layout.levels[position]))[:, None] == codes
-        return _times(indicators - centres_of(self.moments)[is_own], self.values[is_own])
+
+def _indicators(layout: Layout, position: int, slots: Indices) -> Matrix:
+    """For each level of a factor, the values of some of its slots."""
+    codes = slots - layout.starts[position] + layout.first_coded(position)
+    return (np.arange(len(layout.levels[position]))[:, None] == codes).astype(float)
+
+
+def _slot_values(layout: Layout, X: Any, slots: Indices) -> Matrix:
+    positions = layout.positions_of(slots).tolist()
+    used = sorted(set(positions))
+    table, where = as_fitted(X, layout.names, layout.width, layout.levels, used, "X")
+    values = np.empty((table.shape[0], len(slots)))
+    for i, position in enumerate(positions):
+        column = table.column(where[used.index(position)])
+        values[:, i] = (
+            _indicators(layout, position, slots[i : i + 1])[column, 0] if position in layout.levels else column
+        )
+    return values
 
 
 def _times(left: Floats, values: Any) -> Any:
     """`left @ values`, without waking BLAS's threads, which would then spin beside the next search."""
-    return np.einsum("...j,j->...", left, values) if values.ndim == 1 else left @ values
+    if not isinstance(values, np.ndarray):
+        return left @ values
+    if values.ndim == 1:
+        return np.einsum("...j,j->...", left, values)
+    return multiply(left, values) if left.ndim == 2 else np.einsum("j,jm->m", left, values)
 
 
 def _combine(table: Table, columns: Sequence[int], centres: Floats, values: Any) -> Floats:

@@ -1,26 +1,20 @@
 """The step table, for a terminal, a notebook or a data frame."""
 
-import math
-from html import escape
-from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfwd._display.tables import html_table, text_table, to_frame
+from fastfwd._display.numbers import fixed_text, label_text, p_text, rss_text
+from fastfwd._display.tables import html_page, html_table, text_page, text_table, to_frame
 from fastfwd._inputs.arrays import plural
+from fastfwd._native.arrays import Indices
+from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.rules import StoppingRule
-from fastfwd.selection.steps import Steps
-
-if TYPE_CHECKING:
-    from fastfwd.selection.result import Selection
-    from fastfwd.selection.scores import CandidateScores
 
 _HEADER = ("step", "term", "df", "RSS", "F", "p", "R-squared", "AIC", "BIC")
 _MAX_ROWS = 60
-_MAX_LABEL = 40
 _MAX_FORCED = 10
-_MAX_CANDIDATES = 20
 _CAUTION = "The p-values are entry scores that ignore the search. They are not tests of the final model."
 _REASONS = {
     "size": "the requested size is reached",
@@ -28,124 +22,106 @@ _REASONS = {
     "perfect_fit": "the model fits y exactly",
     "no_residual_df": "another term would leave no residual degree of freedom",
     "no_candidates": "no eligible candidate is left",
+    "cv": "this size has the least cross-validated error",
+    "removal_rule": "no term is left that the rule would remove",
+    "cycle": "the search has come back to an earlier model",
 }
 
 
-def step_frame(fit: "Selection", library: str) -> Any:
-    columns = {
-        "step": np.arange(1, fit.n_steps + 1),
-        "term": fit.names,
-        "df": fit.df,
-        "rss": fit.rss[1:],
-        "f": fit.f,
-        "p_value": fit.p_value,
-        "r_squared": fit.r_squared[1:],
-        "aic": fit.aic[1:],
-        "bic": fit.bic[1:],
-    }
-    return to_frame(columns, library)
+class Rejected(NamedTuple):
+    name: Hashable
+    df: int
+    f: float
+    p_value: float
+    needed: float
 
 
-def as_text(fit: "Selection", steps: Steps) -> str:
-    above, below = ([fill(line, 100) for line in lines] for lines in (_heading(fit, steps), _notes(fit, steps)))
-    return "\n".join([*above, "", text_table(_HEADER, _rows(fit), left={1}), "", *below])
+class StepTable(NamedTuple):
+    """The lines above and below, then arrays by step, then arrays by model."""
+
+    above: list[str]
+    below: list[str]
+    labels: list[Hashable]
+    is_removal: Floats | None  # None if the search only adds
+    df: Indices
+    f: Floats
+    log_p_value: Floats
+    p_value: Floats
+    rss: Floats
+    r_squared: Floats
+    aic: Floats
+    bic: Floats
+
+    def to_frame(self, library: str) -> Any:
+        columns = {
+            "step": np.arange(1, len(self.labels) + 1),
+            **({} if self.is_removal is None else {"move": np.where(self.is_removal, "-", "+")}),
+            "term": self.labels,
+            "df": self.df,
+            "rss": self.rss[1:],
+            "f": self.f,
+            "p_value": self.p_value,
+            "r_squared": self.r_squared[1:],
+            "aic": self.aic[1:],
+            "bic": self.bic[1:],
+        }
+        return to_frame(columns, library)
+
+    def as_text(self) -> str:
+        return text_page(self.above, text_table(_HEADER, self._rows(), left={1}), self.below)
+
+    def as_html(self) -> str:
+        return html_page(self.above, html_table(_HEADER, self._rows(), left={1}), self.below)
+
+    def _rows(self) -> list[list[str]]:
+        steps = range(len(self.rss))
+        if len(steps) <= _MAX_ROWS:
+            return list(map(self._row, steps))
+        return [*map(self._row, steps[: _MAX_ROWS - 20]), ["..."] * len(_HEADER), *map(self._row, steps[-10:])]
+
+    def _row(self, step: int) -> list[str]:
+        rss = rss_text(self.rss[step], self.rss.max())
+        model = [f"{self.r_squared[step]:.4f}", f"{self.aic[step]:.2f}", f"{self.bic[step]:.2f}"]
+        if step == 0:
+            return ["0", "(start)", "", rss, "", "", *model]
+        at = step - 1
+        sign = "" if self.is_removal is None else "- " if self.is_removal[at] else "+ "
+        test = [fixed_text(self.f[at], 3), p_text(self.log_p_value[at])] if self.df[at] else ["", ""]
+        return [str(step), sign + label_text(self.labels[at]), str(self.df[at]), rss, *test, *model]
 
 
-def as_html(fit: "Selection", steps: Steps) -> str:
-    above, below = ("<br>".join(map(escape, lines)) for lines in (_heading(fit, steps), _notes(fit, steps)))
-    table = html_table(_HEADER, _rows(fit), left={1})
-    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p>{table}<p>{below}</p></div>'
-
-
-def candidates_text(scores: "CandidateScores") -> str:
-    eligible = np.flatnonzero(scores.df)
-    best = eligible[np.argsort(scores.log_p_value[eligible], kind="stable")[:_MAX_CANDIDATES]]
-    rows = [
-        [
-            _label(scores.names[j]),
-            str(scores.df[j]),
-            _rss_text(scores.rss[j], scores.model_rss),
-            _fixed(scores.f[j], 3),
-            _p_text(scores.log_p_value[j]),
-        ]
-        for j in best
-    ]
-    additions = plural(len(eligible), "eligible addition")
-    heading = f"The best {len(best)} of {additions} to a model with RSS {scores.model_rss:.7g}"
-    return f"{heading}\n\n{text_table(_HEADER[1:6], rows, left={0})}"
-
-
-def describe(rule: StoppingRule) -> str:
+def describe(rule: StoppingRule, removal_rule: StoppingRule | None = None) -> str:
     """The rule and the size of the problem."""
     if rule.kind == "size":
         text = f"size {rule.limit}"
     else:
-        thresholds = {"f_enter": f"F >= {rule.level:g}", "p_enter": f"p <= {rule.level:g}"}
-        text = thresholds.get(rule.kind, rule.kind.upper())
+        texts = {"f_enter": f"F >= {rule.level:g}", "p_enter": f"p <= {rule.level:g}", "cv": "cross-validation"}
+        text = texts.get(rule.kind, rule.kind.upper())
         text += f" (gamma {rule.gamma:.2g})" if rule.kind == "ebic" else ""
+        text += f" in {plural(int(rule.level), 'fold')}" if rule.kind == "cv" and rule.level else ""
+        if removal_rule and removal_rule.level != rule.level:
+            text += f" to enter and {removal_rule.level:g} to stay"
         text += "" if rule.limit is None else f", at most {plural(rule.limit, 'term')}"
     return f"{text}; {rule.n:.12g} rows, {plural(rule.n_candidates, 'candidate')}"
 
 
-def _heading(fit: "Selection", steps: Steps) -> list[str]:
-    lines = [f"Forward selection by {describe(steps.rule)}"]
-    if names := fit.forced_names:
-        more = f" and {len(names) - _MAX_FORCED} more" if len(names) > _MAX_FORCED else ""
-        lines.append(f"Forced: {', '.join(map(_label, names[:_MAX_FORCED]))}{more}")
+def heading_lines(
+    title: str, rule: StoppingRule, removal_rule: StoppingRule | None, forced: Sequence[Hashable], n_dropped: int
+) -> list[str]:
+    lines = [f"{title} by {describe(rule, removal_rule)}"]
+    if n_dropped:
+        lines.append(f"Dropped: {plural(n_dropped, 'row')} with missing values")
+    if forced:
+        more = f" and {len(forced) - _MAX_FORCED} more" if len(forced) > _MAX_FORCED else ""
+        lines.append(f"Forced: {', '.join(map(label_text, forced[:_MAX_FORCED]))}{more}")
     return lines
 
 
-def _notes(fit: "Selection", steps: Steps) -> list[str]:
-    if (best := fit.rejected) is None:
-        return [f"Stopped ({fit.stop_reason}): {_REASONS[fit.stop_reason]}.", _CAUTION]
-    needed = steps.cutoffs(fit.n_steps + 1)[-1]
+def closing_lines(stop_reason: str, best: Rejected | None) -> list[str]:
+    if best is None:
+        return [f"Stopped ({stop_reason}): {_REASONS[stop_reason]}.", _CAUTION]
     return [
-        f"Rejected: {_label(best.name)} (df {best.df}, F = {best.f:.5g}, p = {best.p_value:.3g}).",
-        f"Stopped (entry_rule): that was the best candidate, and it needed F >= {needed:.5g}.",
+        f"Rejected: {label_text(best.name)} (df {best.df}, F = {best.f:.5g}, p = {best.p_value:.3g}).",
+        f"Stopped (entry_rule): that was the best candidate, and it needed F >= {best.needed:.5g}.",
         _CAUTION,
     ]
-
-
-def _rows(fit: "Selection") -> list[list[str]]:
-    steps = list(range(fit.n_steps + 1))
-    if len(steps) <= _MAX_ROWS:
-        return [_row(fit, step) for step in steps]
-    first, last = steps[: _MAX_ROWS - 20], steps[-10:]
-    return [*(_row(fit, step) for step in first), ["..."] * len(_HEADER), *(_row(fit, step) for step in last)]
-
-
-def _row(fit: "Selection", step: int) -> list[str]:
-    rss = _rss_text(fit.rss[step], fit.rss[0])
-    model = [f"{fit.r_squared[step]:.4f}", f"{fit.aic[step]:.2f}", f"{fit.bic[step]:.2f}"]
-    if step == 0:
-        return ["0", "(start)", "", rss, "", "", *model]
-    at = step - 1
-    test = [_fixed(fit.f[at], 3), _p_text(fit.log_p_value[at])]
-    return [str(step), _label(fit.names[at]), str(fit.df[at]), rss, *test, *model]
-
-
-def _rss_text(value: float, largest: float) -> str:
-    magnitude = math.floor(math.log10(largest)) if 0 < largest < math.inf else 0
-    return _fixed(value, max(0, 6 - magnitude))
-
-
-def _fixed(value: float, decimals: int) -> str:
-    """Fixed decimals, which line up in a column, unless they would be too long or show too few digits."""
-    is_legible = decimals < 10 and 10.0 ** (1 - decimals) <= value < 1e11
-    return f"{value:.{decimals}f}" if is_legible else f"{value:.4g}"
-
-
-def _p_text(log_p: float) -> str:
-    if log_p == -math.inf:
-        return "0"
-    if log_p > math.log(1e-4):
-        return f"{math.exp(log_p):.4f}"
-    exponent, fraction = divmod(log_p / math.log(10), 1)
-    digits, carry = f"{10**fraction:.1e}".split("e")
-    return f"{digits}e{int(exponent) + int(carry):03d}"
-
-
-def _label(name: object) -> str:
-    text = "".join(character if character.isprintable() else " " for character in str(name))
-    half = _MAX_LABEL // 2 - 1
-    return text if len(text) <= _MAX_LABEL else f"{text[:half]}...{text[-half:]}"

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastfwd._greedy.terms.search import TermGoal, fractions_after
 from fastfwd._inputs import options
+from fastfwd._native.arrays import Indices
 from fastfwd.selection.f_distribution import Floats, critical_ratio, f_ratio, log_p_value, p_value
 
 CRITERIA = ("aic", "bic", "ebic")
@@ -34,18 +36,22 @@ def check_rule(size: Any, f_enter: Any, p_enter: Any, criterion: Any, max_size: 
         return "f_enter", options.number(f_enter, "f_enter", 0), limit
     if p_enter is not None:
         return "p_enter", options.number(p_enter, "p_enter", 0, 1, ends="(]"), limit
-    return "ebic" if criterion is None else options.choice(criterion, "criterion", CRITERIA), 0.0, limit
+    return "ebic" if criterion is None else options.choice(criterion, "criterion", (*CRITERIA, "cv")), 0.0, limit
 
 
 class StoppingRule(NamedTuple):
     """An entry rule for a problem of `n` rows. Each is a bound on the drop in RSS over the RSS left."""
 
-    kind: str  # "size", "f_enter", "p_enter" or a criterion
-    level: float  # the value of f_enter or p_enter
+    kind: str  # "size", "cv", "f_enter", "p_enter" or a criterion
+    level: float  # the value of f_enter or p_enter, or the number of folds
     limit: int | None  # size or max_size
     n: float
     dimension: float  # residual degrees of freedom with no term in the model
     n_candidates: int
+
+    @property
+    def has_cutoff(self) -> bool:
+        return self.kind != "size" and self.kind != "cv"
 
     @property
     def gamma(self) -> float:
@@ -74,6 +80,10 @@ class StoppingRule(NamedTuple):
         with np.errstate(divide="ignore", over="ignore"):
             return self.n * np.log1p(drop / left) - np.multiply(df, self._charge_per_df)
 
+    def gain(self, drop: float, left: float, df: int, step: int) -> float:
+        """How far the criterion falls when a term enters."""
+        return self.n * math.log1p(drop / max(left, 1e-300)) - float(self.penalty(df, step))
+
     def needed_ratio(self, df: ArrayLike, df_resid: ArrayLike, step: ArrayLike) -> Floats:
         """The least drop in RSS, over the RSS left, with which a term enters."""
         if self.kind == "p_enter":
@@ -83,6 +93,8 @@ class StoppingRule(NamedTuple):
         return np.expm1(self.penalty(df, step) / self.n)
 
     def passes(self, drop: Any, left: Any, df: ArrayLike, df_resid: ArrayLike, step: ArrayLike) -> NDArray[np.bool_]:
+        if not self.has_cutoff:
+            return np.ones(np.shape(drop), bool)
         if self.kind == "p_enter":
             f = f_ratio(drop * _ALLOWANCE, left, df, df_resid)
             return p_value(f, df, df_resid) <= self.level * _ALLOWANCE
@@ -106,7 +118,7 @@ def _column_ratios(rule: StoppingRule, n_forced: int, count: int) -> Floats:
 @lru_cache(maxsize=32)
 def loose_fractions(rule: StoppingRule) -> Floats | None:
     """By step, a fraction of the RSS that is a little less than a single column must remove to enter."""
-    if rule.kind == "size" or rule.dimension < 2:
+    if not rule.has_cutoff or rule.dimension < 2:
         return None
     steps = np.arange(max(1, min(int(rule.dimension) - 1, rule.n_candidates)))
     df_resid = rule.dimension - 1 - steps
@@ -119,3 +131,16 @@ def loose_fractions(rule: StoppingRule) -> Floats | None:
         ratios = np.atleast_1d(rule.needed_ratio(1, df_resid, steps))
     ratios = np.minimum(ratios, 1e300)
     return (1 - 1e-6) * ratios / (1 + ratios)
+
+
+def term_goal(rule: StoppingRule, term_of: Indices, forced: Indices, n_before: int, max_steps: int) -> TermGoal:
+    """The rule as the engine's search over terms takes it, for a model that already has `n_before` free terms."""
+
+    def merit(drop: Floats, left: Floats, df: Any, rank: Any) -> Floats:
+        return rule.merit(drop, left, df, rule.dimension - rank)
+
+    def accepts(drop: Floats, left: Floats, df: Any, rank: Any, step: Any) -> Floats:
+        return rule.passes(drop, left, df, rule.dimension - rank, step + n_before)
+
+    fractions = fractions_after(loose_fractions(rule), n_before)
+    return TermGoal(term_of, forced, merit, accepts, fractions, max_steps, int(rule.dimension) - 1)

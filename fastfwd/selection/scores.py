@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfwd._display.numbers import fixed_text, label_text, p_text, rss_text
+from fastfwd._display.tables import text_table
 from fastfwd._greedy.rounding import UnresolvedError
 from fastfwd._greedy.terms.paths import term_scores
 from fastfwd._inputs import options
+from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.layout import Indices
 from fastfwd._inputs.problem import NOTHING, Problem
-from fastfwd.selection import report
 from fastfwd.selection.f_distribution import Floats, f_ratio, log_p_value, p_value
 from fastfwd.selection.forward import ColumnLabels
-from fastfwd.selection.search import check_resolved, unresolved_error
+from fastfwd.selection.resolution import check_resolved, unresolved_error
 from fastfwd.selection.steps import in_user_units
+
+_MAX_LISTED = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +68,15 @@ class CandidateScores:
         return [column_label(self._names, position) for position in range(len(self.f))]
 
     def __repr__(self) -> str:
-        return report.candidates_text(self)
+        eligible = np.flatnonzero(self.df)
+        best = eligible[np.argsort(self.log_p_value[eligible], kind="stable")[:_MAX_LISTED]]
+        additions = plural(len(eligible), "eligible addition")
+        heading = f"The best {len(best)} of {additions} to a model with RSS {self.model_rss:.7g}"
+        return f"{heading}\n\n{text_table(('term', 'df', 'RSS', 'F', 'p'), list(map(self._row, best)), left={0})}"
+
+    def _row(self, j: int) -> list[str]:
+        test = fixed_text(self.f[j], 3), p_text(self.log_p_value[j])
+        return [label_text(self.names[j]), str(self.df[j]), rss_text(self.rss[j], self.model_rss), *test]
 
 
 def score_candidates(

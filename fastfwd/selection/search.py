@@ -4,16 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from fastfwd._columns.interface import Columns
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.path import Path
-from fastfwd._inputs.arrays import plural
-from fastfwd._inputs.labels import column_label
-from fastfwd._inputs.layout import Indices, Layout
+from fastfwd._greedy.terms.paths import term_paths
+from fastfwd._inputs.layout import Indices
 from fastfwd._inputs.problem import Problem
+from fastfwd._linalg.matrices import team_for
+from fastfwd._native.threads import limit_threads
 from fastfwd.selection.f_distribution import Floats
+from fastfwd.selection.resolution import check_resolved
 from fastfwd.selection.result import Selection
-from fastfwd.selection.rules import RuleOptions, StoppingRule, loose_fractions
-from fastfwd.selection.steps import Steps, cut_columns, stop_reason
+from fastfwd.selection.rules import RuleOptions, StoppingRule, loose_fractions, term_goal
+from fastfwd.selection.space import ModelSpace
+from fastfwd.selection.steps import ForwardSteps, cut_columns, stop_reason
+from fastfwd.selection.terms import Terms
+from fastfwd.selection.two_way import Scheme, TwoWaySearch
 
 
 def rule_for(problem: Problem, options: RuleOptions) -> StoppingRule:
@@ -25,67 +31,51 @@ def max_steps(rule: StoppingRule) -> int:
     return rule.n_candidates + 1 if rule.limit is None else rule.limit
 
 
-def search(problem: Problem, y: Floats, rule: StoppingRule, n_threads: int | None) -> Selection:
+def search(
+    problem: Problem, design: Columns, space: ModelSpace, y: Floats, rule: StoppingRule, n_threads: int | None
+) -> Selection:
+    """Forward selection on the problem's design, or on one like it with other weights."""
     if problem.term_of is None:
-        fractions = None if rule.kind == "size" else loose_fractions(rule)
-        path = greedy_path(
-            problem.design, y, "partial_f", max_steps(rule), forced=problem.forced, min_fraction=fractions,
-            n_threads=n_threads,
-        )  # fmt: skip
-        fit = from_path(problem.layout, rule, path)
+        fractions = loose_fractions(rule) if rule.has_cutoff else None
+        options: dict[str, Any] = {"forced": problem.forced, "min_fraction": fractions}
+        fit = from_path(
+            space, rule, greedy_path(design, y, "partial_f", max_steps(rule), n_threads=n_threads, **options)
+        )
     else:
-        (fit,) = search_terms(problem, y[:, None], rule, n_threads)
-    if problem.design.resolution:
+        (fit,) = search_terms(problem, design, space, y[:, None], rule, n_threads)
+    if design.resolution:
         check_resolved(problem, fit._steps.path, fit._steps.ranks(fit.n_steps + (fit.stop_reason == "entry_rule")))
     return fit
 
 
-def check_resolved(problem: Problem, path: Path, ranks: Indices) -> None:
-    """Refuse steps that cross-products cannot decide. `ranks` is the model's size at the start and after each."""
-    if (count := path.n_resolved(problem.design.resolution)) < ranks[-1]:
-        n_steps = int(np.searchsorted(ranks, count, side="right")) - 1
-        step = "the starting model" if n_steps < 0 else f"step {n_steps + 1}"
-        fix = f"stop after {plural(n_steps, 'step')}" if n_steps >= 0 else "leave it out of the model"
-        raise unresolved_error(problem, path.order[count], step, fix)
-
-
-def unresolved_error(problem: Problem, column: int, what: str, fix: str) -> ValueError:
-    layout = problem.layout
-    label = column_label(layout.names, int(layout.kept_slots(np.array([column]))[0]))
-    return ValueError(
-        f"the cross-products cannot decide {what}: column {label!r} is so nearly a combination of the model's "
-        f"columns, or y is so nearly fitted, that too few digits are left. Select from the rows, or {fix}"
-    )
-
-
-def from_path(layout: Layout, rule: StoppingRule, path: Path) -> Selection:
+def from_path(space: ModelSpace, rule: StoppingRule, path: Path) -> Selection:
     count, reason = cut_columns(path, rule)
-    return Selection(count, reason, Steps(path, None, rule), layout)
+    return Selection(count, reason, ForwardSteps(path, None, rule), space)
 
 
-def search_terms(problem: Problem, Y: Floats, rule: StoppingRule, n_threads: int | None) -> list[Selection]:
+def search_terms(
+    problem: Problem, design: Columns, space: ModelSpace, Y: Floats, rule: StoppingRule, n_threads: int | None
+) -> list[Selection]:
     """For each column of Y, when some candidates are wider than one column."""
-    from fastfwd._greedy.terms.paths import term_paths
-    from fastfwd._greedy.terms.search import TermGoal
-
-    def merit(drop: Floats, left: Floats, df: Any, rank: Any) -> Floats:
-        return rule.merit(drop, left, df, rule.dimension - rank)
-
-    def accepts(drop: Floats, left: Floats, df: Any, rank: Any, step: Any) -> Floats:
-        return (
-            np.ones(len(drop), bool)
-            if rule.kind == "size"
-            else rule.passes(drop, left, df, rule.dimension - rank, step)
-        )
 
     def result(path: Path, ends: Indices, lacked_room: bool) -> Selection:
-        steps, count = Steps(path, ends, rule), len(ends) - 1
+        steps, count = ForwardSteps(path, ends, rule), len(ends) - 1
         if path.end == "small_drop":
-            return Selection(count - 1, "entry_rule", steps, problem.layout)
-        is_full = lacked_room or ends[-1] >= max_rank
-        return Selection(count, stop_reason(rule, count, path.end == "fitted", is_full), steps, problem.layout)
+            return Selection(count - 1, "entry_rule", steps, space)
+        is_full = lacked_room or ends[-1] >= goal.max_rank
+        return Selection(count, stop_reason(rule, count, path.end == "fitted", is_full), steps, space)
 
     assert problem.term_of is not None
-    forced, max_rank = np.asarray(problem.forced, np.int64), int(rule.dimension) - 1
-    goal = TermGoal(problem.term_of, forced, merit, accepts, loose_fractions(rule), max_steps(rule), max_rank)
-    return [result(*found) for found in term_paths(problem.design, Y, goal, n_threads)]
+    goal = term_goal(rule, problem.term_of, np.asarray(problem.forced, np.int64), 0, max_steps(rule))
+    return [result(*found) for found in term_paths(design, Y, goal, n_threads)]
+
+
+def search_moves(
+    terms: Terms, space: ModelSpace, y: Floats, rule: StoppingRule, scheme: Scheme, n_threads: int | None
+) -> Selection:
+    """Selection with removals, with products, or with both."""
+    if scheme.interactions and terms.problem.is_summary:
+        raise ValueError("interactions=True needs the rows, which CrossProducts does not hold")
+    with limit_threads(n_threads), team_for(100 * terms.design.n_rows * terms.design.n_columns):
+        count, reason, moves = TwoWaySearch(terms, y, rule, scheme).run()
+    return Selection(count, reason, moves, space._replace(pairs=space.slots_of(terms.pairs)))

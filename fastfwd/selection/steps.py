@@ -1,46 +1,115 @@
-"""A path read as steps of whole terms, and where the entry rule cuts it."""
+"""The steps of a search, and where the stopping rule cuts a forward path."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fastfwd._greedy.factorization import Estimate, Factorization
 from fastfwd._greedy.path import Path
 from fastfwd._greedy.records import Stack
-from fastfwd._inputs.layout import Indices
+from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.selection.f_distribution import Floats, f_ratio
 from fastfwd.selection.rules import StoppingRule
 
 
-class Steps(NamedTuple):
+class Steps(ABC):
     """The steps that a search tried, maybe more than it kept. Sums of squares are fractions of the null RSS.
 
-    `ends` is the model's number of columns at the start and after each step; None if each step adds one.
+    A term is known by one of its columns, and models by the number of steps that lead to them.
     """
 
-    path: Path
-    ends: Indices | None
     rule: StoppingRule
+    path: Path  # has the response's moments, at least
+    title = "Forward selection"
+    removal_rule: StoppingRule | None = None
 
+    @abstractmethod
     def ranks(self, count: int) -> Indices:
         """The model's number of columns at the start, then after each of the first `count` steps."""
+
+    @abstractmethod
+    def rss(self, count: int) -> Floats:
+        """The same for its RSS."""
+
+    @abstractmethod
+    def drops(self, count: int) -> Floats:
+        """The RSS that each step's term accounts for."""
+
+    @abstractmethod
+    def moved(self, count: int) -> Indices:
+        """Each step's term."""
+
+    @abstractmethod
+    def estimate(self, k: int, with_variances: bool = False) -> tuple[Estimate, Matrix]:
+        """One model, and its columns' moments."""
+
+    @abstractmethod
+    def coef_table(self, count: int) -> tuple[Indices, Matrix, Matrix]:
+        """The columns of the first models, their coefficients with a column for each model, and their moments."""
+
+    def is_removal(self, count: int) -> NDArray[np.bool_]:
+        return np.zeros(count, bool)
+
+    def terms_after(self, count: int) -> Indices:
+        """A model's free terms."""
+        return self.moved(count)
+
+    def sizes(self, count: int) -> Indices:
+        """The number of free terms in the smaller model of each step."""
+        return np.arange(count)
+
+    def scores(self, count: int) -> tuple[Floats, Indices, Floats]:
+        """F for the first `count` steps, with its two degrees of freedom."""
+        ranks, rss = self.ranks(count), self.rss(count)
+        larger = np.arange(1, count + 1) - self.is_removal(count)
+        df, df_resid = np.abs(np.diff(ranks)), self.rule.dimension - ranks[larger]
+        return f_ratio(self.drops(count), rss[larger], df, df_resid), df, df_resid
+
+    def cutoffs(self, count: int) -> Floats:
+        """The F that each step's term needed, to enter or to stay."""
+        _, df, df_resid = self.scores(count)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rules = self.rule, self.removal_rule or self.rule
+            to_enter, to_stay = (rule.needed_ratio(df, df_resid, self.sizes(count)) for rule in rules)
+            return np.where(self.is_removal(count), to_stay, to_enter) * df_resid / df
+
+
+class ForwardSteps(Steps):
+    """`ends` is the model's number of columns at the start and after each step; None if each step adds one."""
+
+    def __init__(self, path: Path, ends: Indices | None, rule: StoppingRule) -> None:
+        self.path, self.ends, self.rule = path, ends, rule
+
+    def ranks(self, count: int) -> Indices:
         first = self.path.n_forced
         return np.arange(first, first + count + 1) if self.ends is None else self.ends[: count + 1]
+
+    def _rank(self, k: int) -> int:
+        return self.path.n_forced + k if self.ends is None else int(self.ends[k])
+
+    def rss(self, count: int) -> Floats:
+        return self.path.rss[self.ranks(count)]
 
     def drops(self, count: int) -> Floats:
         ranks = self.ranks(count)
         squares = np.square(self.path.projections[: ranks[-1]])
         return np.add.reduceat(squares, ranks[:-1]) if count else squares[:0]
 
-    def scores(self, count: int) -> tuple[Floats, Indices, Floats]:
-        """F for the first `count` steps, with its two degrees of freedom."""
-        ranks = self.ranks(count)
-        df, df_resid = np.diff(ranks), self.rule.dimension - ranks[1:]
-        return f_ratio(self.drops(count), self.path.rss[ranks[1:]], df, df_resid), df, df_resid
+    def moved(self, count: int) -> Indices:
+        return self.path.order[slice(self._rank(0), self._rank(count)) if self.ends is None else self.ends[:count]]
 
-    def cutoffs(self, count: int) -> Floats:
-        """The F that each of the first `count` steps needed."""
-        _, df, df_resid = self.scores(count)
-        return self.rule.needed_ratio(df, df_resid, np.arange(count)) * df_resid / df
+    def estimate(self, k: int, with_variances: bool = False) -> tuple[Estimate, Matrix]:
+        path, rank = self.path, self._rank(k)
+        if with_variances:
+            return Factorization(path, rank).estimate(), path.moments[:, :rank]
+        return Estimate(path.order[:rank], path.standardized_coef(rank), path.rss[:0], 0.0), path.moments[:, :rank]
+
+    def coef_table(self, count: int) -> tuple[Indices, Matrix, Matrix]:
+        path, rank = self.path, self._rank(count)
+        table = np.zeros((rank, rank + 1))
+        np.cumsum(path.inverse(rank) * path.projections[:rank], axis=1, out=table[:, 1:])
+        return path.order[:rank], table.take(self.ranks(count), axis=1), path.moments[:, :rank]
 
 
 def in_user_units(fractions: Floats, path: Path) -> Floats:
@@ -63,7 +132,7 @@ def steps_pass(rule: StoppingRule, projections: Floats, rss: Floats, first: int,
 def cut_stack(stack: Stack, rule: StoppingRule) -> Indices:
     """The number of columns in each path's final model."""
     count = n_with_room(rule, stack.projections.shape[1], stack.n_forced)
-    if rule.kind == "size" or not count:
+    if not rule.has_cutoff or not count:
         return np.full(len(stack.positions), stack.n_forced + count)
     passed = steps_pass(rule, stack.projections, stack.rss, stack.n_forced, count)
     return stack.n_forced + np.logical_and.accumulate(passed, axis=1).sum(axis=1)
@@ -74,7 +143,7 @@ def cut_columns(path: Path, rule: StoppingRule) -> tuple[int, str]:
     first = path.n_forced
     n_tried = len(path.order) - first
     count = n_with_room(rule, len(path.order), first)
-    if rule.kind != "size" and count:
+    if rule.has_cutoff and count:
         passed = steps_pass(rule, path.projections, path.rss, first, count)
         if not passed[failure := int(passed.argmin())]:
             return failure, "entry_rule"

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastfwd as ff
+from fastfwd._inputs.arguments import Counts
 from fastfwd.selection.f_distribution import critical_ratio, log_p_value
-from fastfwd.selection.forward import select_with_counts
 from fastfwd.selection.rules import StoppingRule, loose_fractions
 
 
@@ -119,7 +119,7 @@ def test_a_criterion_falls_at_each_step_and_would_rise_at_the_next(criterion):
 def test_counts_give_the_fit_of_repeated_rows(rule):
     X, y = planted(0, 30, 8, 3, 0.5)
     counts = np.arange(30) % 4
-    fit = select_with_counts(X, y, counts, **rule)
+    fit = ff.forward_select(X, y, weights=Counts(counts), **rule)
     repeated = ff.forward_select(np.repeat(X, counts, axis=0), np.repeat(y, counts), **rule)
     assert (fit.names, fit.stop_reason) == (repeated.names, repeated.stop_reason)
     for field in ["rss", "f", "p_value", "aic", "bic", "coef", "intercept"]:

@@ -17,7 +17,7 @@ from fastfwd._greedy.basis import Basis
 from fastfwd._greedy.prepared import Prepared
 from fastfwd._linalg.matrices import bands, multiply
 from fastfwd._linalg.products import product
-from fastfwd._linalg.triangular import solve_upper
+from fastfwd._linalg.triangular import invert_upper
 from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
@@ -151,7 +151,7 @@ class WideTerms:
         """Take what a trial has shown: that only `columns` of a term add something, and their R."""
         live = self.is_live[self._places(term)] = np.isin(self.members[self._places(term)], columns)
         self.table.ranks[term], roots = len(columns), np.zeros((len(live), len(columns)))
-        roots[live] = solve_upper(triangle, np.eye(len(columns)))
+        roots[live] = invert_upper(triangle)
         self.table.inverses[slice(*self.table.offsets[term : term + 2])] = multiply(roots, roots.T).ravel()
         self._set_exact(term)
 

@@ -77,6 +77,21 @@ def wide_members(term_of: Indices) -> tuple[Indices, Indices]:
     return members, np.append(np.flatnonzero(term_of[members] == members), len(members))
 
 
+def split_terms(members: Indices, starts: Indices) -> list[Indices]:
+    return np.split(members, starts[1:-1]) if len(members) else []
+
+
+def fractions_after(min_fraction: Vector | None, n_steps: int) -> Vector | None:
+    return None if min_fraction is None else min_fraction[min(n_steps, len(min_fraction) - 1) :]
+
+
+def single_steps(prepared: Prepared, plan: Plan, y: Vector, max_steps: int, *, forced: Indices, **options: Any) -> Path:
+    """Forward selection of single columns on from a model, by a plan that was made without that model."""
+    goal = make_goal(prepared.design.n_columns, "partial_f", max_steps, forced=forced, **options)
+    plan = plan._replace(steps=plan.steps + len(forced), capacity=plan.capacity + len(forced))
+    return follow(prepared, plan, Task(y, goal))
+
+
 class TermSearch:
     def __init__(self, prepared: Prepared, plan: Plan, y: Vector, goal: TermGoal) -> None:
         self.prepared, self.plan, self.y, self.goal = prepared, plan, y, goal
@@ -170,20 +185,17 @@ class TermSearch:
         rival = self._best_merits(np.where(upper < np.inf, upper, -np.inf), rss)[0]
         beaten = drops[goal.merit(drops, rss - drops, 1, basis.rank + 1) < rival]
         self.is_barred[basis.order] = False
-        single = make_goal(
-            basis.design.n_columns,
-            "partial_f",
+        path = single_steps(
+            self.prepared,
+            self.plan,
+            self.y,
             min(goal.max_steps - n_steps, goal.max_rank - basis.rank),
             forced=basis.order,
             barred=np.flatnonzero(self.is_barred),
-            min_fraction=None
-            if goal.min_fraction is None
-            else goal.min_fraction[min(n_steps, len(goal.min_fraction) - 1) :],
+            min_fraction=fractions_after(goal.min_fraction, n_steps),
             min_drop=beaten.max(initial=0.0),
             factor=False,
         )
-        plan = self.plan._replace(steps=self.plan.steps + basis.rank, capacity=self.plan.capacity + basis.rank)
-        path = follow(self.prepared, plan, Task(self.y, single))
         self.upcoming = path.order[path.n_forced :]
         self.has_singles = len(self.upcoming) > 0
 

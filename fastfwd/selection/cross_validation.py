@@ -1,0 +1,114 @@
+"""Choosing the number of terms by cross-validation, with the search repeated inside each fold."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from fastfwd._columns.observed import ObservedColumns
+from fastfwd._greedy.folds import search_folds
+from fastfwd._inputs import options
+from fastfwd._inputs.arrays import plural
+from fastfwd._inputs.problem import Problem
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._random import stream
+from fastfwd.selection.result import Curve, Selection
+from fastfwd.selection.rules import StoppingRule
+from fastfwd.selection.search import search, search_moves
+from fastfwd.selection.space import ModelSpace
+from fastfwd.selection.terms import Terms
+from fastfwd.selection.two_way import Scheme
+
+
+class Fold(NamedTuple):
+    held_out: Indices  # the rows that its search does not see
+    tested: Indices
+
+
+def fold_labels(folds: Any) -> Any:
+    """`folds` if it has a label for each row, else None."""
+    return None if isinstance(folds, int | np.integer | float | str) or hasattr(folds, "split") else folds
+
+
+def make_folds(folds: Any, labels: Any, problem: Problem, y: Vector, rng: Any) -> list[Fold]:
+    if problem.is_summary:
+        raise ValueError('criterion="cv" needs the rows, which CrossProducts does not hold')
+    rows = np.arange(len(y))
+    used = rows if problem.weights is None else np.flatnonzero(problem.weights)
+    if hasattr(folds, "split") and not isinstance(folds, str):
+        splits = folds.split(np.empty((len(y), 0)), y)
+        found = [Fold(np.setdiff1d(rows, rows[train]), np.intersect1d(used, rows[test])) for train, test in splits]
+    else:
+        if labels is None:
+            count = options.count(folds, "folds", 2)
+            if count > len(used):
+                raise ValueError(f"folds is {count}, but there are only {plural(len(used), 'row')}")
+            codes = stream(rng, "folds").permutation(len(used)) % count
+        else:
+            codes = _codes_of(labels, len(y))[used]
+        found = [Fold(*[used[codes == code]] * 2) for code in np.unique(codes)]
+    if len(found := [fold for fold in found if len(fold.tested)]) < (1 if hasattr(folds, "split") else 2):
+        raise ValueError("folds must divide the rows into at least two parts")
+    if any(len(np.setdiff1d(used, fold.held_out, assume_unique=True)) < 2 for fold in found):
+        raise ValueError("folds leaves a search fewer than two rows")
+    return found
+
+
+def _codes_of(labels: Any, n: int) -> Indices:
+    values = np.asarray(labels)
+    if values.shape != (n,):
+        raise ValueError(
+            f"folds must be a count, a splitter, or a label for each of {n} rows; got shape {values.shape}"
+        )
+    code_of: dict[Hashable, int] = {}
+    if any(label is None or label != label for label in values.tolist()):
+        raise ValueError("folds has a missing label")
+    return np.array([code_of.setdefault(label, len(code_of)) for label in values.tolist()])
+
+
+def cross_validate(
+    problem: Problem, space: ModelSpace, y: Vector, rule: StoppingRule, folds: list[Fold], scheme: Scheme | None,
+    n_threads: int | None,
+) -> Selection:  # fmt: skip
+    """With a `scheme`, the searches add products too."""
+    design, weights = (
+        cast(ObservedColumns, problem.design),
+        np.ones(len(y)) if problem.weights is None else problem.weights,
+    )
+    counts = weights if problem.n == weights.sum() else weights > 0  # what each row adds to the sample size
+    least_n = problem.n - max(counts[fold.held_out].sum() for fold in folds)
+    n_terms = (
+        problem.n_candidates * (problem.n_candidates + 1 + 2 * len(problem.forced)) // 2
+        if scheme
+        else problem.n_candidates
+    )
+    most = min(n_terms, int(least_n) // 2 if rule.limit is None else rule.limit)
+    rule = rule._replace(level=len(folds), limit=most)
+
+    def fit_without(columns: ObservedColumns, rows: Indices) -> Selection:
+        lost = float(counts[rows].sum())
+        own = rule._replace(n=rule.n - lost, dimension=rule.dimension - lost)
+        if scheme is None:
+            return search(problem, columns, space, y, own, None)
+        own_weights = weights.copy()
+        own_weights[rows] = 0
+        return search_moves(Terms(problem, columns, own_weights), space, y, own, scheme, None)
+
+    whole, *fits = search_folds(design, y, [fold.held_out for fold in folds], most, fit_without, n_threads)
+    unit, errors = whole._steps.path.y_norm or 1.0, np.empty((len(folds), whole.n_steps + 1))
+    for row, fold, fit in zip(errors, folds, fits, strict=True):
+        predicted = fit._path_model.predict_from(partial(_read, design, space, fold.tested))
+        own = np.einsum("i,ij->j", weights[fold.tested], np.square((predicted - y[fold.tested, None]) / unit))
+        row[:] = own[np.minimum(np.arange(len(row)), fit.n_steps)]  # a path that ends early keeps its last model
+    sizes = np.array([weights[fold.tested].sum() for fold in folds])
+    mean = errors.sum(axis=0) / sizes.sum()
+    with np.errstate(invalid="ignore", over="ignore", under="ignore"):
+        spread = np.sqrt(sizes @ np.square(errors / sizes[:, None] - mean) / sizes.sum() / np.float64(len(folds) - 1))
+        curve = Curve(mean * unit * unit, spread * unit * unit)
+    best = int(np.argmax(mean <= mean.min() * (1 + 1e-12)))
+    return Selection(best, "cv", whole._steps, whole._space, curve)
+
+
+def _read(design: ObservedColumns, space: ModelSpace, rows: Indices, slots: Indices) -> Matrix:
+    return design.values(slots if space.keep is None else np.searchsorted(space.keep, slots))[rows]
