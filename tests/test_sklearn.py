@@ -62,9 +62,10 @@ def test_the_regressor_checks_column_names():
     ("estimator", "function"), [(ForwardRegressor(), ff.forward_select), (KnockoffSelector(), ff.knockoff_filter)]
 )
 def test_defaults_are_the_functions(estimator, function):
-    parameters = inspect.signature(function).parameters
+    parameters = {**inspect.signature(ff.stepwise_select).parameters, **inspect.signature(function).parameters}
     for name, value in estimator.get_params().items():
-        assert value == parameters["rng" if name == "random_state" else name].default
+        default = parameters["rng" if name == "random_state" else name].default
+        assert value == ("forward" if name == "direction" else default)
 
 
 @pytest.fixture

@@ -55,6 +55,16 @@ def plan_for(design: Columns, task: Task, n_responses: int = 1, overran: int = 0
     )
 
 
+def plan_for_restarts(design: Columns, plan: Plan) -> Plan:
+    """On tall data, the Gram rows of one search serve the next, where a screen would have to read X again."""
+    n, p = design.n_rows, design.n_columns
+    if design.is_addressable and 8 * p <= n and n * p >= _PROBED_ELEMENTS:
+        costs = Shape(n, p, True, 1).costs(2 * plan.steps)
+        if kept := [route for route in costs if route in ("gram", "sketched")]:
+            return plan._replace(route=min(kept, key=costs.__getitem__))
+    return plan
+
+
 def _correlation(design: Columns) -> int:
     """A guess from a few rows of a few columns. On tall data it decides between routes that differ severalfold."""
     starts = np.arange(8) * (design.n_columns // 8)

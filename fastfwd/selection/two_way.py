@@ -62,7 +62,8 @@ class TwoWaySearch:
         self.models: list[Model] = []
         self.moments: dict[int, Vector] = {}
         self._reach, self._n_followed = terms.design.n_columns + 1, 0  # steps to run ahead, and taken of that run
-        self._additions = Additions(terms.design, y, self._goal(self._columns(), self._reach))
+        restarts = scheme.adds and scheme.removal_rule is not None
+        self._additions = Additions(terms.design, y, self._goal(self._columns(), self._reach), restarts)
         self._refit(self._columns())
 
     def _checked_start(self) -> list[int | Parents]:

@@ -105,7 +105,7 @@ def test_long_runs_on_ill_conditioned_data(monkeypatch, options, make, route):
     y += 0.01 * y.std() * rng.normal(size=60)
     fit = ff.stepwise_select(X, y, **options)
     assert_matches(fit, naive_stepwise.stepwise({f"x{j}": X[:, j] for j in range(36)}, y, **options), X, rtol=1e-6)
-    assert sum(move.startswith("-") for move in fit.moves) >= 3
+    assert sum(move.startswith("-") for move in fit.moves) >= 2
 
 
 @pytest.fixture

@@ -62,14 +62,18 @@ def term_paths(design: Columns, Y: Matrix, goal: TermGoal, n_threads: int | None
 
 
 class Additions:
-    """Forward searches of one response, from one model after another. `typical` is a goal to plan for."""
+    """Forward searches of one response, from one model after another. `typical` is a goal to plan for, and `restarts`
+    says that many searches may follow.
+    """
 
-    def __init__(self, design: Columns, y: Vector, typical: TermGoal) -> None:
+    def __init__(self, design: Columns, y: Vector, typical: TermGoal, restarts: bool = False) -> None:
         if _compresses(design, typical, 1):
             design = compressed(design, y)
             y = design.y
         self.design, self.y, self._prepared = design, y, PreparedForOne(design)
         self._plan = _plan_for(design, typical, 1 if design.is_addressable else 4)  # a small Gram matrix is reused
+        if restarts:
+            self._plan = planner.plan_for_restarts(design, self._plan)
         if self._plan.route in ("screened", "shortlist"):
             self._prepared.store()  # it measures the columns too
 
