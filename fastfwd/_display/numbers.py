@@ -17,6 +17,8 @@ def fixed_text(value: float, decimals: int) -> str:
 
 
 def p_text(log_p: float) -> str:
+    if math.isnan(log_p):
+        return ""
     if log_p == -math.inf:
         return "0"
     if log_p > math.log(1e-4):

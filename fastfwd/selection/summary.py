@@ -39,7 +39,7 @@ def summarize(
             f"{estimates[i]:.6g}",
             f"{errors[i]:.6g}",
             f"{t[i]:.3f}",
-            "" if np.isnan(t[i]) else p_text(log_p[i]),
+            p_text(log_p[i]),
         ]
         for i, label in enumerate(labels)
     ]

@@ -150,6 +150,11 @@ def test_a_perfect_fit_sheds_the_terms_that_it_does_not_need(decoy):
         assert sorted(ff.stepwise_select(X, 2 * X[:, 0] + 1.5 * X[:, 1], **options).names) == ["x0", "x1"]
 
 
+def test_a_constant_response_sheds_every_term(decoy):
+    fit = ff.stepwise_select(decoy[0], np.ones(200), direction="backward")
+    assert (fit.n_steps, fit.names, "- x7" in repr(fit)) == (8, [], True)
+
+
 def test_products_obey_the_hierarchy_at_any_width():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(300, 30_000))
