@@ -2,9 +2,10 @@
 
 import csv
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +17,27 @@ REFERENCE = Path(os.environ.get("FASTFWD_REFERENCE", Path(__file__).resolve().pa
 
 
 class Draw(NamedTuple):
+    """y is linear in `features` if they are given. The columns `planted` are signals, all of one sign."""
+
     X: np.ndarray
     noise: np.ndarray | float = 1.0
+    features: np.ndarray | None = None
+    planted: Sequence[int] = ()
+    covariates: np.ndarray | None = None
+
+
+class Case(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    truth: np.ndarray
+    options: dict
 
 
 class Design(NamedTuple):
     """`amplitude` is the size of each signal on standardised columns, times sqrt(n).
 
-    `covariance` names the true one, as arguments of `make_covariance`, where a comparison needs it.
+    `covariance` names the true one, as arguments of `make_covariance`, where a comparison needs it. `options` go to
+    the filter. A design of `slowness` k runs 1 / k of the replicates.
     """
 
     draw: Callable[[Generator, int, int], Draw]
@@ -31,8 +45,10 @@ class Design(NamedTuple):
     p: int = 400
     n_signals: int = 20
     amplitude: float = 14.0
-    needs_reference: bool = False
     covariance: tuple[str, float] | None = None
+    options: Mapping = MappingProxyType({})
+    is_count: bool = False
+    slowness: int = 1
 
 
 def gaussian(cov: str, rho: float) -> Callable[[Generator, int, int], Draw]:
@@ -88,7 +104,7 @@ def t3_rows(rng: Generator, n: int, p: int) -> Draw:
     return Draw(ff.make_design(n, p, "ar1", 0.5, rng) * scales[:, None], scales)
 
 
-def genotypes(rng: Generator, n: int, p: int) -> Draw:
+def thresholded_counts(rng: Generator, n: int, p: int) -> Draw:
     """Counts of 0, 1 or 2: two thresholded AR(1) 0.8 haplotypes, with allele frequencies from 0.05 to 0.5."""
     cuts = rng.uniform(0, 1.645, p)
     return Draw(sum((ff.make_design(n, p, "ar1", 0.8, rng) > cuts).astype(np.int8) for _ in range(2)))
@@ -104,6 +120,43 @@ def untidy(rng: Generator, n: int, p: int) -> Draw:
     X = ff.make_design(n, p, "ar1", 0.5, rng)
     X[:, 0::20], X[:, 5::20], X[:, 10::20] = 0.1, X[:, 6::20], X[:, 11::20] + X[:, 12::20]
     return Draw((X + rng.uniform(-100, 100, p)) * 10.0 ** rng.integers(-8, 9, p))
+
+
+def with_total(n_items: int, n_planted: int, noise: float, rho: float = 0.0) -> Callable[[Generator, int, int], Draw]:
+    """The last column is a noisy sum of the first `n_items`, most of which are signals."""
+
+    def draw(rng: Generator, n: int, p: int) -> Draw:
+        X = rng.standard_normal((n, p))
+        X[:, :n_items] = ff.make_design(n, n_items, "equi", rho, rng)
+        total = X[:, :n_items].sum(axis=1)
+        X[:, -1] = total / total.std() + noise * X[:, -1]
+        return Draw(X, planted=range(n_planted))
+
+    return draw
+
+
+def compositions(rng: Generator, n: int, p: int) -> Draw:
+    """Sequencing counts of correlated taxa at varying depths. y is linear in their logs."""
+    weights = np.exp(1.3 * (ff.make_design(n, p, "block", 0.6, rng, block_size=8) + rng.standard_normal(p)))
+    counts = rng.poisson(rng.lognormal(9, 0.6, (n, 1)) * weights / weights.sum(axis=1, keepdims=True))
+    return Draw(counts, features=np.log1p(counts))
+
+
+def level_indicators(rng: Generator, n: int, p: int) -> Draw:
+    """Correlated four-level factors, as three indicators each."""
+    levels = np.digitize(ff.make_design(n, p // 3, rng=rng), [0, 0.7, 1.3])
+    return Draw(np.hstack([levels == level for level in (1, 2, 3)]))
+
+
+def wild_noise(rng: Generator, n: int, p: int) -> Draw:
+    """One y in fifty has forty times the noise."""
+    return Draw(ff.make_design(n, p, rng=rng), np.where(rng.random(n) < 0.02, 40.0, 1.0))
+
+
+def confounded(rng: Generator, n: int, p: int) -> Draw:
+    """Eight sites and an age, which shift every column and y."""
+    covariates = np.column_stack([rng.integers(8, size=(n, 1)) == np.arange(1, 8), rng.standard_normal(n)])
+    return Draw(ff.make_design(n, p, rng=rng) + covariates @ rng.standard_normal((8, p)), covariates=covariates)
 
 
 @cache
@@ -124,9 +177,41 @@ def riboflavin(rng: Generator, n: int, p: int) -> Draw:
     return Draw(_read("riboflavin.csv")[1][:, :-1])
 
 
+@cache
+def _stored(name: str, key: str) -> np.ndarray:
+    return np.load(REFERENCE / name)[key]
+
+
+def mice(step: int) -> Callable[[Generator, int, int], Draw]:
+    """Genotypes of related mice (Valdar et al. 2006)."""
+    return lambda rng, n, p: Draw(_stored("mice_geno.npz", "G")[:, ::step][:, :p])
+
+
+def genomes(name: str) -> Callable[[Generator, int, int], Draw]:
+    """Europeans of the 1000 Genomes Project. A missing call becomes its column's mean."""
+
+    def draw(rng: Generator, n: int, p: int) -> Draw:
+        calls = np.ma.masked_less(_stored(name, "G"), 0)
+        return Draw(np.where(calls.mask, calls.mean(axis=0).data, calls.data))
+
+    return draw
+
+
+def lymphoma(rng: Generator, n: int, p: int) -> Draw:
+    """Gene expression (Lenz et al. 2008)."""
+    return Draw(_stored("dlbcl.npz", "X1000"))
+
+
+def diabetes(rng: Generator, n: int, p: int) -> Draw:
+    """Ten measurements with their squares and products (Efron, Hastie, Johnstone and Tibshirani 2004)."""
+    return Draw(_read("diabetes64.csv")[1][:, :-1])
+
+
 SMALL = {"n": 300, "p": 150, "n_signals": 25}
 TALL = {"n": 500, "p": 100, "n_signals": 25}
-DESIGNS = {
+JOINT, AUTO = {"n_copies": 5, "aggregate": "joint"}, {"groups": "auto"}
+FIVES = {"groups": [j // 5 for j in range(150)]}
+STANDARD = {
     "AR(1) 0.5": Design(gaussian("ar1", 0.5)),
     "AR(1) 0.8": Design(gaussian("ar1", 0.8)),
     "Five factors": Design(factors(5)),
@@ -138,7 +223,7 @@ DESIGNS = {
     "AR(1) 0.8 plus three factors": Design(chain_and_factors),
     "Decaying spectrum": Design(decaying_spectrum),
     "Dense covariance": Design(dense_covariance),
-    "Genotypes": Design(genotypes),
+    "Thresholded AR(1) counts": Design(thresholded_counts),
     "Rare events": Design(rare_events),
     "Untidy columns": Design(untidy),
     "AR(1) 0.5, n = 2p": Design(gaussian("ar1", 0.5), **SMALL, amplitude=4.5, covariance=("ar1", 0.5)),
@@ -149,31 +234,86 @@ DESIGNS = {
     "Dense covariance, 60 signals": Design(dense_covariance, n=400, p=300, n_signals=60),
     "AR(1) 0.8, n = 5p": Design(gaussian("ar1", 0.8), **TALL, amplitude=8),
     "t3 rows, n = 5p": Design(t3_rows, **TALL, amplitude=8),
-    "AR(1) 0.8, p = 25n": Design(gaussian("ar1", 0.8), p=5000),
+    "AR(1) 0.8, p = 25n": Design(gaussian("ar1", 0.8), p=5000, slowness=2),
     "Tiny": Design(gaussian("ar1", 0.5), n=30, p=20, n_signals=10),
-    "HIV": Design(hiv, n=846, p=209, amplitude=6, needs_reference=True),
-    "Riboflavin": Design(riboflavin, n=71, p=4088, n_signals=10, amplitude=30, needs_reference=True),
 }
+HARD = {
+    "Total of 45 items": Design(with_total(45, 32, 0.25), 700, 240, 47),
+    "Total of 28 items, wide": Design(with_total(28, 19, 0.35), 280, 450, 34),
+    "Noisy total": Design(with_total(35, 24, 0.9), 360, 320, 24),
+    "Total of correlated items": Design(with_total(24, 16, 0.2, rho=0.4), 320, 380, 16),
+    "Compositions, tall": Design(compositions, 1500, 120, amplitude=25),
+    "Compositions": Design(compositions, 450, 220),
+    "Indicators, count y": Design(level_indicators, 4000, 72, 18, 15, is_count=True),
+    "Wild y": Design(wild_noise, 600, 120, amplitude=8),
+    "Covariates": Design(confounded),
+    "Covariates, tall": Design(confounded, **TALL),
+    "Five signals, joint": Design(gaussian("ar1", 0.5), n_signals=5, options=JOINT),
+    "Five signals, joint, tall": Design(gaussian("ar1", 0.5), 500, 100, 5, options=JOINT),
+    "Five signals, joint, t3 rows": Design(t3_rows, n_signals=5, options=JOINT),
+    "Decaying spectrum, p = 2001": Design(decaying_spectrum, 8100, 2001, 40, 9, slowness=20),
+}
+GROUPED = {
+    "Blocks of 5 at 0.97": Design(gaussian("block", 0.97), options=AUTO),
+    "AR(1) 0.97, tall": Design(gaussian("ar1", 0.97), 1200, 300, amplitude=20, options=AUTO),
+    "AR(1) 0.5, auto": Design(gaussian("ar1", 0.5), options=AUTO),
+    "Untidy columns, auto": Design(untidy, options=AUTO),
+    "Given groups, fixed-X": Design(gaussian("block", 0.9), 400, 150, options={"knockoffs": "fixed", **FIVES}),
+    "Given groups, known covariance": Design(
+        gaussian("block", 0.9), 200, 150, covariance=("block", 0.9), options={"knockoffs": "known", **FIVES}
+    ),
+}
+REAL = {
+    "HIV": Design(hiv, 846, 209, amplitude=6),
+    "diabetes64": Design(diabetes, 442, 64, 15, 30),
+    "diabetes64, auto": Design(diabetes, 442, 64, 15, 30, options=AUTO),
+    "1000 Genomes TTN, auto": Design(genomes("kg_eur_ttn.npz"), 503, 733, 30, 30, options=AUTO, slowness=4),
+    "Thinned mice": Design(mice(11), 1814, 941, 30, slowness=5),
+    "Thinned mice, p = 900": Design(mice(11), 1814, 900, 30, slowness=10),
+    "Mice, auto": Design(mice(1), 1814, 10_346, 30, 9.5, options=AUTO, slowness=8),
+    "1000 Genomes chr2": Design(genomes("kg_eur_chr2.npz"), 503, 10_025, 30, 10, slowness=10),
+    "Lymphoma": Design(lymphoma, 414, 3833, slowness=8),
+    "Riboflavin": Design(riboflavin, 71, 4088, 10, 30, slowness=10),
+}
+TABLES = {"standard": STANDARD, "hard": HARD, "grouped": GROUPED, "real": REAL}
+DESIGNS = STANDARD | HARD | GROUPED | REAL
+RESPONSES = ("scattered", "clustered", "weak", "binary", "nonlinear", "none")
+_WEAK = 0.4  # of the amplitude
 
 
-def simulate(
-    rng: Generator, name: str, signals: str, shuffle: bool = True
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """X with its columns shuffled, y, and the positions of the signals.
+def simulate(rng: Generator, name: str, response: str, shuffle: bool = True) -> Case:
+    """X with its columns shuffled, y, the positions of the signals, and the filter's options.
 
-    `signals` is "scattered" (random places and signs), "clustered" (adjacent before the shuffle, all
-    positive), or "none".
+    Signals have random places and signs, but "clustered" ones are adjacent before the shuffle and all positive.
+    A "binary" y is the linear one cut at its median. A "nonlinear" one is the exponential of a sum of saturating
+    effects and noise.
     """
     design = DESIGNS[name]
-    X, noise = design.draw(rng, design.n, design.p)
+    X, noise, features, planted, covariates = design.draw(rng, design.n, design.p)
     n, p = X.shape
-    k = 0 if signals == "none" else design.n_signals
+    k, planted = (0, ()) if response == "none" else (design.n_signals, planted)
     varying = np.flatnonzero((X[0] != X).any(axis=0))
-    if signals == "clustered":
+    if response == "clustered":
         truth, signs = varying[rng.integers(len(varying) - k + 1) :][:k], np.ones(k)
     else:
-        truth, signs = rng.choice(varying, k, replace=False), rng.choice([-1.0, 1.0], k)
-    columns = X[:, truth] - X[:, truth].mean(axis=0)
-    y = columns / np.linalg.norm(columns, axis=0) @ (design.amplitude * signs)
-    order = rng.permutation(p) if shuffle else np.arange(p)
-    return X[:, order], y + noise * rng.standard_normal(n), np.argsort(order)[truth]
+        others = rng.choice(np.setdiff1d(varying, planted), k - len(planted), replace=False)
+        truth = np.append(np.array(planted, int), others)
+        signs = np.append(np.ones(len(planted)), rng.choice([-1.0, 1.0], len(others)))
+    effects = _standardized((X if features is None else features)[:, truth])
+    if response == "nonlinear":
+        effects = _standardized(np.tanh(effects))
+    y = effects @ (signs * design.amplitude * (_WEAK if response == "weak" else 1) / np.sqrt(n))
+    y = rng.poisson(np.exp(1 + y)) if design.is_count else y + noise * rng.standard_normal(n)
+
+    options = dict(design.options)
+    if covariates is not None:
+        options["covariates"], y = covariates, y + covariates.sum(axis=1)
+    if response in ("binary", "nonlinear"):
+        y = y > np.median(y) if response == "binary" else np.exp((y - y.mean()) / y.std())
+    has_given_groups = options.get("groups", "auto") != "auto"
+    order = rng.permutation(p) if shuffle and not has_given_groups else np.arange(p)
+    return Case(X[:, order], y, np.argsort(order)[truth], options)
+
+
+def _standardized(columns: np.ndarray) -> np.ndarray:
+    return (columns - columns.mean(axis=0)) / columns.std(axis=0)

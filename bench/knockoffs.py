@@ -106,7 +106,54 @@ def estimated() -> list[str]:
     return against_floor(job, large_default, "one float32 X'X, scaled from p / 20", floor, "at most 3x; 5 GB")
 
 
-JOBS = {job.__name__: job for job in (default, replicate, solver, factors, estimated)}
+def at_most(job: str, ours: Callable[[], object], name: str, floor: Callable[[], object], target: float) -> list[str]:
+    own, other = best_seconds(ours), best_seconds(floor)
+    return [
+        job,
+        format_seconds(own),
+        f"{name}: {format_seconds(other)}",
+        f"{own / other:.2g}x as long",
+        f"at most {target}x",
+    ]
+
+
+def against_gram(n: int, p: int, dtype: type, target: float) -> list[str]:
+    X, y = problem(n, p)
+    ours, same = partial(ff.knockoff_filter, X, y, rng=0), X.astype(dtype)
+    return at_most(f"Default filter, {n:,} x {p:,}", ours, f"{dtype.__name__} X'X", lambda: same.T @ same, target)
+
+
+def ten_copies(n: int, p: int) -> list[str]:
+    one = partial(ff.knockoff_filter, *problem(n, p), rng=0)
+    return at_most(f"Ten copies, {n:,} x {p}", partial(one, n_copies=10), "one copy", one, 2)
+
+
+def grouped() -> list[str]:
+    from knockpy import KnockoffFilter
+
+    X, groups = ff.make_design(1800, 600, "block", 0.8, rng=0), np.arange(600) // 5
+    y = ff.make_response(X, 100, 0.2, rng=0)[0]
+
+    def theirs() -> None:
+        KnockoffFilter(ksampler="gaussian", fstat="lasso").forward(X, y, groups=groups + 1, fdr=0.1)
+
+    ours = partial(ff.knockoff_filter, X, y, groups=groups, rng=0)
+    return faster("Groups of five, 1800 x 600", ours, "knockpy's group knockoffs", theirs, 100)
+
+
+JOBS: dict[str, Callable[[], list[str]]] = {
+    "default": default,
+    "replicate": replicate,
+    "solver": solver,
+    "tallest": partial(against_gram, 90_000, 230, np.float64, 5),
+    "tall": partial(against_gram, 24_000, 450, np.float64, 5),
+    "copies-tallest": partial(ten_copies, 90_000, 230),
+    "copies-tall": partial(ten_copies, 24_000, 450),
+    "grouped": grouped,
+    "large": partial(against_gram, 8000, 14_000, np.float32, 1.5),
+    "factors": factors,
+    "estimated": estimated,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

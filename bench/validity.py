@@ -1,7 +1,7 @@
 """FDR and power of `knockoff_filter(X, y)` at its default target of 0.1, with standard errors.
 
-`python -m bench.validity` runs every design. `--lasso` instead compares the statistics with knockpy's
-cross-validated lasso, on the same knockoffs.
+`python -m bench.validity` runs every table; name tables or designs to run only those. `--lasso` instead
+compares the statistics with knockpy's cross-validated lasso, on the same knockoffs.
 """
 
 import argparse
@@ -14,27 +14,38 @@ import numpy as np
 from numpy.random import Generator
 
 import fastfwd as ff
-from bench.designs import DESIGNS, REFERENCE, simulate
+from bench.designs import DESIGNS, REFERENCE, RESPONSES, STANDARD, TABLES, simulate
 from bench.timing import print_table
 
 TARGET = 0.1
-SIGNALS = ("scattered", "clustered", "none")
-LASSO_DESIGNS = [name for name in DESIGNS if DESIGNS[name].covariance] + ["40 factors", "Smooth 2-D grid"]
+SLOW_RESPONSES = ("scattered", "weak")  # all that a design runs if it is at least `SLOW`
+SLOW = 8
+LASSO_DESIGNS = [name for name in STANDARD if DESIGNS[name].covariance] + ["40 factors", "Smooth 2-D grid"]
 STATISTICS = ("mp", "omp", "partial_f", "coef_diff")
 
 
-def trial(rng: Generator, design: str, signals: str, covariance: str | None, statistic: str | None) -> dict:
-    """With neither option, this is the default call."""
-    X, y, truth = simulate(rng, design, signals)
-    options = {"statistic": statistic} if statistic else {}
-    knockoffs = ff.GaussianKnockoffs.estimate(X, covariance) if covariance else None
-    power, fdp = ff.evaluate(ff.knockoff_filter(X, y, knockoffs, rng=rng, **options).selected, truth)
-    return {"power": power, "fdp": fdp}
+def trial(rng: Generator, design: str, response: str, covariance: str | None, statistic: str | None) -> dict:
+    """Power is the share of signals in a selected group. A selected group is false if it holds none."""
+    X, y, truth, options = simulate(rng, design, response)
+    if statistic:
+        options["statistic"] = statistic
+    if covariance:
+        options["knockoffs"] = ff.GaussianKnockoffs.estimate(X, covariance)
+    elif options.get("knockoffs") == "known":
+        options["knockoffs"] = known_sampler(design)
+    result = ff.knockoff_filter(X, y, rng=rng, **options)
+    return {
+        "power": ff.evaluate(result.selected, truth)[0],
+        "fdp": ff.evaluate(result.selected_groups, np.unique(result.groups[truth]))[1],
+        "columns": len(result.selected),
+        "groups": len(result.selected_groups),
+    }
 
 
 @cache
-def known_sampler(design: str) -> ff.GaussianKnockoffs:
-    return ff.GaussianKnockoffs(ff.make_covariance(DESIGNS[design].p, *DESIGNS[design].covariance))
+def known_sampler(name: str) -> ff.GaussianKnockoffs:
+    design = DESIGNS[name]
+    return ff.GaussianKnockoffs(ff.make_covariance(design.p, *design.covariance), groups=design.options.get("groups"))
 
 
 def knockpy_lasso(X: np.ndarray, X_k: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -47,7 +58,7 @@ def knockpy_lasso(X: np.ndarray, X_k: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def lasso_trial(rng: Generator, design: str) -> dict:
     is_known = DESIGNS[design].covariance is not None
-    X, y, truth = simulate(rng, design, "scattered", shuffle=not is_known)
+    X, y, truth, _ = simulate(rng, design, "scattered", shuffle=not is_known)
     X_k = (known_sampler(design) if is_known else ff.GaussianKnockoffs.estimate(X)).sample(X, rng)
     statistics = {name: name for name in STATISTICS} | {"lasso": knockpy_lasso}
     results = {name: ff.knockoff_filter(X, y, X_k, statistic=each) for name, each in statistics.items()}
@@ -62,16 +73,40 @@ def exceeds(cell: dict) -> bool:
     return cell["fdp"] > TARGET + 2 * cell["fdp_se"]
 
 
-def validity_rows(cells: list[dict]) -> Iterator[list[str]]:
-    for first in range(0, len(cells), len(SIGNALS)):
-        row, name = cells[first : first + len(SIGNALS)], cells[first]["design"]
-        rates = [estimate(cell, "fdp", 3) + " (over)" * exceeds(cell) for cell in row]
-        yield [name, f"{DESIGNS[name].n} x {DESIGNS[name].p}", *rates, estimate(row[0], "power", 2)]
+def measure(name: str, arguments: argparse.Namespace) -> dict[str, dict]:
+    """A design's cells, by response."""
+    slowness = DESIGNS[name].slowness
+    responses = [each for each in arguments.responses if slowness < SLOW or each in SLOW_RESPONSES]
+    grid = {
+        "design": [name],
+        "response": responses,
+        "covariance": [arguments.covariance],
+        "statistic": [arguments.statistic],
+    }
+    study = ff.run_study(
+        trial, grid, max(2, arguments.replicates // slowness), seed=arguments.seed, n_jobs=arguments.jobs
+    )
+    return dict(zip(responses, study.summary(), strict=True))
+
+
+def validity_rows(names: list[str], arguments: argparse.Namespace, failed: list[str]) -> Iterator[list[str]]:
+    for name in names:
+        cells, design = measure(name, arguments), DESIGNS[name]
+        failed += [name] * any(map(exceeds, cells.values()))
+        rates = [
+            estimate(cells[r], "fdp", 3) + " (over)" * exceeds(cells[r]) if r in cells else ""
+            for r in arguments.responses
+        ]
+        powers = [estimate(cells[r], "power", 2) if r in cells else "" for r in SLOW_RESPONSES]
+        first = next(iter(cells.values()))
+        size = f"{first['columns'] / first['groups']:.1f}" if "groups" in design.options and first["groups"] else ""
+        yield [name, f"{design.n} x {design.p}", *rates, *powers, size]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", metavar="design", help="; ".join(DESIGNS))
+    parser.add_argument("designs", nargs="*", metavar="design", help="; ".join([*TABLES, *DESIGNS]))
+    parser.add_argument("--responses", nargs="+", choices=RESPONSES, default=RESPONSES)
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--seed", type=int, default=0)
@@ -87,16 +122,18 @@ def main() -> int:
         print_table(["Power", *metrics], ([c["design"], *(estimate(c, m, 2) for m in metrics)] for c in cells))
         return any(cell["coef_diff"] < cell["lasso"] - 0.05 for cell in cells)
 
-    available = [name for name, design in DESIGNS.items() if REFERENCE.is_dir() or not design.needs_reference]
-    grid = {
-        "design": arguments.designs or available,
-        "signals": SIGNALS,
-        "covariance": [arguments.covariance],
-        "statistic": [arguments.statistic],
-    }
-    cells = ff.run_study(trial, grid, **settings).summary()
-    print_table(["Design", "n x p", "FDR, scattered", "FDR, clustered", "FDR, null", "Power"], validity_rows(cells))
-    return any(map(exceeds, cells))
+    wanted = arguments.designs or [table for table in TABLES if table != "real" or REFERENCE.is_dir()]
+    names, failed = [name for each in wanted for name in TABLES.get(each, [each])], []
+    header = [
+        "Design",
+        "n x p",
+        *(f"FDR, {each}" for each in arguments.responses),
+        "Power",
+        "Power, weak",
+        "Group size",
+    ]
+    print_table(header, validity_rows(names, arguments, failed))
+    return bool(failed)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ _HOMES = {
     "GaussianKnockoffs": "knockoffs.samplers.gaussian",
     "fixed_knockoffs": "knockoffs.samplers.fixed",
     "knockoff_filter": "knockoffs.filter",
+    "group_variables": "knockoffs.groups",
     "KnockoffResult": "knockoffs.result",
     "knockoff_threshold": "knockoffs.threshold",
     "evaluate": "simulation.designs",
@@ -38,6 +39,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from fastfwd._inputs.cross_products import CrossProducts as CrossProducts
     from fastfwd.knockoffs.filter import knockoff_filter as knockoff_filter
+    from fastfwd.knockoffs.groups import group_variables as group_variables
     from fastfwd.knockoffs.result import KnockoffResult as KnockoffResult
     from fastfwd.knockoffs.samplers.fixed import fixed_knockoffs as fixed_knockoffs
     from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs as GaussianKnockoffs

@@ -18,6 +18,11 @@ def stream(rng: Any, purpose: str) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(seeds))
 
 
+def repeatable(rng: Any) -> Any:
+    """`rng`, or a fresh seed in place of None."""
+    return np.random.SeedSequence().generate_state(1, np.uint64).item() >> 1 if rng is None else rng
+
+
 def _entropy(rng: Any) -> Any:
     if rng is None:
         return None

@@ -228,7 +228,7 @@ class KnockoffSelector(_Selector):
     ----------
     result_ : the result of `knockoff_filter`, with W, the thresholds and its plot.
     selected_ : positions of the selected columns, sorted.
-    support_ : a mask of the same columns.
+    support_ : a mask of those and the forced columns, which are the ones kept.
     """
 
     def __init__(
@@ -240,6 +240,9 @@ class KnockoffSelector(_Selector):
         offset: int = 1,
         n_copies: int = 1,
         aggregate: str = "evalue",
+        groups: Any = None,
+        force: Any = (),
+        exclude: Any = (),
         random_state: Any = None,
         n_threads: int | None = None,
     ) -> None:
@@ -249,16 +252,22 @@ class KnockoffSelector(_Selector):
         self.offset = offset
         self.n_copies = n_copies
         self.aggregate = aggregate
+        self.groups = groups
+        self.force = force
+        self.exclude = exclude
         self.random_state = random_state
         self.n_threads = n_threads
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Run the filter."""
+    def fit(self, X: Any, y: Any, covariates: Any = None) -> Self:
+        """Run the filter. `covariates` has a row for each row of X."""
         from fastfwd.knockoffs.filter import knockoff_filter
 
         options = self.get_params(deep=False)
         y, X = self._checked_response(y), self._checked(X, reset=True)
-        self.result_ = knockoff_filter(X, y, rng=options.pop("random_state"), **options)
+        self.result_ = knockoff_filter(X, y, covariates=covariates, rng=options.pop("random_state"), **options)
         self.selected_ = self.result_.selected
-        self._keep(self.selected_)
+        self._keep(np.append(self.selected_, self.result_.forced))
         return self
+
+    def _excluded(self) -> Sequence[int]:
+        return np.setdiff1d(np.flatnonzero(self.result_.groups < 0), self.result_.forced).tolist()

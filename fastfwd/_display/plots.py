@@ -73,15 +73,20 @@ def _fit_score_axis(ax: Any, scores: NDArray[np.float64], needed: NDArray[np.flo
 
 
 def plot_statistics(
-    W: ArrayLike, threshold: ArrayLike, names: Sequence[Any] | None, selected: ArrayLike, ax: Any = None
+    W: ArrayLike,
+    threshold: ArrayLike,
+    names: Sequence[Any] | None,
+    selected: ArrayLike,
+    ax: Any = None,
+    noun: str = "variable",
 ) -> Any:
-    """The first copy's W in order of size, with its threshold. `names` labels all p variables."""
+    """The first copy's W in order of size, with its threshold. `names` labels all the variables or groups."""
     copies = np.atleast_2d(np.asarray(W, dtype=float))
     values, cutoff = copies[0], float(np.ravel(threshold)[0])
     shown = _largest(np.abs(values), cutoff)
     ticks = _tick_labels(names, shown)
     ax = _axes(ax, ticks)
-    ax.set_title(_selection_title(selected, len(values)))
+    ax.set_title(_selection_title(selected, len(values), noun))
     ax.set_ylabel("W" if len(copies) == 1 else f"W of the first of {len(copies)} copies")
     if not len(shown):
         return _nothing_to_show(ax, "Every W is zero")
@@ -100,31 +105,36 @@ def plot_statistics(
     else:
         ax.plot([], [], " ", label="no threshold meets the FDR")
     _label_positions(ax, ticks, len(shown))
-    ax.set_xlabel(f"the {_count(len(shown), 'variable')} of largest |W|")
+    ax.set_xlabel(f"the {_count(len(shown), noun)} of largest |W|")
     _legend_in_margin(ax)
     return ax
 
 
 def plot_frequency(
-    frequency: ArrayLike, n_copies: int, names: Sequence[Any] | None, selected: ArrayLike, ax: Any = None
+    frequency: ArrayLike,
+    n_copies: int,
+    names: Sequence[Any] | None,
+    selected: ArrayLike,
+    ax: Any = None,
+    noun: str = "variable",
 ) -> Any:
-    """How many knockoff copies select each variable, most first. `names` labels all p variables."""
+    """How many knockoff copies select each variable, most first. `names` labels all the variables or groups."""
     counts = np.asarray(frequency, dtype=float)
     is_selected = np.isin(np.arange(len(counts)), selected)
     priority = counts + is_selected / 2
     shown = _largest(priority, priority[is_selected].min(initial=np.inf))
     ticks = _tick_labels(names, shown)
     ax = _axes(ax, ticks)
-    ax.set_title(_selection_title(selected, len(counts)))
+    ax.set_title(_selection_title(selected, len(counts), noun))
     ax.set_ylabel(f"copies that select it, of {n_copies}")
     if not len(shown):
-        return _nothing_to_show(ax, "No copy selects any variable")
+        return _nothing_to_show(ax, f"No copy selects any {noun}")
     _bars(ax, counts[shown], is_selected[shown], _CHOSEN, "selected")
     _bars(ax, counts[shown], ~is_selected[shown], _OTHER, "not selected")
     ax.set_ylim(0, 1.05 * n_copies)
     ax.yaxis.get_major_locator().set_params(integer=True)
     _label_positions(ax, ticks, len(shown))
-    ax.set_xlabel(f"the {_count(len(shown), 'variable')} selected most often")
+    ax.set_xlabel(f"the {_count(len(shown), noun)} selected most often")
     _legend_in_margin(ax)
     return ax
 
@@ -208,8 +218,8 @@ def _label_positions(ax: Any, ticks: list[str], n_positions: int) -> None:
         ax.xaxis.get_major_locator().set_params(integer=True)
 
 
-def _selection_title(selected: ArrayLike, p: int) -> str:
-    return f"Knockoff filter: {np.size(selected):,} of {_count(p, 'variable')} selected"
+def _selection_title(selected: ArrayLike, p: int, noun: str) -> str:
+    return f"Knockoff filter: {np.size(selected):,} of {_count(p, noun)} selected"
 
 
 def _count(number: int, noun: str) -> str:

@@ -4,9 +4,13 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+
+from fastfwd._inputs import options
+from fastfwd._native.arrays import Indices
 
 Groups = dict[Hashable, list[int]]
 
@@ -111,6 +115,34 @@ class Labels:
             for position in seen.intersection(members):
                 raise ValueError(f"groups puts column {column_label(self.names, position)!r} in two groups")
             seen.update(members)
+
+
+def is_auto(groups: Any) -> bool:
+    """Whether the `groups` option of a knockoff function asks to choose them from X."""
+    return isinstance(groups, str) and bool(options.choice(groups, "groups, as a string,", ("auto",)))
+
+
+def group_leaders(groups: Groups, width: int) -> Indices:
+    """For each position, the lowest one of its group."""
+    leaders = np.arange(width)
+    for members in groups.values():
+        leaders[members] = min(members)
+    return leaders
+
+
+def group_numbers(groups: Groups, width: int, untested: Sequence[int] = ()) -> Indices:
+    """Each position's group, from 0, or -1 if it is `untested`. A column in no group is its own.
+
+    Groups are in order of their first columns, or of their labels if every column has an integer one.
+    """
+    keys, numbers = group_leaders(groups, width), np.zeros(width, np.int64)
+    numbers[list(untested)] = -1
+    is_tested = numbers == 0
+    if sum(map(len, groups.values())) == is_tested.sum() and all(isinstance(name, Integral) for name in groups):
+        for rank, name in enumerate(sorted(groups, key=int)):  # type: ignore[arg-type]
+            keys[groups[name]] = rank
+    numbers[is_tested] = np.unique(keys[is_tested], return_inverse=True)[1]
+    return numbers
 
 
 def _is_collection(value: Any) -> bool:

@@ -74,13 +74,6 @@ class Layout:
         slots = self.slots_of(positions)
         return slots if self.keep is None else np.searchsorted(self.keep, slots)
 
-    def leaders(self) -> Indices:
-        """For each position, the lowest one of its term."""
-        leaders = np.arange(self.width)
-        for members in self.groups.values():
-            leaders[members] = min(members)
-        return leaders
-
     @cached_property
     def _group_of(self) -> dict[int, Hashable]:
         return {position: name for name, members in self.groups.items() for position in members}

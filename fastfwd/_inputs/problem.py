@@ -10,8 +10,8 @@ from fastfwd._columns.formats import columns_of
 from fastfwd._columns.interface import Columns
 from fastfwd._inputs import options
 from fastfwd._inputs.cross_products import CrossProducts
-from fastfwd._inputs.data import as_response, as_weights, open_table
-from fastfwd._inputs.labels import Groups, Labels, column_label
+from fastfwd._inputs.data import as_response, as_weights, check_same_rows, open_table
+from fastfwd._inputs.labels import Groups, Labels, column_label, group_leaders
 from fastfwd._inputs.layout import Indices, Layout, first_coded
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Levels, Roles, Table
 from fastfwd._native.arrays import Vector
@@ -22,9 +22,9 @@ NOTHING: tuple[()] = ()
 class Problem:
     """Everything about a search or a filter but the response and the rule that decides.
 
-    `blocks` hold the layout's slots side by side, and `design` those that are not excluded. `forced` are columns of
-    `design`. `term_of` is None when every candidate is one column; otherwise it gives each design column the lowest
-    column of its term, or -1 if it is forced.
+    `blocks` hold the layout's slots side by side, then the covariates. `design` has those in `keep`, or all if that
+    is None. `forced` are columns of `design`, covariates first. `term_of` is None when every candidate is one column;
+    otherwise it gives each design column the lowest column of its term, or -1 if it is forced.
     """
 
     def __init__(
@@ -37,26 +37,37 @@ class Problem:
         intercept: Any,
         force_name: str = "force",
         *,
+        covariates: Any = None,
         weights_are_counts: bool = False,
     ) -> None:
         self._summary = X._columns if isinstance(X, CrossProducts) else None
-        source = open_table(X) if self._summary is None else _stand_in(X, weights, intercept)
+        self.is_summary = self._summary is not None
+        source = _stand_in(X, weights, intercept) if self.is_summary else open_table(X)
         intercept = options.flag(intercept, "intercept")
         forced, excluded, grouped = _assign_roles(source, force, exclude, groups, force_name)
         roles = Roles(set(forced), set(excluded)) if forced or excluded else NO_ROLES_GIVEN
         self.table = table = source if isinstance(source, Table) else source.table(roles)
         self.weights = None if weights is None else as_weights(weights, table)
         self.n = _sample_size(table, self.weights, weights_are_counts)
-        self.blocks, levels = _expand_factors(table, self.weights, intercept)
+        blocks, levels = _expand_factors(table, self.weights, intercept)
         self.layout = layout = Layout(source.names, table.shape[1], intercept, levels, grouped, forced, excluded)
         self.n_candidates = layout.n_candidates
-        self.forced = layout.columns_of(forced) if forced else NOTHING
-        self.term_of = _terms(layout, self.forced) if levels or grouped else None
-        keep = layout.keep
+        keep, columns = layout.keep, layout.columns_of(forced) if forced else NOTHING
+        term_of = _terms(layout, columns) if levels or grouped else None
+        if covariates is not None:
+            if self.is_summary:
+                raise ValueError("CrossProducts take no covariates; sum them with X, and name them in force")
+            further = _expand_factors(as_covariates(covariates, table), self.weights, intercept)[0]
+            added = np.arange(sum(map(_width, further)))
+            blocks = [*blocks, *further]
+            columns = np.append(added + (layout.n_slots if keep is None else len(keep)), np.array(columns, np.int64))
+            keep = None if keep is None else np.append(keep, added + layout.n_slots)
+            term_of = None if term_of is None else np.append(term_of, np.full(len(added), -1))
+        self.blocks, self.keep, self.forced, self.term_of = blocks, keep, columns, term_of
         self.design: Columns
         if self._summary is None:
             explain = partial(_explain, table, layout, roles)
-            self.design = columns_of(self.blocks, keep=keep, weights=self.weights, intercept=intercept, explain=explain)
+            self.design = columns_of(blocks, keep=keep, weights=self.weights, intercept=intercept, explain=explain)
         else:
             self.design = self._summary if keep is None else self._summary.take(keep)
 
@@ -69,6 +80,32 @@ class Problem:
                 else "y must be left out, since CrossProducts holds it"
             )
         return as_response(y, self.table) if self._summary is None else self._summary.y
+
+
+def take_columns(blocks: Sequence[Any], columns: Indices, argument: str) -> Table:
+    """Some ascending columns of blocks side by side. A block that is taken whole is not copied."""
+    taken, start = [], 0
+    for block in blocks:
+        within = columns[slice(*np.searchsorted(columns, [start, start + _width(block)]))] - start
+        if len(within):
+            taken.append(block if len(within) == _width(block) else block[:, within])
+        start += _width(block)
+    return Table(taken, (blocks[0].shape[0], len(columns)), argument)
+
+
+def _width(block: Any) -> int:
+    return 1 if block.ndim == 1 else block.shape[1]
+
+
+def as_covariates(covariates: Any, table: Table) -> Table:
+    """Finite numbers and factors, with a row for each of `table`. A vector is one column."""
+    if len(getattr(covariates, "shape", None) or np.shape(covariates)) == 1:
+        covariates = covariates.to_frame() if hasattr(covariates, "to_frame") else np.reshape(covariates, (-1, 1))
+    source = open_table(covariates, "covariates")
+    further = source if isinstance(source, Table) else source.table(Roles(set(range(source.shape[1]))))
+    check_same_rows(further, table)
+    further.check_finite()
+    return further
 
 
 def _assign_roles(
@@ -106,7 +143,7 @@ def _expand_factors(table: Table, weights: Vector | None, intercept: bool) -> tu
             blocks.append((block.astype(np.int16) == coded[:, None]).T)
         else:
             blocks.append(block)
-        position += 1 if block.ndim == 1 else block.shape[1]
+        position += _width(block)
     return blocks, levels
 
 
@@ -114,7 +151,8 @@ def _terms(layout: Layout, forced: Sequence[int] | Indices) -> Indices | None:
     slots = np.arange(layout.n_slots) if layout.keep is None else layout.keep
     if len(slots) - len(forced) == layout.n_candidates:
         return None
-    term_of = np.searchsorted(slots, layout.starts[layout.leaders()[layout.positions_of(slots)]])
+    leaders = group_leaders(layout.groups, layout.width)
+    term_of = np.searchsorted(slots, layout.starts[leaders[layout.positions_of(slots)]])
     term_of[np.asarray(forced, np.int64)] = -1
     return term_of
 

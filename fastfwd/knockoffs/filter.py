@@ -1,34 +1,49 @@
 """The knockoff filter: from X and y to a selection with a controlled false discovery rate."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random import Generator
 
 from fastfwd._display.progress import progress_bar
 from fastfwd._inputs import options
-from fastfwd._inputs.arrays import real_array
-from fastfwd._inputs.data import as_numeric, as_response
+from fastfwd._inputs.data import as_numeric
+from fastfwd._inputs.labels import is_auto
+from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._inputs.table import Table
-from fastfwd._native.arrays import Vector
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import limit_threads
-from fastfwd._random import stream
-from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, select_by_evalues
-from fastfwd.knockoffs.columns import summarize
-from fastfwd.knockoffs.result import KnockoffResult
-from fastfwd.knockoffs.sources import source_of
-from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
-from fastfwd.knockoffs.statistics.pairs import Pairs
-from fastfwd.knockoffs.threshold import check_level, knockoff_threshold
+from fastfwd._random import repeatable, stream
+from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, q_by_evalues, q_by_majority
+from fastfwd.knockoffs.covariance.clustering import UNIQUE_VARIANCE
+from fastfwd.knockoffs.covariance.variables import is_split, sum_by
+from fastfwd.knockoffs.groups import automatic_groups, sampler_groups
+from fastfwd.knockoffs.result import KnockoffResult, group_titles
+from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
+from fastfwd.knockoffs.samples import Sample, Tested, responses_of
+from fastfwd.knockoffs.scoring import Scorer, Statistic, custom_scorer, effect_signs, order_scorer, rank_weights
+from fastfwd.knockoffs.sources import (
+    Draw,
+    Request,
+    Source,
+    default_source,
+    fixed_source,
+    outside_copies,
+    outside_source,
+    sampler_source,
+)
+from fastfwd.knockoffs.statistics.coef_diff import coefficient_differences, lack_of_fit
+from fastfwd.knockoffs.threshold import check_level, threshold_of
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
-Statistic = Callable[[Any, Any, Any], Any]
+AGGREGATES = ("evalue", "frequency", "joint")
+_BATCH = 32  # draws that are scored together
 
 
 def knockoff_filter(
     X: Any,
-    y: Any,
+    y: Any = None,
     knockoffs: Any = None,
     *,
     statistic: str | Statistic = "coef_diff",
@@ -36,6 +51,10 @@ def knockoff_filter(
     offset: int = 1,
     n_copies: int = 1,
     aggregate: str = "evalue",
+    groups: Any = None,
+    force: Any = NOTHING,
+    exclude: Any = NOTHING,
+    covariates: Any = None,
     rng: Any = None,
     n_threads: int | None = None,
     progress: bool | None = None,
@@ -44,84 +63,186 @@ def knockoff_filter(
 
     Parameters
     ----------
-    X, y : n x p numeric variables, as an array or a data frame, and the response.
-    knockoffs : None estimates a sampler from X. Otherwise a sampler, "fixed" for fixed-X knockoffs, an n x p
-        array, or a sequence of such arrays.
+    X, y : n x p variables, as an array or a data frame, and the response. A text or categorical column is
+        tested whole. Or `CrossProducts` and no y, which are filtered with fixed-X knockoffs.
+    knockoffs : None estimates a sampler from X, and tries normal scores for skewed data. Otherwise a sampler,
+        "fixed" for fixed-X knockoffs, an n x p array, or a sequence of such arrays.
     statistic : "coef_diff", "partial_f", "omp", "mp", or any `f(X, X_k, y) -> W` that flips the sign of
-        `W[j]` when column j is swapped with its knockoff. A function receives read-only float64 arrays.
+        `W[j]` when column j is swapped with its knockoff. A function receives read-only float64 arrays of the
+        tested columns, less what forced columns and covariates explain. Its W is summed over each group, unless
+        it has one entry a group.
     fdr : The target false discovery rate.
     offset : 1 (knockoff+) controls the FDR, and selects either nothing or at least `1 / fdr` variables. 0
         controls only a modified FDR.
     n_copies : How many knockoff copies to draw. More copies make the selection depend less on `rng`.
     aggregate : With several copies, "evalue" keeps the FDR guarantee and needs about `2 / fdr` discoveries.
-        "frequency" takes the variables that more than half the copies select, and has no guarantee.
+        "joint" keeps it too, and can select as few as `1 / (n_copies * fdr)`. "frequency" takes the variables
+        that more than half the copies select, and has no guarantee.
+    groups : Columns that are tested together: a dict from names to columns, lists of columns, a label for each
+        column, or "auto" for those of `group_variables`. The FDR then counts groups.
+    force, exclude : Columns, by label or position, that are in every model or in none. Neither is tested.
+    covariates : Further columns, factors included, that are in every model and are never tested.
     rng : A seed or a NumPy Generator.
     n_threads : By default, all that the process may use. It never changes the result.
-    progress : Show progress cutoffs. By default a long run shows them on a terminal.
+    progress : Show progress bars. By default a long run shows them on a terminal.
     """
     (fdr, offset), n_copies = check_level(fdr, offset), options.count(n_copies, "n_copies", 1)
-    aggregate = options.choice(aggregate, "aggregate", ("evalue", "frequency"))
+    aggregate = options.choice(aggregate, "aggregate", AGGREGATES)
     progress = None if progress is None else options.flag(progress, "progress")
     if not callable(statistic):
         statistic = options.choice(statistic, "statistic", STATISTICS)
-    table, random = as_numeric(X), stream(rng, "knockoffs")
-    y = as_response(y, table)
+    rng, n_joint = repeatable(rng), n_copies if aggregate == "joint" else 1
+    random = stream(rng, "knockoffs")
+    problem = Problem(X, force, exclude, None if is_auto(groups) else groups, None, True, covariates=covariates)
+    y, knockoffs = problem.response(y), _checked_knockoffs(knockoffs, problem, statistic, aggregate)
+    is_own, is_custom = knockoffs is None or isinstance(knockoffs, str), callable(statistic)
+    tries_scores = knockoffs is None and not is_custom
 
     with limit_threads(options.threads(n_threads)):
-        columns = summarize(table)
-        copies, n_copies, frozen = source_of(knockoffs, X, table, columns, n_copies, random, progress)
-        by_evalues = n_copies > 1 and aggregate == "evalue"
-        score = _scorer(statistic, table, y, (fdr, offset), least_discoveries(fdr / 2) if by_evalues else 0)
-        W = np.empty((n_copies, table.shape[1]))
-        with progress_bar(n_copies, progress, "copy") as advance:
-            for row in W:
-                row[:] = score(next(copies))
-                advance(1)
+        tested = Tested.of(problem)
+        sample = tested.sample(responses := responses_of(problem, y, tries_scores))
+        numbers = _group_numbers(groups, knockoffs, problem, tested, sample, progress)
+        request = Request(numbers[tested.positions], n_joint, is_custom, progress)
+        samples = [sample]
+        if tries_scores and (scores := tested.on_normal_scores()):
+            samples.append(scores.sample(responses))
+        if is_own:
+            sources = [(fixed_source if knockoffs else default_source)(each, request) for each in samples]
+        elif isinstance(knockoffs, GaussianKnockoffs):
+            whole = as_numeric(X) if problem.layout.excluded else problem.table
+            sources = [sampler_source(sample, knockoffs, whole, tested.positions, n_joint)]
+        else:
+            copies, n_copies = outside_copies(knockoffs, X, problem.table, n_copies)
+            sources = [outside_source(sample, copies, tested.positions)]
 
-    threshold = np.array([knockoff_threshold(row, fdr, offset) for row in W])
-    frequency = np.count_nonzero(threshold[:, None] <= W, axis=0)
-    evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0) if by_evalues else None
-    is_collinear = (columns.scaling.spread > 0) & ~columns.is_duplicated
+        by_evalues = n_copies > 1 and aggregate == "evalue"
+        score: Scorer
+        if callable(statistic):
+            place = partial(_place, problem.table, tested.positions)
+            score = custom_scorer(statistic, request.groups, sample.adjustment, place)
+        elif statistic == "coef_diff":
+            score = partial(coefficient_differences, groups=request.groups)
+        else:
+            score = order_scorer(statistic, request.groups, (fdr, offset), by_evalues * least_discoveries(fdr / 2))
+        W, separation, (x_scale, y_scale) = _compete(samples, sources, score, request, n_copies // n_joint, random)
+        source = sources[x_scale]
+        if is_own and statistic == "coef_diff":
+            W *= rank_weights(separation, request.groups, source.totals)
+
+        evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0) if by_evalues else None
+        q_values = q_by_majority(W, offset, n_joint) if evalues is None else q_by_evalues(evalues)
+        is_selected = q_values <= fdr
+        signs = effect_signs(source.originals, source.responses[y_scale], request.groups, is_selected[request.groups])
+        untestable = _untestable(tested, sample, source, request.groups)
+
+    threshold = np.array([threshold_of(row, fdr, offset, n_joint) for row in W])
+    n_slots = np.bincount(tested.positions, minlength=len(numbers))
     return KnockoffResult(
-        selected=np.flatnonzero(2 * frequency > n_copies) if evalues is None else select_by_evalues(evalues, fdr),
+        selected=np.unique(tested.positions[is_selected[request.groups]]),
+        selected_groups=np.flatnonzero(is_selected),
+        groups=numbers,
+        forced=np.sort(np.array(problem.layout.forced, np.int64)),
         W=W,
         threshold=threshold,
-        frequency=frequency,
+        frequency=np.count_nonzero(threshold[:, None] <= W, axis=0),
         evalues=evalues,
-        constant=columns.constant,
-        duplicated=np.flatnonzero(columns.is_duplicated),
-        collinear=frozen[is_collinear[frozen]],
+        q_values=np.minimum(q_values, 1),
+        signs=np.bincount(tested.positions, signs, len(numbers)).astype(np.int64) * (n_slots == 1),
+        separation=separation,
+        **untestable._asdict(),
+        totals=np.unique(tested.positions[[members[0] for members in source.totals]]),
+        normal_scores=("X",) * x_scale + ("y",) * y_scale,
         fdr=fdr,
         offset=offset,
+        n_copies=n_copies,
         statistic=statistic if isinstance(statistic, str) else getattr(statistic, "__name__", "custom"),
-        labels=None if table.names is None else list(table.names),
+        seed=int(rng) if isinstance(rng, int | np.integer) else None,
+        labels=None if problem.layout.names is None else list(problem.layout.names),
+        group_titles=group_titles(problem.layout, numbers),
     )
 
 
-def _scorer(
-    statistic: str | Statistic, table: Table, y: Vector, settle: tuple[float, int], least_wins: int
-) -> Callable[[Table], Vector]:
-    """W as a function of one knockoff copy."""
-    if not isinstance(statistic, str):
-        X = _read_only(table.dense())
-        return lambda copy: _checked(statistic(X, _read_only(copy.dense()), _read_only(y)), table)
-    if statistic == "coef_diff":
-        return lambda copy: coefficient_difference(Pairs(table, copy), y)
-    return lambda copy: Pairs(table, copy).order_statistic(y, statistic, settle=settle, least_wins=least_wins)
-
-
-def _read_only(array: NDArray[np.float64]) -> NDArray[np.float64]:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _checked(values: Any, table: Table) -> Vector:
-    W, p = real_array(values, "the statistic's result"), table.shape[1]
-    if W.shape != (p,):
+def _checked_knockoffs(knockoffs: Any, problem: Problem, statistic: str | Statistic, aggregate: str) -> Any:
+    """Refuses options that cannot go together. Cross-products make the default "fixed"."""
+    if isinstance(knockoffs, str):
+        options.choice(knockoffs, "knockoffs, as a string,", ("fixed",))
+    is_own = knockoffs is None or isinstance(knockoffs, str)
+    if problem.is_summary and (callable(statistic) or not is_own):
+        option = "a statistic of your own needs" if is_own else "knockoffs other than 'fixed' need"
+        raise ValueError(f"{option} the rows of X, which CrossProducts do not hold")
+    if aggregate == "joint" and callable(statistic):
+        raise ValueError("aggregate='joint' compares all copies at once, so statistic must be a built-in one")
+    if aggregate == "joint" and not (is_own or isinstance(knockoffs, GaussianKnockoffs)):
         raise ValueError(
-            f"statistic must return a vector of length {p}, one W a variable, but returned shape {W.shape}"
+            "aggregate='joint' draws its copies together, so knockoffs must be None, 'fixed' or a GaussianKnockoffs"
         )
-    for position in np.flatnonzero(~np.isfinite(W)).tolist():
-        raise ValueError(f"statistic returned NaN or inf ({W[position]}) for {table.place(position)}")
-    return W
+    for position in () if is_own else problem.layout.levels:
+        raise ValueError(
+            f"{problem.table.place(position)} is categorical, but given knockoffs stand for numbers; "
+            "encode it as numbers, or leave knockoffs out"
+        )
+    if isinstance(knockoffs, GaussianKnockoffs):
+        knockoffs._check(problem.table)
+    return "fixed" if problem.is_summary else knockoffs
+
+
+def _group_numbers(
+    groups: Any, knockoffs: Any, problem: Problem, tested: Tested, sample: Sample, progress: bool | None
+) -> Indices:
+    if isinstance(knockoffs, GaussianKnockoffs) and knockoffs.groups is not None:
+        return sampler_groups(knockoffs.groups, problem, None if groups is None or is_auto(groups) else tested.terms)
+    return automatic_groups(tested, sample, UNIQUE_VARIANCE, progress) if is_auto(groups) else tested.terms
+
+
+def _place(table: Table, positions: Indices, column: int) -> str:
+    return table.place(int(positions[column]))
+
+
+def _compete(
+    samples: list[Sample], sources: list[Source], score: Scorer, request: Request, n_draws: int, random: Generator
+) -> tuple[Matrix, Vector, tuple[int, int]]:
+    """W for each draw, each group's separation, and which scales of X and of y were used."""
+    W: list[Vector] = []
+    with progress_bar(n_draws, request.progress, "copy") as advance:
+        draw, (x_scale, y_scale) = _best_scales(samples, [source.draw(random) for source in sources])
+        separation = sum_by(request.groups, draw.rivals.separation()) / np.bincount(request.groups)
+        source = sources[x_scale]
+        while True:
+            n_more = min(n_draws - len(W), _BATCH) - 1 if source.keeps_rivals else 0
+            responses = [draw.responses[y_scale], *(source.draw(random).responses[y_scale] for _ in range(n_more))]
+            W += score(draw.rivals, np.array(responses))
+            advance(len(responses))
+            if len(W) == n_draws:
+                return np.array(W), separation, (x_scale, y_scale)
+            del draw  # before the next takes as much memory
+            draw = source.draw(random)
+
+
+def _best_scales(samples: list[Sample], draws: list[Draw]) -> tuple[Draw, tuple[int, int]]:
+    """Those on which the variables and their knockoffs together fit y best. No swap can change the choice."""
+
+    def criterion(scales: tuple[int, int]) -> float:
+        sample, draw = samples[scales[0]], draws[scales[0]]
+        return lack_of_fit(draw.rivals, draw.responses[scales[1]]) + sample.n * np.log(sample.unexplained[scales[1]])
+
+    choices = [(i, j) for i, draw in enumerate(draws) for j in range(len(draw.responses))]
+    best = min(choices, key=criterion) if len(choices) > 1 else choices[0]
+    return draws[best[0]], best
+
+
+class _Untestable(NamedTuple):
+    constant: Indices
+    duplicated: Indices
+    collinear: Indices
+    unresolved: Indices
+
+
+def _untestable(tested: Tested, sample: Sample, source: Source, groups: Indices) -> _Untestable:
+    """Positions in X, each under its first cause."""
+    columns = np.arange(len(groups))
+    constant = tested.variables.scaling.spread == 0
+    duplicated = is_split(tested.variables.first_copies(), groups)
+    unresolved = np.isin(columns, source.unresolved) & ~duplicated
+    is_frozen = np.isin(columns, source.frozen) | (sample.variables.scaling.spread == 0)
+    collinear = is_frozen & ~(constant | duplicated | unresolved)
+    return _Untestable(*(np.unique(tested.positions[mask]) for mask in (constant, duplicated, collinear, unresolved)))

@@ -10,124 +10,221 @@ from numpy.typing import NDArray
 
 from fastfwd._display.tables import html_table, text_table, to_frame
 from fastfwd._inputs.arrays import plural
+from fastfwd._inputs.labels import column_label
+from fastfwd._inputs.layout import Layout
 from fastfwd.knockoffs.aggregation import least_discoveries
+from fastfwd.knockoffs.covariance.variables import members_of
 
-_SHOWN_ROWS, _SHOWN_NAMES = 50, 10
+_SHOWN_ROWS, _SHOWN_NAMES, _SHOWN_MEMBERS = 50, 10, 4
+_NEAR_TWIN, _MANY = 0.05, 0.25  # a separation, and the fraction of groups under it that explains a poor selection
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class KnockoffResult:
-    """The outcome of `knockoff_filter`.
+    """The outcome of `knockoff_filter`. Without grouping, each tested column is a group of its own.
 
     Attributes
     ----------
-    selected, names : The selected variables' positions, ascending, and their labels.
-    W : The statistics, copies x p. An order statistic is 0 past the point where the selection was settled.
-    threshold : Each copy's own cutoff at `fdr`; `inf` where it selects nothing.
-    frequency : How many copies select each variable.
-    evalues : Each variable's mean e-value, if those made the selection; otherwise None.
-    constant, duplicated, collinear : Positions of columns that never vary, that equal another up to a shift
-        and a factor, and that an estimated or fixed-X construction found to be combinations of others.
+    selected, names : The positions of the selected groups' columns, ascending, and their labels.
+    groups : Each column's group number, from 0, or -1 if it is forced or excluded.
+    selected_groups : Their numbers, ascending.
+    forced : The positions of the forced columns, which are not among `selected`.
+    W : The statistics, copies x groups; joint copies share one row. An order statistic of single columns is 0
+        past the point where the selection was settled.
+    threshold : Each row's own cutoff at `fdr`; `inf` where it selects nothing.
+    frequency : How many rows of W select each group.
+    evalues : Each group's mean e-value, if those made the selection; otherwise None.
+    q_values : By group, the smallest `fdr` that would select it from these W or e-values, or 1.
+    signs : By column, the direction of its effect in a fit of the selected columns. 0 if it is not selected, or
+        is a factor of more than two levels.
+    separation : By group, one minus its mean correlation with its knockoff. Near 0, the data cannot test it.
+    constant, duplicated, collinear : Positions of columns that never vary, that equal one in another group up to
+        a shift and a factor, and that were found to be combinations of columns outside their group.
+    unresolved : Positions of columns that were not tested because they depend on too many others to learn how.
+    totals : Positions of columns found to be nearly sums of many others, which leaves little power among those.
+    normal_scores : Which of "X" and "y" were replaced by their normal scores.
+    seed : The `rng` that repeats the run, or None if that was not a number.
     reason : Why nothing was selected, or None.
-    labels : The labels of all p variables, or None if X had none.
+    labels : The labels of all p columns, or None if X had none.
+    group_titles : The names that the `groups` option gave, by group number.
     """
 
     selected: NDArray[np.int64]
+    selected_groups: NDArray[np.int64]
+    groups: NDArray[np.int64]
+    forced: NDArray[np.int64]
     W: NDArray[np.float64]
     threshold: NDArray[np.float64]
     frequency: NDArray[np.int64]
     evalues: NDArray[np.float64] | None
+    q_values: NDArray[np.float64]
+    signs: NDArray[np.int64]
+    separation: NDArray[np.float64]
     constant: NDArray[np.int64]
     duplicated: NDArray[np.int64]
     collinear: NDArray[np.int64]
+    unresolved: NDArray[np.int64]
+    totals: NDArray[np.int64]
+    normal_scores: tuple[str, ...]
     fdr: float
     offset: int
+    n_copies: int
     statistic: str
+    seed: int | None
     labels: list[Hashable] | None
+    group_titles: dict[int, str]
 
     @property
     def names(self) -> list[Hashable]:
         return self._names_of(self.selected)
 
     def _names_of(self, positions: NDArray[np.int64]) -> list[Hashable]:
-        return [f"x{j}" if self.labels is None else self.labels[j] for j in positions]
+        return [column_label(self.labels, j) for j in positions]
+
+    def _listing(self, positions: NDArray[np.int64], most: int) -> str:
+        more = f" and {len(positions) - most} more" if len(positions) > most else ""
+        return ", ".join(map(str, self._names_of(positions[:most]))) + more
+
+    def _members(self) -> list[NDArray[np.int64]]:
+        tested = np.flatnonzero(self.groups >= 0)
+        return [tested[within] for within in members_of(self.groups[tested])]
+
+    @property
+    def _noun(self) -> str:
+        return "group" if np.count_nonzero(self.groups >= 0) > len(self.q_values) else "variable"
+
+    @property
+    def _n_joint(self) -> int:
+        return self.n_copies // len(self.W)
 
     @property
     def reason(self) -> str | None:
-        if len(self.selected):
+        return None if len(self.selected) else "; ".join(filter(None, [self._near_twins(), self._shortfall()]))
+
+    def _near_twins(self) -> str | None:
+        """Says so if too little is selected because many knockoffs are nearly their own columns."""
+        varying = np.setdiff1d(self.groups[np.delete(np.arange(len(self.groups)), self.constant)], [-1])
+        count = np.count_nonzero(self.separation[varying] < _NEAR_TWIN)
+        if count <= _MANY * len(varying) or len(self.selected_groups) >= 2 * least_discoveries(self.fdr):
             return None
-        (n_copies, p), least = self.W.shape, least_discoveries(self.fdr)
-        minimum = f"knockoff+ at fdr {self.fdr:g} cannot select fewer than {least} variables"
-        if self.offset and p < least:
-            return f"{minimum}, and X has only {p}"
+        advice = (
+            'groups="auto" tests look-alike columns together'
+            if self._noun == "variable"
+            else 'larger groups would help, from groups="auto" or group_variables with a higher unique_variance'
+        )
+        return (
+            f"{count} of {plural(len(varying), self._noun)} are nearly their own knockoffs "
+            f"(separation under {_NEAR_TWIN}), so the data cannot tell them from the rest; {advice}"
+        )
+
+    def _shortfall(self) -> str:
+        count, noun, least = len(self.q_values), self._noun, least_discoveries(self.fdr * self._n_joint)
+        joint = f" with {self._n_joint} joint copies" if self._n_joint > 1 else ""
+        minimum = f"knockoff+ at fdr {self.fdr:g}{joint} cannot select fewer than {plural(least, noun)}"
+        if self.offset and count < least:
+            cause = "the grouping leaves" if noun == "group" else "X has"
+            return f'{minimum}, and {cause} only {count} to test; raise fdr, or n_copies with aggregate="joint"'
         if not self.W.any():
             return "every W is zero, as happens when y is constant or each variable equals its knockoff"
         n_selecting = np.count_nonzero(np.isfinite(self.threshold))
         if n_selecting and self.evalues is not None:
             return (
                 f"e-values at fdr {self.fdr:g} need about {least_discoveries(self.fdr / 2)} discoveries that "
-                f"the copies agree on; {n_selecting} of {n_copies} copies made a selection of their own"
+                f"the copies agree on; {n_selecting} of {self.n_copies} copies made a selection of their own"
             )
         if n_selecting:
-            most = f"{self.frequency.max()} of {n_copies}"
-            return f"no variable was selected by more than half the copies ({most} at most)"
+            most = f"{self.frequency.max()} of {self.n_copies}"
+            return f"no {noun} was selected by more than half the copies ({most} at most)"
         if not self.offset:
             return f"at every threshold, knockoffs won too often for an fdr of {self.fdr:g}"
         leading = np.count_nonzero(-self.W.min(axis=1, keepdims=True, initial=0) < self.W, axis=1).max()
         return f"{minimum}, and only {leading} ranked above the first knockoff"
 
     def to_frame(self, library: str = "pandas") -> Any:
-        """One row for each of the p variables, as a "pandas" or "polars" frame. W is the mean over copies."""
-        everyone = np.arange(self.W.shape[1])
+        """One row for each of the p columns, with its group's figures, as a "pandas" or "polars" frame.
+
+        W is the mean over copies. A column that was not tested has NaN, and a frequency of 0.
+        """
+
+        def by_column(values: NDArray[Any], untested: float = np.nan) -> NDArray[Any]:
+            return np.append(values, untested)[self.groups]
+
+        everyone = np.arange(len(self.groups))
         columns = {
             "variable": self._names_of(everyone),
             "selected": np.isin(everyone, self.selected),
-            "W": self.W.mean(axis=0),
-            "frequency": self.frequency,
+            "W": by_column(self.W.mean(axis=0)),
+            "frequency": by_column(self.frequency, 0),
+            **({} if self.evalues is None else {"evalue": by_column(self.evalues)}),
+            "group": self.groups,
+            "q_value": by_column(self.q_values),
+            "sign": self.signs,
+            "separation": by_column(self.separation),
         }
-        return to_frame(columns if self.evalues is None else columns | {"evalue": self.evalues}, library)
+        return to_frame(columns, library)
 
     def plot(self, ax: Any = None) -> Any:
-        """W with its threshold for one copy, or the selection frequency for several. Returns the Axes."""
-        from fastfwd._display import plots as _plots
+        """W with its threshold for one row of W, or the selection frequency for several. Returns the Axes."""
+        from fastfwd._display import plots
 
+        def label(number: int, members: NDArray[np.int64]) -> Hashable:
+            if len(members) > 2:
+                return self.group_titles.get(number, f"{column_label(self.labels, members[0])} +{len(members) - 1}")
+            return self.group_titles.get(number, self._listing(members, 2))
+
+        labels = [label(number, members) for number, members in enumerate(self._members())]
         if len(self.W) == 1:
-            return _plots.plot_statistics(self.W, self.threshold, self.labels, self.selected, ax)
-        return _plots.plot_frequency(self.frequency, len(self.W), self.labels, self.selected, ax)
+            return plots.plot_statistics(self.W, self.threshold, labels, self.selected_groups, ax, self._noun)
+        return plots.plot_frequency(self.frequency, len(self.W), labels, self.selected_groups, ax, self._noun)
 
     def _title(self) -> str:
-        n_copies, p = self.W.shape
         rule = "e-values" if self.evalues is not None else "frequency"
-        copies = f"{n_copies} copies by {rule}" if n_copies > 1 else "1 copy"
+        copies = f"{self.n_copies} copies by {rule}" if len(self.W) > 1 else "1 copy"
+        if self._n_joint > 1:
+            copies = f"{self.n_copies} joint copies"
         return (
-            f"Knockoff filter: {len(self.selected)} of {plural(p, 'variable')} selected at fdr {self.fdr:g} "
-            f"({self.statistic}, offset {self.offset}, {copies})"
+            f"Knockoff filter: {len(self.selected_groups)} of {plural(len(self.q_values), self._noun)} selected "
+            f"at fdr {self.fdr:g} ({self.statistic}, offset {self.offset}, {copies})"
         )
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
-        n_copies, means = len(self.W), self.W[:, self.selected].mean(axis=0)
-        order = np.lexsort((-means, -self.frequency[self.selected]))[:_SHOWN_ROWS]
-        shown = self.selected[order]
-        rows = [
-            [str(name), f"{mean:.4g}", f"{self.frequency[j]} of {n_copies}"]
-            for j, name, mean in zip(shown, self._names_of(shown), means[order], strict=True)
-        ]
-        return ["variable", "W" if n_copies == 1 else "mean W", "selected by"], rows
+        chosen, means, members = self.selected_groups, self.W.mean(axis=0), self._members()
+
+        def row(g: int) -> list[str]:
+            names, signs = self._listing(members[g], _SHOWN_MEMBERS), set(self.signs[members[g]].tolist())
+            return [
+                f"{self.group_titles[g]}: {names}" if g in self.group_titles else names,
+                "/".join(symbol for sign, symbol in [(1, "+"), (-1, "-")] if sign in signs),
+                f"{means[g]:.4g}",
+                f"{self.q_values[g]:.2g}",
+                *[f"{self.frequency[g]} of {len(self.W)}"] * (len(self.W) > 1),
+            ]
+
+        shown = chosen[np.lexsort((-means[chosen], -self.frequency[chosen]))[:_SHOWN_ROWS]]
+        figures = ["W", "q"] if len(self.W) == 1 else ["mean W", "q", "selected by"]
+        return [self._noun, "sign", *figures], [row(g) for g in shown.tolist()]
 
     def _notes(self) -> list[str]:
         notes = [f"Nothing is selected: {self.reason}."] if self.reason else []
-        if len(self.selected) > _SHOWN_ROWS:
-            notes.append(f"... and {len(self.selected) - _SHOWN_ROWS} more; see .names.")
+        if len(self.selected_groups) > _SHOWN_ROWS:
+            notes.append(f"... and {len(self.selected_groups) - _SHOWN_ROWS} more; see .names.")
+        if len(self.selected) and (near_twins := self._near_twins()):
+            notes.append(f"Effects may be missed: {near_twins}.")
         if len(self.W) > 1 and self.evalues is None:
             notes.append("Selection by frequency has no FDR guarantee.")
+        if self.normal_scores:
+            notes.append(
+                f"Normal scores of {' and '.join(self.normal_scores)} fit better than the values, and were used."
+            )
         for heading, positions in [
             ("Constant columns", self.constant),
-            ("Duplicated columns (keep one of each to test it)", self.duplicated),
-            ("Collinear columns (drop one of each set to test the rest)", self.collinear),
+            ("Duplicated columns (group them, or keep one of each, to test them)", self.duplicated),
+            ("Collinear columns (group each set, or drop one of it, to test them)", self.collinear),
+            ("Not tested, since they depend on too many other columns to learn how", self.unresolved),
+            ("Nearly sums of many other columns (exclude them to test those with more power)", self.totals),
         ]:
             if len(positions):
-                more = f" and {len(positions) - _SHOWN_NAMES} more" if len(positions) > _SHOWN_NAMES else ""
-                notes.append(f"{heading}: {', '.join(map(str, self._names_of(positions[:_SHOWN_NAMES])))}{more}.")
+                notes.append(f"{heading}: {self._listing(positions, _SHOWN_NAMES)}.")
         return notes
 
     def __repr__(self) -> str:
@@ -138,3 +235,12 @@ class KnockoffResult:
         table = html_table(*self._table(), left=[0]) if len(self.selected) else ""
         title, *notes = (f"<p>{escape(line)}</p>" for line in [self._title(), *self._notes()])
         return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{"".join(notes)}</div>'
+
+
+def group_titles(layout: Layout, numbers: NDArray[np.int64]) -> dict[int, str]:
+    """The given groups' names, where those say more than their members' labels do."""
+    return {
+        int(numbers[members[0]]): name
+        for name, members in layout.groups.items()
+        if isinstance(name, str) and str(column_label(layout.names, members[0])) not in name.split("+")
+    }

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import real_array
+from fastfwd._native.arrays import Vector
 
 
 def check_level(fdr: Any, offset: Any) -> tuple[float, int]:
@@ -42,6 +43,22 @@ def knockoff_threshold(W: Any, fdr: float = 0.1, offset: int = 1) -> float:
         raise ValueError(f"W must be a vector, got shape {W.shape}")
     if not np.isfinite(W).all():
         raise ValueError(f"W holds NaN or inf, first at position {np.argmin(np.isfinite(W))}")
-    levels, positives, negatives = tail_counts(W)
-    passing = np.flatnonzero((offset + negatives) / np.maximum(1, positives) <= fdr)
+    return threshold_of(W, fdr, offset)
+
+
+def threshold_of(W: Vector, fdr: float, offset: int, n_joint: int = 1) -> float:
+    levels, estimates = _estimated_fdps(W, offset, n_joint)
+    passing = np.flatnonzero(estimates <= fdr)
     return float(levels[passing[0]]) if len(passing) else math.inf
+
+
+def q_values_of(W: Vector, offset: int, n_joint: int) -> Vector:
+    """The least `fdr` whose threshold each W reaches, or `inf` if it is not positive."""
+    levels, estimates = _estimated_fdps(W, offset, n_joint)
+    return np.minimum.accumulate(np.append(np.inf, estimates))[np.searchsorted(levels, W, side="right")]
+
+
+def _estimated_fdps(W: Vector, offset: int, n_joint: int) -> tuple[Vector, Vector]:
+    """At each magnitude of W. Against m joint copies, a null variable loses m times as often as it wins."""
+    levels, positives, negatives = tail_counts(W)
+    return levels, (offset + negatives) / (n_joint * np.maximum(1, positives))

@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastfwd as ff
-from fastfwd.knockoffs.statistics.coef_diff import _lasso
+from fastfwd._inputs.data import as_numeric
+from fastfwd.knockoffs.statistics.coef_diff import _lasso, lack_of_fit
+from fastfwd.knockoffs.statistics.pairs import Pairs
 from tests import naive
 from tests.sparse_route import kept_sparse
 
@@ -31,6 +33,14 @@ def test_swapping_pairs_flips_exactly_their_signs(seed, n, p, levels):
     W = ff.stat_coef_diff(X, X_k, y)
     flipped = ff.stat_coef_diff(np.where(swapped, X_k, X), np.where(swapped, X, X_k), y)
     assert_array_equal(flipped, np.where(swapped, -W, W))
+
+
+def test_no_swap_changes_the_measure_that_chooses_the_scale():
+    X, X_k, y, _ = problem(80, 50)
+    swapped = np.arange(50) % 3 == 0
+    pairs = [(X, X_k), (np.where(swapped, X_k, X), np.where(swapped, X, X_k))]
+    before, after = (lack_of_fit(Pairs(*map(as_numeric, pair)), y) for pair in pairs)
+    assert before == after < 0
 
 
 def test_the_descent_meets_the_scaled_lassos_optimality_conditions():

@@ -4,9 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfwd as ff
 from bench.designs import DESIGNS
-from fastfwd._inputs.data import as_numeric
-from fastfwd.knockoffs.columns import summarize
-from fastfwd.knockoffs.covariance import components, graph, precision, shortlist, structure
+from fastfwd.knockoffs.covariance import components, graph, precision, shortlist, structure, totals
+from fastfwd.knockoffs.covariance.variables import variables_of
 from fastfwd.knockoffs.samplers import sparse_noise
 
 estimate = ff.GaussianKnockoffs.estimate
@@ -15,6 +14,16 @@ estimate = ff.GaussianKnockoffs.estimate
 def unit_rows(X):
     centred = np.ascontiguousarray((X - X.mean(axis=0)).T)
     return centred / np.linalg.norm(centred, axis=1, keepdims=True)
+
+
+def edges_of(X):
+    E = unit_rows(X)
+    return graph.find_edges(E, shortlist.correlated_pairs(E, None))[:2]
+
+
+def structure_of(X):
+    variables = variables_of(X)
+    return structure.fit_structure(variables, variables.varying(), None)
 
 
 def dense(diagonal, first, second, entries):
@@ -26,20 +35,21 @@ def dense(diagonal, first, second, entries):
 @pytest.mark.parametrize("p", [60, 4500])
 def test_a_shuffled_chain_is_found(p):
     order = np.random.default_rng(0).permutation(p)
-    first, second, _ = graph.find_edges(unit_rows(ff.make_design(300, p, rho=0.7, rng=0)[:, order]), None)
+    first, second = edges_of(ff.make_design(300, p, rho=0.7, rng=0)[:, order])
     gaps = np.abs(order[first] - order[second])
     assert np.count_nonzero(gaps == 1) == p - 1
     assert len(gaps) < 1.6 * p
 
 
 def test_the_shortlist_holds_the_strongest_correlations():
-    E = unit_rows(ff.make_design(41, 4300, "block", 0.5, rng=0, block_size=50))
-    rows, columns, strengths = shortlist.correlated_pairs(E, 0.4, None)
+    E = unit_rows(ff.make_design(41, 4300, "block", 0.9, rng=0, block_size=50))
+    rows, columns, strengths, diffuse = shortlist.correlated_pairs(E, None)
     for j in [0, 239, 240, 4095, 4096, 4299]:
         exact = np.abs(E @ E[j])
         exact[j] = 0
         assert_allclose(strengths[rows == j], exact[columns[rows == j]], atol=1e-3)
         assert_allclose(np.sort(strengths[rows == j]), np.sort(exact)[-shortlist.SHORTLIST :], atol=1e-3)
+        assert diffuse[j] == pytest.approx(np.square(np.sort(exact)[: -shortlist.SHORTLIST]).sum(), rel=1e-3)
 
 
 def test_neighbours_enter_as_in_forward_selection():
@@ -54,7 +64,7 @@ def test_neighbours_enter_as_in_forward_selection():
 def test_variables_with_a_common_effect_are_joined():
     X = ff.make_design(300, 50, "identity", rng=0)
     X[:, 2] = X[:, 0] + X[:, 1] + 0.3 * X[:, 2]
-    first, second, _ = graph.find_edges(unit_rows(X), None)
+    first, second = edges_of(X)
     assert {(0, 1), (0, 2), (1, 2)} <= set(zip(first, second, strict=True))
 
 
@@ -71,7 +81,7 @@ def test_the_sources_have_the_knockoff_covariance(n_edges):
     rng = np.random.default_rng(0)
     first, second = rng.permutation(np.column_stack(np.triu_indices(14, 1)))[:n_edges].T
     entries = rng.uniform(-0.5, 0.5, n_edges)
-    s, (ends, weights) = sparse_noise.split_noise(14, first, second, entries, 0.9)
+    s, (ends, weights) = sparse_noise.split_noise(14, first, second, entries)
     root = np.zeros((len(ends), 14))
     np.add.at(root, (np.arange(len(ends))[:, None], ends), weights)
     expected = 2 * np.diag(s) - s[:, None] * dense(np.ones(14), first, second, entries) * s
@@ -82,7 +92,7 @@ def test_s_on_a_tree_is_maximum_entropy():
     second = np.arange(1, 31)
     first, entries = (second - 1) // 3, np.random.default_rng(0).uniform(-0.3, 0.3, 30)
     cov = np.linalg.inv(dense(np.ones(31), first, second, entries))
-    assert_allclose(sparse_noise.split_noise(31, first, second, entries, 1)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4)
+    assert_allclose(sparse_noise.split_noise(31, first, second, entries)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4)
 
 
 @pytest.mark.parametrize("k", [0, 1, 5, 40])
@@ -116,14 +126,50 @@ def test_a_fit_to_wide_data_recovers_the_joint_covariance(method):
 def test_a_factor_hidden_by_local_correlation_is_found():
     X = DESIGNS["AR(1) 0.8 plus three factors"].draw(np.random.default_rng(0), 200, 400).X
     assert len(components.leading_components(unit_rows(X)).kept) < 3
-    fit = structure.fit_structure(X, summarize(as_numeric(X)).distinct(), None)
-    assert (fit.loadings.shape[1], fit.trust) == (3, 1)
+    assert structure_of(X).loadings.shape[1] == 3
 
 
-def test_dependence_that_the_model_misses_shrinks_s():
+def test_knockoffs_meet_other_columns_as_strongly_as_their_originals_do():
+    """Under a dense covariance, white noise would correlate with them by chance alone: 2 / 3 as much."""
     X = DESIGNS["Dense covariance"].draw(np.random.default_rng(0), 250, 250).X
-    assert structure.fit_structure(X, summarize(as_numeric(X)).distinct(), None).trust < 0.6
-    assert np.mean(estimate(X).s / X.var(axis=0)) < 0.5  # the true conditional variance
+    Z, Z_k, off = unit_rows(X), unit_rows(estimate(X).sample(X, rng=0)), ~np.eye(250, dtype=bool)
+    assert np.square(Z_k @ Z.T)[off].mean() == pytest.approx(np.square(Z @ Z.T)[off].mean(), rel=0.07)
+    assert np.mean(estimate(X).s / X.var(axis=0)) > 0.7
+
+
+def with_total(n, p, n_items, noise, rho=0.0):
+    X = ff.make_design(n, p, "identity", rng=0)
+    X[:, 1 : n_items + 1] = ff.make_design(n, n_items, "equi", rho, rng=1)
+    total = X[:, 1 : n_items + 1].sum(axis=1)
+    X[:, 0] = total / total.std() + noise * X[:, 0]
+    return X
+
+
+@pytest.mark.parametrize(("n_items", "noise", "rho"), [(12, 0.2, 0), (40, 0.3, 0), (20, 0.03, 0.4)])
+def test_a_total_is_found_with_its_items_and_named(n_items, noise, rho):
+    X = with_total(350, 300, n_items, noise, rho)
+    (members,) = structure_of(X).totals
+    assert members[0] == 0
+    assert set(range(n_items + 1)) <= set(members)
+    assert len(members) < 1.5 * n_items + 2
+    assert "more power): x0." in str(ff.knockoff_filter(X, X[:, -1], rng=0))
+
+
+def test_a_total_whose_items_cannot_be_found_is_named_and_not_tested():
+    X = with_total(400, 300, 60, 0.9)
+    result = ff.knockoff_filter(X, X[:, 1:41].sum(axis=1) + ff.make_design(400, 1, rng=2)[:, 0], rng=0)
+    assert (result.unresolved.tolist(), result.collinear.tolist(), result.W[0, 0]) == ([0], [], 0)
+    assert "to learn how: x0." in str(result)
+
+
+def test_an_exact_total_of_many_items_is_collinear():
+    X = with_total(300, 300, 40, 0)
+    assert ff.knockoff_filter(X, X[:, -1], rng=0).collinear.tolist() == list(range(41))
+
+
+def test_overfitting_on_few_rows_is_not_taken_for_a_total():
+    design = variables_of(ff.make_design(40, 2000, "identity", rng=0)).design
+    assert [totals._regress(design, j).variance for j in range(10)] == 10 * [1]
 
 
 @pytest.mark.parametrize("seed", range(6))

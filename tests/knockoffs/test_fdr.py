@@ -27,10 +27,11 @@ def judge(replicate, target):
             return evidence > 0, power
 
 
-def filtering(design, knockoffs=lambda X, rng: None, **options):
+def filtering(design, knockoffs=lambda X, rng: None, response="clustered", **options):
     def replicate(rng):
-        X, y, truth = simulate(rng, design, "clustered")
-        return ff.evaluate(ff.knockoff_filter(X, y, knockoffs(X, rng), rng=rng, **options).selected, truth)
+        X, y, truth, own = simulate(rng, design, response)
+        result = ff.knockoff_filter(X, y, knockoffs(X, rng), rng=rng, **own, **options)
+        return ff.evaluate(result.selected_groups, np.unique(result.groups[truth]))
 
     return replicate
 
@@ -43,6 +44,25 @@ def test_the_default_holds_the_fdr_with_power(design):
     holds, power = judge(filtering(design), 0.1)
     assert holds
     assert power > 0.85
+
+
+@pytest.mark.parametrize(
+    ("design", "least_power"),
+    [
+        ("Total of 28 items, wide", 0.35),  # the signals outside the total are 0.44 of all
+        ("Compositions", 0.85),
+        ("Indicators, count y", 0.85),
+        ("Wild y", 0.85),
+        ("Covariates, tall", 0.85),
+        ("Five signals, joint, tall", 0.95),
+        ("Blocks of 5 at 0.97", 0.85),
+        ("Dense covariance, n = 2p", 0.85),
+    ],
+)
+def test_hard_designs_hold_the_fdr_with_power(design, least_power):
+    holds, power = judge(filtering(design, response="scattered"), 0.1)
+    assert holds
+    assert power > least_power
 
 
 def test_evalues_over_fixed_knockoffs_hold_the_fdr_with_power():

@@ -52,6 +52,7 @@ def test_aggregation_matches_its_definition(seed, n_copies, fdr):
     result = from_statistics(W, fdr=fdr)
     assert_array_equal(result.selected, selected)
     assert_allclose(result.evalues, evalues)
+    assert_array_equal(np.flatnonzero(result.q_values <= fdr), selected)
     assert_array_equal(result.threshold, [naive.threshold(w, fdr, 1) for w in W])
     counts = sum(w >= naive.threshold(w, fdr, 1) for w in W)
     assert_array_equal(result.frequency, counts)
@@ -94,7 +95,7 @@ def test_every_way_to_pass_the_same_knockoffs_agrees():
     for knockoffs in (sampler, X_k, [X_k], X_k[None], X_k.tolist(), pd.DataFrame(X_k), iter([X_k]), Outside()):
         assert_array_equal(ff.knockoff_filter(X, y, knockoffs, rng=3).W, expected.W)
     fixed = ff.knockoff_filter(X, y, ff.fixed_knockoffs(X, rng=3))
-    assert_array_equal(ff.knockoff_filter(X, y, "fixed", rng=3).W, fixed.W)
+    assert_array_equal(ff.knockoff_filter(X, y, "fixed", statistic=ff.stat_coef_diff, rng=3).W, fixed.W)
 
 
 def test_copies_differ_and_are_held_one_at_a_time():
@@ -195,6 +196,56 @@ def test_an_empty_result_says_why(W, options, reason):
     assert reason in str(from_statistics(W, **options))
 
 
+@settings(max_examples=40)
+@given(seed=st.integers(0, 1000), n_copies=st.sampled_from([1, 3, 4]), offset=st.integers(0, 1))
+def test_a_q_value_is_the_smallest_fdr_that_selects(seed, n_copies, offset):
+    rng, options = np.random.default_rng(seed), {"aggregate": "frequency", "offset": offset}
+    W = np.round(rng.normal(4.0 * (np.arange(30) < 15), 2, (n_copies, 30)))
+    q_values = from_statistics(W, **options).q_values
+    for fdr in (0.05, 0.1, 0.2, 1 / 3, 0.9):
+        counts = sum(w >= naive.threshold(w, fdr, offset) for w in W)
+        assert_array_equal(q_values <= fdr, counts > n_copies / 2)
+
+
+@pytest.mark.parametrize("n", [150, 400])
+@pytest.mark.parametrize("statistic", ["coef_diff", "mp", ff.stat_partial_f])
+def test_signs_are_those_of_the_effects(n, statistic):
+    X = ff.make_design(n, 60, rho=0.3, rng=0)
+    y, beta = ff.make_response(X, 15, 1.0, rng=0)
+    result = ff.knockoff_filter(X, y, statistic=statistic, fdr=0.2, rng=0)
+    found = result.selected[result.selected < 15]
+    assert len(found) >= 10
+    assert_array_equal(result.signs[found], np.sign(beta[found]))
+    assert_array_equal(np.flatnonzero(result.signs), result.selected)
+
+
+def test_separation_is_one_minus_the_correlation_with_the_knockoff():
+    X, y = problem()
+    X_k, groups = ff.fixed_knockoffs(X, rng=0), np.arange(60) // 3
+    expected = 1 - np.diag(np.corrcoef(X.T, X_k.T), 60)
+    assert_allclose(ff.knockoff_filter(X, y, X_k, groups=groups).separation, expected.reshape(20, 3).mean(axis=1))
+    assert_allclose(ff.knockoff_filter(X, y, "fixed").separation, expected)
+
+
+def test_the_seed_repeats_an_unseeded_run():
+    X, y = problem()
+    first, second = ff.knockoff_filter(X, y), ff.knockoff_filter(X, y)
+    assert first.seed != second.seed
+    assert_array_equal(ff.knockoff_filter(X, y, rng=first.seed).W, first.W)
+    assert ff.knockoff_filter(X, y, rng=np.random.default_rng(0)).seed is None
+
+
+@pytest.mark.parametrize("n", [150, 600])
+def test_normal_scores_are_used_only_where_they_fit_better(n):
+    Z, y = problem(n)
+    X, linear = np.exp(1.5 * Z), np.exp(1.5 * Z[:, :15]).sum(axis=1) + Z[::-1, 0]
+    cases = [(Z, y, ()), (X, linear, ()), (X, y, ("X",)), (Z, np.exp(y), ("y",)), (X, np.exp(y), ("X", "y"))]
+    for columns, response, expected in cases:
+        result = ff.knockoff_filter(columns, response, rng=0)
+        assert result.normal_scores == expected
+        assert set(range(15)) <= set(result.selected)
+
+
 def test_the_table_shows_how_often_each_variable_was_selected():
     result = from_statistics([STRONG, STRONG, WEAK], aggregate="frequency")
     assert result.reason is None
@@ -233,7 +284,22 @@ def test_progress_shows_only_when_asked_or_on_a_terminal(capsys):
         ({"knockoffs": ff.GaussianKnockoffs(np.eye(3))}, "sampler is for 3 variables"),
         ({"X": np.ones((100, 60)), "y": np.ones(100), "knockoffs": "fixed"}, "at least 2p"),
         ({"X": np.where(np.arange(60) == 7, np.nan, np.ones((150, 60)))}, "column 7 of X has 150 missing"),
-        ({"X": pd.DataFrame({"city": ["a", "b", "c"] * 50})}, "'city' of X is categorical"),
+        (
+            {"X": pd.DataFrame({"city": ["a", "b", "c"] * 50}), "knockoffs": np.ones((150, 1))},
+            "'city' of X is categorical",
+        ),
+        ({"groups": [[0, 1], [1, 2]]}, "puts column 'x1' in two groups"),
+        ({"groups": {"a": ["height"]}}, "names 'height'"),
+        ({"groups": "automatic"}, "groups, as a string, must be one of 'auto'"),
+        ({"covariates": np.ones((149, 2))}, "covariates has 149 rows, but X has 150"),
+        ({"covariates": np.full(150, np.nan)}, "column 0 of covariates has 150 missing"),
+        ({"covariates": np.eye(150)}, "leave too few of X's 150 rows"),
+        ({"force": range(30), "exclude": range(30, 60)}, "leave no column"),
+        ({"force": 3, "exclude": 3}, "in both force and exclude"),
+        ({"aggregate": "joint", "statistic": ff.stat_coef_diff}, "must be a built-in one"),
+        ({"aggregate": "joint", "knockoffs": [np.ones((150, 60))] * 2}, "draws its copies together"),
+        ({"aggregate": "joint", "n_copies": 3, "knockoffs": "fixed"}, r"4p \+ 1 = 241 rows"),
+        ({"y": None}, "y must be an array"),
         ({"y": np.ones(3)}, "y has 3 rows"),
     ],
 )

@@ -12,6 +12,7 @@ from fastfwd._random import stream
 MAX_COMPONENTS = 56
 _SPARE = 8  # directions iterated beyond those that may be kept
 _ITERATIONS = 4
+_FLAT = 1.15  # leading values this close together will show no gap later
 _GAP = 1.5  # a component stands this far above the next; local correlation alone gives no such gap
 
 
@@ -36,9 +37,11 @@ def leading_components(Z: Matrix) -> Components:
     if most == 0:
         return Components(np.empty((0, n)), np.empty(0))
     scores = stream(0, "components").standard_normal((n, min(most + _SPARE, n - 1, p)))
-    for _ in range(_ITERATIONS):
+    for iteration in range(_ITERATIONS):
         directions = _orthonormal(multiply(Z, scores))[0]
         scores, values = _orthonormal(np.ascontiguousarray(multiply(directions.T, Z).T))
+        if iteration and values[0] < _FLAT * values[most]:
+            break
     k = int(np.flatnonzero(np.append(True, values[:most] > _GAP * values[1 : most + 1]))[-1])
     total = np.einsum("ji,ji->", Z, Z)
     ordinary = max(total - values[:k].sum(), 1e-12 * total) / (p - k)

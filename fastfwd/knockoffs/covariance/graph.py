@@ -11,7 +11,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of
-from fastfwd.knockoffs.covariance.shortlist import SHORTLIST, correlated_pairs
+from fastfwd.knockoffs.covariance.shortlist import SHORTLIST, Shortlist
 
 MAX_STEPS = 25
 MAX_DEGREE = 128
@@ -19,15 +19,15 @@ _FIRST_STEPS = 8
 _LOW_PENALTY = 4.0  # for a candidate that has already stood out among all p; the rest pay 2 log p
 
 
-def find_edges(E: Matrix, progress: bool | None) -> tuple[Indices, Indices, Vector]:
+def find_edges(E: Matrix, shortlist: Shortlist) -> tuple[Indices, Indices, Vector]:
     """The two ends of each edge, and each variable's RSS on the neighbours it chose.
 
     Rows of E have unit norm. A second selection adds each variable's neighbours' neighbours, which may have
     no marginal correlation with it. An edge needs only one of its ends to choose the other.
     """
-    p, n = E.shape
+    p = len(E)
     test, high = _Test(E), 2 * np.log(max(p, 2))
-    rows, columns, strengths = correlated_pairs(E, np.sqrt(-np.expm1(-high / n)), progress)
+    rows, columns, strengths = shortlist[:3]
     stands_out = 1 - strengths**2 < test.cutoffs(rows, columns, high)
     rows, columns = rows[stands_out], columns[stands_out]
     cutoffs = test.cutoffs(rows, columns, min(_LOW_PENALTY, high))
@@ -54,7 +54,7 @@ class _Test:
         self.heaviness = np.sqrt(np.maximum(kurtosis - 3, 0))
 
     def cutoffs(self, rows: Indices, columns: Indices, penalty: float) -> Vector:
-        """The share of the RSS below which `n log(RSS0 / RSS1)` passes, in Bernstein's form."""
+        """The fraction of the RSS below which `n log(RSS0 / RSS1)` passes, in Bernstein's form."""
         allowance = self.heaviness[rows] * self.heaviness[columns] / np.sqrt(self.n) * penalty / 6
         return np.exp(-np.minimum((np.sqrt(penalty) + allowance) ** 2 / self.n, 10))
 
@@ -89,7 +89,7 @@ def _ranks(groups: Indices, values: NDArray[np.number]) -> Indices:
 
 
 TARGET, OUTSIDE, FACTOR = range(3)  # rows of the workspace
-DEPENDENT = 1e-8  # a candidate with less of its squared norm outside the model adds nothing
+_SPANNED = 1e-8  # a candidate with less of its squared norm outside the model adds nothing
 
 
 @kernel
@@ -106,7 +106,7 @@ def regress(
 ) -> None:
     """Forward selection of each variable in `left:right` on its own few candidates. Rows have unit norm.
 
-    A candidate may enter while it would leave less than its share `cutoffs` of the RSS. `entered` receives its
+    A candidate may enter while it would leave less than its fraction `cutoffs` of the RSS. `entered` receives its
     step, from 1. The workspace has a row for each step after `FACTOR`, and a column for each candidate.
     """
     for j in range(left, right):
@@ -117,11 +117,11 @@ def regress(
         for row in range(FACTOR, work.shape[0]):
             best, least = -1, rss[j]
             for c in range(count):
-                if work[OUTSIDE, c] > DEPENDENT:
+                if work[OUTSIDE, c] > _SPANNED:
                     charged = (rss[j] - work[TARGET, c] * work[TARGET, c] / work[OUTSIDE, c]) / cutoffs[first + c]
                     if charged < least:
                         best, least = c, charged
-            if best < 0 or rss[j] < DEPENDENT:
+            if best < 0 or rss[j] < _SPANNED:
                 break
             norm = math.sqrt(work[OUTSIDE, best])
             projection = work[TARGET, best] / norm

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Matrix, Vector
-from fastfwd.knockoffs.columns import Scaling
+from fastfwd.knockoffs.covariance.variables import Scaling
 
 _LEAST_RELIABILITY = 0.5  # correlated Gaussian neighbours alone stay below this
 _LEAST_SCALE = 0.05
@@ -52,3 +52,16 @@ def reweigh(Z: Matrix, scaling: Scaling, scales: Vector | None) -> Scaling:
     spread = root_mean_squares(Z)
     Z /= spread[:, None]
     return Scaling(scaling.used, scaling.centre + shift * scaling.spread, scaling.spread * spread)
+
+
+def shape_moments(Z: Matrix) -> tuple[Vector, Vector]:
+    """The skewness and the excess kurtosis of standardised variables."""
+    squares = Z * Z
+    skewness, kurtosis = (np.einsum("ji,ji->j", squares, other) / Z.shape[1] for other in (Z, squares))
+    return skewness, kurtosis - 3
+
+
+def jarque_bera(Z: Matrix) -> Vector:
+    """For Gaussian variables, standardised, it is about chi-square on two degrees of freedom."""
+    skewness, kurtosis = shape_moments(Z)
+    return Z.shape[1] * (skewness**2 / 6 + kurtosis**2 / 24)

@@ -1,8 +1,11 @@
 """Dependence that is neither sparse nor of low rank: many correlations, each too weak to find.
 
-Left out of the model, they let null variables beat their knockoffs. Their size can be measured all the same,
-and a smaller s, which keeps each knockoff closer to its variable, makes up for them at a cost in power.
+Their mean square can be measured all the same. Seen from the other side, they are correlations between rows, as
+between relatives, and noise with those same correlations between rows meets the signals as often as a null
+variable does.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,13 +15,16 @@ from fastfwd._native.arrays import Matrix
 from fastfwd._random import stream
 
 _N_PROBES = 32
-# Both come from simulations with Wishart covariances.
-_HARMLESS = 0.1  # of the share of the variance that is unexplained
-_CAUTION = 24.0
+_WITHIN_ERROR = 0.03  # of `Misfit.fraction`; the probes cannot tell less from none
 
 
-def trust_in(graph: csr_array, E: Matrix, dimension: int) -> float:
-    """The share of s that is safe, from 1 if the precision `graph` explains the covariance `E E'` down to 0.
+class Misfit(NamedTuple):
+    fraction: float  # of the residuals' mean squared correlation that chance does not explain
+    row_weight: float  # of the rows' sample covariance, against the identity, in its linear shrinkage estimate
+
+
+def misfit_of(graph: csr_array, E: Matrix, dimension: int) -> Misfit:
+    """How far the precision `graph` is from explaining the covariance `E E'`.
 
     If it does, the eigenvalues of `graph @ E E'` have a relative variance of `p / dimension` (John 1971).
     Their mean and mean square come from random probes.
@@ -27,6 +33,6 @@ def trust_in(graph: csr_array, E: Matrix, dimension: int) -> float:
     probes = stream(0, "misfit").choice([-1.0, 1.0], (n, _N_PROBES))
     images = multiply((graph @ multiply(E, probes)).T, E)
     trace, trace_of_square = np.einsum("ki,ik->", images, probes), np.einsum("ki,ki->", images, images)
-    variance = p * _N_PROBES * trace_of_square / trace**2 - 1
-    excess = max(1 - p / dimension / variance - _HARMLESS, 0) if variance > 0 else 0.0
-    return float((1 - excess) / (1 + (_CAUTION - 1) * excess))
+    variance = float(p * _N_PROBES * trace_of_square / trace**2 - 1)
+    excess = variance - p / dimension
+    return Misfit(excess / variance, excess / (1 + excess)) if excess > _WITHIN_ERROR * abs(variance) else Misfit(0, 0)

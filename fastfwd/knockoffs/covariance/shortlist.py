@@ -1,5 +1,7 @@
 """Each variable's strongest correlations, from one pass over all pairs."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastfwd._columns.formats import columns_of
@@ -7,7 +9,7 @@ from fastfwd._columns.packing import UNIT
 from fastfwd._display.progress import progress_bar
 from fastfwd._linalg.matrices import bands, team_for
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Products, Vector
-from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.compiling import reducing_kernel, subroutine
 
 SHORTLIST = 32  # candidates from marginal correlation, and as many again from shared neighbours
 _STORE_COLUMNS, _BLOCK_VECTORS = 4096, 240
@@ -29,7 +31,7 @@ def _offer(j: int, k: int, strength: float, partners: IndexMatrix, strengths: Ma
     floors[j] = floor
 
 
-@kernel
+@reducing_kernel
 def keep_strongest(
     products: Products,
     row_units: Vector,
@@ -39,18 +41,25 @@ def keep_strongest(
     partners: IndexMatrix,
     strengths: Matrix,
     floors: Vector,
+    squares: Vector,
 ) -> None:
-    """Offer each correlation above the diagonal to both its variables. `floors` are their weakest yet."""
+    """Offer each correlation above the diagonal to both its variables, and add its square to their `squares`.
+
+    `floors` are their weakest yet.
+    """
     width = len(column_units) if left + len(column_units) < len(floors) else len(floors) - left
     for row in range(len(row_units)):
         j, unit = top + row, row_units[row]
         for start in range(j + 1 - left if j >= left else 0, width, RUN):
             stop = start + RUN if start + RUN < width else width
             # Nearly every run has nothing to offer, which this loop finds out in vector lanes.
-            floor, n_offers = floors[j], 0
+            floor, n_offers, total = floors[j], 0, 0.0
             for column in range(np.uint64(start), np.uint64(stop)):
                 strength = abs(products[row, column] * unit * column_units[column])
                 n_offers += (strength > floor) | (strength > floors[np.uint64(left) + column])
+                total += strength * strength
+                squares[np.uint64(left) + column] += strength * strength
+            squares[j] += total
             for place in range(start, stop if n_offers else start):
                 k, strength = left + place, abs(products[row, place] * unit * column_units[place])
                 if strength > floors[j]:
@@ -59,9 +68,19 @@ def keep_strongest(
                     _offer(k, j, strength, partners, strengths, floors)
 
 
-def correlated_pairs(E: Matrix, least: float, progress: bool | None) -> tuple[Indices, Indices, Vector]:
-    """Each variable's strongest correlations above `least`, from the engine's 16-bit products, by row."""
+class Shortlist(NamedTuple):
+    """Pairs of variables by row, with their absolute correlations."""
+
+    rows: Indices
+    columns: Indices
+    strengths: Vector
+    diffuse: Vector  # each variable's sum of squared correlations with those not on its list
+
+
+def correlated_pairs(E: Matrix, progress: bool | None) -> Shortlist:
+    """Each variable's strongest correlations that stand out among p, from the engine's 16-bit products."""
     p, n = E.shape
+    least, squares = np.sqrt(-np.expm1(-2 * np.log(max(p, 2)) / n)), np.zeros(p)
     partners, strengths, floors = (np.full((p, SHORTLIST), -1), np.full((p, SHORTLIST), least), np.full(p, least))
     groups = list(bands(p, 1, _STORE_COLUMNS))
     with team_for(n * p * p), progress_bar(sum(group.stop for group in groups), progress, "block") as advance:
@@ -71,7 +90,10 @@ def correlated_pairs(E: Matrix, least: float, progress: bool | None) -> tuple[In
             for block in bands(group.stop, 1, _BLOCK_VECTORS):
                 row_units = np.empty(block.stop - block.start)
                 store.multiply(E[block], products, row_units)
-                keep_strongest(products, row_units, units, block.start, group.start, partners, strengths, floors)
+                keep_strongest(
+                    products, row_units, units, block.start, group.start, partners, strengths, floors, squares
+                )
                 advance(len(row_units))
     rows, places = np.nonzero(partners >= 0)
-    return rows, partners[rows, places], strengths[rows, places]
+    listed = strengths[rows, places]
+    return Shortlist(rows, partners[rows, places], listed, squares - np.bincount(rows, listed**2, p))

@@ -1,21 +1,24 @@
 """Fitting the covariance `inv(O) + U U'`, with O sparse and U narrow."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from fastfwd._linalg.matrices import inverse_root, multiply, plus_diagonal
-from fastfwd._native.arrays import Matrix, Vector
-from fastfwd.knockoffs.columns import Scaling
+from fastfwd._linalg.matrices import inverse_root, multiply, plus_diagonal, sparse_product
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.covariance.components import leading_components
 from fastfwd.knockoffs.covariance.graph import find_edges
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, root_mean_squares, row_scales
-from fastfwd.knockoffs.covariance.misfit import trust_in
+from fastfwd.knockoffs.covariance.misfit import Misfit, misfit_of
 from fastfwd.knockoffs.covariance.precision import COLLINEAR, fit_precision
+from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
+from fastfwd.knockoffs.covariance.totals import factor_clue, find_totals, residual_clues
+from fastfwd.knockoffs.covariance.variables import Scaling, Variables
 
 _STRENGTHS = (1.0, 0.99, 0.9, 0.7, 0.4, 0.0)  # of the edges, tried in turn
+_POOR_FIT = 0.1
 
 
 class Structure(NamedTuple):
@@ -25,29 +28,31 @@ class Structure(NamedTuple):
     graph: csr_array  # O
     loadings: Matrix  # U
     V: Matrix  # the precision is O - V V'
-    trust: float
+    misfit: Misfit
     is_collinear: NDArray[np.bool_]
+    is_unresolved: NDArray[np.bool_]  # part of a dependence that was detected but could not be modelled
+    totals: list[Indices]  # each a variable that is nearly a sum of others, and then those
 
 
-def fit_structure(X: NDArray[Any], distinct: Scaling, progress: bool | None) -> Structure:
+def fit_structure(X: Variables, distinct: Scaling, progress: bool | None) -> Structure:
     scaling, E, loadings = _without_factors(X, distinct)
-    fit = _fit_graph(scaling, E, loadings, np.ones(len(E)), progress)
-    if fit.trust == 1:
+    fit = _fit_graph(X, scaling, E, loadings, np.ones(len(E)), progress)
+    if fit.misfit.fraction < _POOR_FIT:
         return fit
     # A factor that local correlation hid from the spectrum of X stands out in that of the innovations.
-    hidden = leading_components(fit.graph @ E)
+    hidden = leading_components(sparse_product(fit.graph, E))
     if not len(hidden.kept):
         return fit
-    loadings = np.hstack([fit.loadings, hidden.remove_from(E) / np.sqrt(len(X))])
-    return _fit_graph(fit.scaling, E, loadings, fit.scaling.spread / scaling.spread, progress)
+    loadings = np.hstack([fit.loadings, hidden.remove_from(E) / np.sqrt(X.n)])
+    return _fit_graph(X, fit.scaling, E, loadings, fit.scaling.spread / scaling.spread, progress)
 
 
-def _without_factors(X: NDArray[Any], scaling: Scaling) -> tuple[Scaling, Matrix, Matrix]:
+def _without_factors(X: Variables, scaling: Scaling) -> tuple[Scaling, Matrix, Matrix]:
     """The variables with observations brought to one scale and the leading components out, and the loadings.
 
     A strong factor makes observations differ in magnitude too, so the scales are measured again without it.
     """
-    Z = scaling.load(X)
+    Z = X.load(scaling)
     scales = row_scales(parts_of(Z))
     fitted = reweigh(Z, scaling, scales)
     loadings = leading_components(Z).remove_from(Z)
@@ -55,32 +60,73 @@ def _without_factors(X: NDArray[Any], scaling: Scaling) -> tuple[Scaling, Matrix
         undone = 1.0 if scales is None else scales
         better = row_scales(part / root_mean_squares(part)[:, None] * undone for part in parts_of(Z))
         if scales is not None or better is not None:
-            fitted = reweigh(scaling.load(X, Z), scaling, better)
+            fitted = reweigh(X.load(scaling, Z), scaling, better)
             loadings = leading_components(Z).remove_from(Z)
-    return fitted, Z, loadings / np.sqrt(len(X))
+    return fitted, Z, loadings / np.sqrt(X.n)
 
 
-def _fit_graph(scaling: Scaling, E: Matrix, loadings: Matrix, units: Vector, progress: bool | None) -> Structure:
+def _fit_graph(
+    X: Variables, scaling: Scaling, E: Matrix, loadings: Matrix, units: Vector, progress: bool | None
+) -> Structure:
     """Leaves E in the units of the result. `units` are those of `scaling`, in standard deviations."""
     (p, n), left = E.shape, root_mean_squares(E)
     E /= (left * np.sqrt(n))[:, None]
-    first, second, rss = find_edges(E, progress)
+    loadings = loadings / left[:, None]
+    shortlist = correlated_pairs(E, progress)
+    first, second, rss = find_edges(E, shortlist)
     diagonal, entries = fit_precision(E, first, second, rss)
-    is_collinear = np.minimum(rss, 1 / diagonal) * (left * units) ** 2 < COLLINEAR
+    graph, V = _scaled_precision(first, second, diagonal, entries, loadings)
 
-    roots, own = np.sqrt(diagonal), np.arange(p)
-    entries, loadings = entries / roots[first] / roots[second], loadings * (roots / left)[:, None]
+    degrees, leverages = np.bincount(np.append(first, second), minlength=p), np.einsum("jk,jk->j", V, V)
+    unexplained = (left * units) ** 2 / diagonal / np.maximum(1 - leverages, 1e-6)
+    totals = find_totals(
+        [
+            *residual_clues(E, 1 / diagonal, degrees, shortlist.diffuse),
+            factor_clue(X.design.take(scaling.used), unexplained, leverages),
+        ]
+    )
+    if totals.cliques:
+        first, second = _with_cliques(first, second, totals.cliques, p)
+        diagonal, entries = fit_precision(E, first, second, rss)
+        graph, V = _scaled_precision(first, second, diagonal, entries, loadings)
+
+    is_collinear = np.minimum(rss, 1 / diagonal) * (left * units) ** 2 < COLLINEAR
+    is_collinear |= _mask(totals.exact, p) | (V.size > 0 and not V.any())
+    roots = np.sqrt(diagonal)
+    E *= (roots * np.sqrt(n))[:, None]
+    return Structure(
+        scaling._replace(spread=scaling.spread * left / roots),
+        graph,
+        loadings * roots[:, None],
+        V,
+        misfit_of(graph, E, max(1, n - 1 - loadings.shape[1])),
+        is_collinear,
+        _mask([*totals.too_large, np.array(totals.noisy, np.int64)], p) & ~is_collinear,
+        totals.cliques,
+    )
+
+
+def _mask(sets: list[Indices], p: int) -> NDArray[np.bool_]:
+    return np.isin(np.arange(p), np.concatenate([np.empty(0, np.int64), *sets]))
+
+
+def _with_cliques(first: Indices, second: Indices, cliques: list[Indices], p: int) -> tuple[Indices, Indices]:
+    pairs = [(members[:, None] * p + members)[members[:, None] < members] for members in cliques]
+    return np.divmod(np.unique(np.concatenate([first * p + second, *pairs])), p)
+
+
+def _scaled_precision(
+    first: Indices, second: Indices, diagonal: Vector, entries: Vector, loadings: Matrix
+) -> tuple[csr_array, Matrix]:
+    """O with a unit diagonal, and V. V is zero if the factors leave nothing but rounding."""
+    p, roots = len(diagonal), np.sqrt(diagonal)
+    own, entries = np.arange(p), entries / roots[first] / roots[second]
     places = np.concatenate([own, first, second]), np.concatenate([own, second, first])
     for strength in _STRENGTHS:
         graph = csr_array((np.concatenate([np.ones(p), np.tile(strength * entries, 2)]), places), shape=(p, p))
-        if (V := _woodbury(graph, loadings)) is not None:
-            break
-    else:  # even the identity failed, so the factors leave nothing but rounding
-        V, is_collinear = np.zeros(loadings.shape), np.ones(p, bool)
-    E *= (roots * np.sqrt(n))[:, None]
-    trust = trust_in(graph, E, max(1, n - 1 - loadings.shape[1]))
-    scaling = scaling._replace(spread=scaling.spread * left / roots)
-    return Structure(scaling, graph, loadings, V, trust, is_collinear)
+        if (V := _woodbury(graph, loadings * roots[:, None])) is not None:
+            return graph, V
+    return graph, np.zeros(loadings.shape)
 
 
 def _woodbury(graph: csr_array, loadings: Matrix) -> Matrix | None:

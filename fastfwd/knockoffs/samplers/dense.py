@@ -3,18 +3,16 @@
 With `O = inv(cov)`, a row's knockoff is `x - (x - mean) O S` plus noise of covariance `2S - S O S`.
 """
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from fastfwd._inputs.table import Table
 from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import bands, team_for
 from fastfwd._linalg.products import ADD, product
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.samplers.noise import Draw, normals
-from fastfwd.knockoffs.samplers.solvers import solve_with_root
+from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.noise import normals
+from fastfwd.knockoffs.samplers.solvers import solve_groups
 
 _SINGULAR = 1e12  # the trace of an inverse correlation matrix; beyond it, Cholesky passes only by rounding
 _NEGLIGIBLE = 1e-13  # in standard deviations
@@ -33,7 +31,7 @@ class _Banded:
         for columns in bands(len(matrix), 1, _BAND_COLUMNS * (1 + len(matrix) // 1024)):
             used = np.flatnonzero(np.abs(matrix[:, columns]).max(axis=1) > _NEGLIGIBLE)
             rows = slice(used[0], used[-1] + 1) if len(used) else slice(0)
-            self.parts.append((rows, columns, matrix[rows, columns] * spread[columns]))
+            self.parts.append((rows, columns, np.multiply(matrix[rows, columns], spread[columns], order="C")))
         self.size = sum(part.size for _, _, part in self.parts)
 
     def add_product(self, left: Matrix, out: Matrix) -> Matrix:
@@ -43,35 +41,25 @@ class _Banded:
         return out
 
 
-@dataclass(frozen=True)
-class DenseGaussian:
-    s: Vector
-    mean: Vector
-    unit: Vector  # the standard deviation, or inf for a constant
-    shift: _Banded  # -O S, from standardised variables
-    root: _Banded
+class DenseGaussian(Construction):
+    """`spread` holds the standard deviations. A variable of spread 0 is its own knockoff."""
 
-    @property
-    def frozen(self) -> Indices:
-        return np.flatnonzero(np.isinf(self.unit))
+    def __init__(self, correlation: Matrix, spread: Vector, mean: Vector, groups: Indices, method: str) -> None:
+        if (precision := inverse_of(correlation, _SINGULAR)) is None:
+            raise ValueError(
+                "cov is not positive definite, or is singular to rounding, so some variable would be its own "
+                "knockoff; for a covariance taken from X, use GaussianKnockoffs.estimate(X)"
+            )
+        s_root, root = solve_groups(correlation, precision, groups, method)
+        self.s_root, self.mean, self.unit = placing(spread) @ s_root, mean, np.where(spread > 0, spread, np.inf)
+        self.shift, self.root = _Banded((-(s_root @ s_root.T) @ precision).T, spread), _Banded(root, spread)
 
-    def prepare(self, X: NDArray[Any]) -> Draw:
+    def prepare(self, table: Table) -> Prepared:
+        X = table.dense(None)
         standardized = np.subtract(X, self.mean, order="C")
         standardized /= self.unit
         expected = self.shift.add_product(standardized, np.array(X, np.float64, order="C"))
-        return lambda random: self.root.add_product(normals(expected.shape, random), expected.copy())
-
-
-def dense_gaussian(correlation: Matrix, spread: Vector, mean: Vector, method: str) -> DenseGaussian:
-    """`spread` holds the standard deviations. A variable of spread 0 is its own knockoff."""
-    if (precision := inverse_of(correlation, _SINGULAR)) is None:
-        raise ValueError(
-            "cov is not positive definite, or is singular to rounding, so some variable would be its own "
-            "knockoff; for a covariance taken from X, use GaussianKnockoffs.estimate(X)"
+        return Prepared(
+            lambda random: self.root.add_product(normals(X.shape, random), expected.copy()),
+            lambda random: normals(X.shape[::-1], random),
         )
-    s, root = solve_with_root(correlation, precision, method)
-    precision *= -s
-    with np.errstate(over="ignore"):
-        s = s * spread * spread
-    unit = np.where(spread > 0, spread, np.inf)
-    return DenseGaussian(s, mean, unit, _Banded(precision, spread), _Banded(root, spread))

@@ -1,41 +1,57 @@
 """The two values of `covariance` in `GaussianKnockoffs.estimate`."""
 
+from functools import partial
+
 import numpy as np
 
 from fastfwd._inputs.covariance import check_dense_size
-from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import plus_diagonal, row_products
-from fastfwd.knockoffs.columns import ColumnSummary
+from fastfwd._native.arrays import Indices
 from fastfwd.knockoffs.covariance.structure import fit_structure
-from fastfwd.knockoffs.samplers.dense import DenseGaussian, dense_gaussian
-from fastfwd.knockoffs.samplers.fixed_x import FixedX, fit_fixed_x
-from fastfwd.knockoffs.samplers.graphical import Graphical, graphical
+from fastfwd.knockoffs.covariance.variables import Variables, has_company
+from fastfwd.knockoffs.samplers.construction import Construction
+from fastfwd.knockoffs.samplers.dense import DenseGaussian
+from fastfwd.knockoffs.samplers.fixed_x import FixedX
+from fastfwd.knockoffs.samplers.graphical import Graphical
+from fastfwd.knockoffs.samplers.grouped import Grouped
 
 # With fewer rows a variable, the sample covariance costs too much power; with more variables, too much time.
-TALL_RATIO, TALL_LIMIT = 4, 2000
-_LEAST_TRUST = 0.8  # below it, the exact construction is worth its cost in power
+_TALL_RATIO, _TALL_LIMIT = 4, 5000
+_FEW = 0.1  # of the variables, which may go untested to keep the power of the rest
 _LEAST_SHRINKAGE = 1e-6  # keeps the matrix invertible when columns are collinear
 
 
-def auto_model(table: Table, columns: ColumnSummary, method: str, progress: bool | None) -> FixedX | Graphical:
-    distinct = columns.distinct()
-    n, p = table.shape[0], len(distinct.used)
+def is_tall(variables: Variables, ratio: float = _TALL_RATIO) -> bool:
+    """Whether the default is the fixed-X construction."""
+    p = len(variables.varying().used)
+    return ratio * p <= variables.n and 2 * p < variables.n and p <= _TALL_LIMIT
+
+
+def fit_auto(variables: Variables, groups: Indices, method: str, progress: bool | None) -> Construction:
     if method != "maxent":
-        check_dense_size(p, f"method={method!r}")
-    X, can_be_exact = table.dense(None), p <= min((n - 1) // 2, TALL_LIMIT)
-    if not (can_be_exact and TALL_RATIO * p <= n):
-        fit = fit_structure(X, distinct, progress)
-        if not (can_be_exact and fit.trust < _LEAST_TRUST):
-            is_frozen = fit.is_collinear | columns.is_duplicated[distinct.used]
-            return graphical(table.shape[1], n, fit, is_frozen, method)
-    return fit_fixed_x(X, columns, method, follows_tails=True)
+        check_dense_size(len(variables.varying().used), f"method={method!r}")
+    if not is_tall(variables):
+        fit = partial(_fit_graphical, method=method, progress=progress)
+        construction = Grouped(variables, groups, fit, progress) if has_company(groups).any() else fit(variables)
+        # Fixed-X knockoffs cost power at this shape, but need to learn no dependence.
+        if len(construction.unresolved) <= _FEW * variables.p or not is_tall(variables, ratio=2):
+            return construction
+    return FixedX(variables, groups, method, follows_tails=True)
 
 
-def shrunk_model(table: Table, columns: ColumnSummary, method: str, progress: bool | None) -> DenseGaussian:
-    """Correlations shrunk toward zero by the share of Schaefer and Strimmer (2005)."""
-    (n, p), scaling = table.shape, columns.scaling
+def _fit_graphical(variables: Variables, method: str, progress: bool | None) -> Construction:
+    first_copy, varying = variables.first_copies(), variables.varying()
+    distinct = varying.subset(first_copy[varying.used] == varying.used)
+    fit = fit_structure(variables, distinct, progress)
+    is_frozen = fit.is_collinear | fit.is_unresolved | has_company(first_copy)[distinct.used]
+    return Graphical(fit, is_frozen, variables.table.shape, method)
+
+
+def fit_shrunk(variables: Variables, groups: Indices, method: str, progress: bool | None) -> Construction:
+    """Correlations shrunk toward zero by the rule of Schaefer and Strimmer (2005)."""
+    (n, p), scaling = variables.table.shape, variables.scaling
     check_dense_size(p, "covariance='shrink'")
-    Z = scaling._replace(spread=np.where(scaling.spread > 0, scaling.spread, np.inf)).load(table.dense(None))
+    Z = variables.load(scaling._replace(spread=np.where(scaling.spread > 0, scaling.spread, np.inf)))
     correlation = row_products(Z, Z) / n
     np.fill_diagonal(correlation, 0)
     # Sums over all pairs of distinct variables: of r squared, and of its estimated variance.
@@ -44,7 +60,7 @@ def shrunk_model(table: Table, columns: ColumnSummary, method: str, progress: bo
     shrinkage = np.clip((products - signal) / (n - 1) / signal, _LEAST_SHRINKAGE, 1) if signal else 1.0
     correlation *= 1 - shrinkage
     spread = scaling.spread * np.sqrt(n / max(n - 1, 1))
-    return dense_gaussian(plus_diagonal(correlation, 1.0), spread, scaling.centre, method)
+    return DenseGaussian(plus_diagonal(correlation, 1.0), spread, scaling.centre, groups, method)
 
 
-ESTIMATORS = {"auto": auto_model, "shrink": shrunk_model}
+ESTIMATORS = {"auto": fit_auto, "shrink": fit_shrunk}

@@ -6,27 +6,29 @@ that carries much of a factor alone can have `t > 2`; those few are drawn last, 
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
+from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import bands, inverse_root, multiply, plus_diagonal, row_products
 from fastfwd._linalg.products import ADD, product
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.samplers.noise import Draw, for_each_band
+from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.noise import for_each_band, normals
 
 _DRAWN_LAST = 1.9  # of t
 _TOLERANCE = 1e-4  # of a step, relative to t
 _MAX_STEPS = 200
 
 
-@dataclass(frozen=True)
-class FactorGaussian:
+@dataclass
+class FactorGaussian(Construction):
     """All in the variables' own units."""
 
-    s: Vector
+    s_root: csr_array
     mean: Vector
     kept: Vector  # 1 - t
     scoring: Matrix  # p x k, from a centred row to its factor scores
@@ -37,13 +39,10 @@ class FactorGaussian:
     last_from_shared: Matrix  # k x len(last), on top of `spreading`
     last_root: Matrix
 
-    @property
-    def frozen(self) -> Indices:
-        return np.empty(0, np.int64)
-
-    def prepare(self, X: NDArray[Any]) -> Draw:
+    def prepare(self, table: Table) -> Prepared:
+        X = table.dense(None)
         scores, shift = np.empty((len(X), len(self.spreading))), (1 - self.kept) * self.mean
-        for band in bands(len(X), len(self.s), 1 << 21):
+        for band in bands(len(X), len(self.mean), 1 << 21):
             multiply(X[band] - self.mean, self.scoring, scores[band])
 
         def draw(random: Generator) -> Matrix:
@@ -62,7 +61,7 @@ class FactorGaussian:
             knockoffs[:, self.last] += last
             return multiply(scores + shared, self.spreading, knockoffs, ADD)
 
-        return draw
+        return Prepared(draw, lambda random: normals(X.shape[::-1], random))
 
 
 def factor_gaussian(d: Vector, U: Matrix, mean: Vector) -> FactorGaussian:
@@ -80,7 +79,7 @@ def factor_gaussian(d: Vector, U: Matrix, mean: Vector) -> FactorGaussian:
     weights = multiply(root, unexplained) * unit[last]
     left = plus_diagonal(multiply(unexplained.T, unexplained), t[last] * (2 - t[last]))
     return FactorGaussian(
-        s=t * d,
+        s_root=placing(np.sqrt(t) * unit),
         mean=mean,
         kept=1 - t,
         scoring=np.ascontiguousarray((V / unit).T),

@@ -1,69 +1,103 @@
-"""Knockoffs from the sample covariance, for data with many more rows than variables.
+"""Fixed-X knockoffs (Barber and Candes 2015), for data with at least two rows a variable.
 
-The noise is made orthogonal to the intercept and to X, and exactly white. That is the fixed-X construction of
-Barber and Candes (2015), and for Gaussian rows also the conditional model-X one of Huang and Janson (2020).
+The noise is made orthogonal to the intercept and to X, and exactly white. For Gaussian rows that is also the
+conditional model-X construction of Huang and Janson (2020).
 """
 
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from fastfwd._linalg.cholesky import back_substitute, cholesky, inverse_of
+from fastfwd._inputs.table import Table
+from fastfwd._linalg.cholesky import back_substitute, cholesky
 from fastfwd._linalg.matrices import multiply, row_products
-from fastfwd._linalg.products import SUBTRACT
+from fastfwd._linalg.products import ADD, SUBTRACT
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.columns import ColumnSummary, Scaling
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, row_scales
-from fastfwd.knockoffs.samplers.expectation import expected_knockoffs, s_of_all
-from fastfwd.knockoffs.samplers.noise import Draw, normals
+from fastfwd.knockoffs.covariance.relations import relations_of
+from fastfwd.knockoffs.covariance.variables import Variables, variables_of
+from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.noise import normals
 from fastfwd.knockoffs.samplers.residual_noise import ResidualNoise
-from fastfwd.knockoffs.samplers.solvers import solve_with_root
+from fastfwd.knockoffs.samplers.solvers import solve_conditional
+from fastfwd.knockoffs.samplers.variates import congruent, principal_components
 
-_DEPENDENT = 1e-10  # a variable with less of its variance outside the others' span is a combination of them
-_INVOLVED = 1e-8  # and one that explains more than this of such a combination is part of it
-_GAUSSIAN_SHARE = 0.1  # of shuffled noise's spread; shuffles of rare events alone can be linearly dependent
+_GAUSSIAN_PART = 0.1  # of shuffled noise's spread; shuffles of rare events alone can be linearly dependent
 
 
-@dataclass(frozen=True)
-class FixedX:
-    """`scaling` spans X. `free` are the places in it of the variables that differ from their knockoffs."""
+class Recipe(NamedTuple):
+    """For p standardised variables Z, one to a row: `Z_k = Z - shift @ whitening @ Z + root.T @ noise`.
 
-    s: Vector
-    scaling: Scaling
-    free: Indices
-    whitening: Matrix  # from the standardised variables to the free ones' innovations
-    shifts: Vector  # of the innovations on the standardised knockoffs
+    The noise has a row for each direction in which knockoffs are free to differ.
+    """
+
+    span: csr_array  # from Z to a basis of it
+    whitening: Matrix  # from Z to the free directions' innovations
+    shift: csr_array
     root: Matrix
-    follows_tails: bool
-    is_exact: bool  # whether to fit the noise to X where it has the rows for that
+    s_root: csr_array
 
-    @property
-    def frozen(self) -> Indices:
-        return np.delete(np.arange(len(self.s)), self.scaling.used[self.free])
 
-    def prepare(self, X: NDArray[Any]) -> Draw:
-        Z, scaling = self.scaling.load(X), self.scaling.subset(self.free)
-        innovations = multiply(self.whitening, Z)
-        expected = expected_knockoffs(X, scaling, self.shifts, innovations)
+def fixed_x_recipe(correlation: Matrix, groups: Indices, method: str) -> Recipe:
+    """A constant, and any member of an exact relation between groups, is its own knockoff."""
+    varying = np.flatnonzero(np.diag(correlation) > 0)
+    variates = principal_components(groups[varying], lambda at: correlation[np.ix_(varying[at], varying[at])])
+    everyone = placing(np.ones(len(varying)), varying, len(correlation))
+    forward, backward = variates.forward @ everyone.T, everyone @ variates.backward
+    independent, precision, _, involves = relations_of(congruent(forward, correlation))
+    free, span = np.flatnonzero(~involves.any(axis=0)), forward[independent]
+    s_root, root = solve_conditional(
+        precision[np.ix_(free, free)], groups[varying[variates.places[independent[free]]]], method
+    )
+    roots, backward = np.sqrt(np.diag(precision)[free]), backward[:, independent[free]]
+    return Recipe(
+        span=span,
+        whitening=(precision[free] / roots[:, None]) @ span,
+        shift=backward @ s_root @ s_root.T @ placing(roots),
+        root=np.ascontiguousarray(root @ backward.T),
+        s_root=backward @ s_root,
+    )
+
+
+class FixedX(Construction):
+    """With `follows_tails`, the noise takes each row's scale and the shape of each variable's residuals."""
+
+    def __init__(self, variables: Variables, groups: Indices, method: str, follows_tails: bool) -> None:
+        self.scaling = scaling = variables.varying()
+        Z, n = variables.load(scaling), variables.n
+        # The variables' own magnitudes give first scales, which correlation alone can mimic. Innovations do not.
+        if follows_tails and (scales := row_scales(parts_of(Z))) is not None:
+            reweigh(Z, scaling, scales)
+            independent, precision, _, _ = relations_of(row_products(Z, Z) / n)
+            innovations = multiply(precision / np.sqrt(np.diag(precision))[:, None], Z[independent])
+            scales = row_scales(part * scales for part in parts_of(innovations))
+            self.scaling = reweigh(variables.load(scaling, Z), scaling, scales)
+        self.recipe = fixed_x_recipe(row_products(Z, Z) / n, groups[scaling.used], method)
+        self.units = placing(self.scaling.spread, scaling.used, variables.p)
+        self.s_root, self.follows_tails = self.units @ self.recipe.s_root, follows_tails
+
+    def prepare(self, table: Table) -> Prepared:
+        variables, recipe = variables_of(table), self.recipe
+        Z = variables.load(self.scaling)
+        innovations, expected = multiply(recipe.whitening, Z), variables.transposed()
+        expected -= (self.units @ recipe.shift) @ innovations
+        free = np.arange(len(innovations))
         noise = ResidualNoise(innovations if self.follows_tails else None, innovations.shape)
-        scales = np.ones(len(X)) if noise.scales is None else noise.scales
-        complement = _Complement(Z, scales) if self.is_exact and len(X) > len(Z) + len(self.free) else None
+        has_room = len(free) and variables.n > recipe.span.shape[0] + len(free)
+        complement = _Complement(Z, noise.scales) if has_room else None
 
         def draw(random: Generator) -> Matrix:
-            white, mixing = noise.draw(np.arange(len(self.free)), random), self.root.T
-            if complement and len(white):
+            white, root = noise.draw(free, random), recipe.root
+            if complement:
                 if noise.is_shuffled.any():
-                    white += _GAUSSIAN_SHARE * normals(white.shape, random)
-                mixing = back_substitute(complement.project(white), self.root.copy()).T
-            white *= scales
-            knockoffs = expected.copy()
-            knockoffs[scaling.used] += multiply(scaling.spread[:, None] * mixing, white)
-            return knockoffs.T
+                    white += _GAUSSIAN_PART * normals(white.shape, random)
+                root = back_substitute(complement.project(white), root.copy())
+            white *= noise.scales
+            return multiply(self.units @ root.T, white, expected.copy(), ADD).T
 
-        return draw
+        return Prepared(draw, lambda random: noise.draw(free, random) * noise.scales)
 
 
 class _Complement:
@@ -73,7 +107,7 @@ class _Complement:
         self.span = np.vstack([np.ones(len(scales)), Z])
         self.span /= scales
         gram = row_products(self.span, self.span) / len(scales)
-        independent, _, precision = _independent(gram)
+        independent, precision, _, _ = relations_of(gram)
         self.precision = np.zeros(gram.shape)
         self.precision[np.ix_(independent, independent)] = precision / len(scales)
 
@@ -83,62 +117,3 @@ class _Complement:
         factor = cholesky(row_products(noise, noise) / noise.shape[1])
         assert factor is not None
         return factor
-
-
-def _independent(gram: Matrix) -> tuple[Indices, Indices, Matrix]:
-    """Variables that span all; the rest; and the inverse of the former's Gram matrix."""
-    order, rank = np.arange(len(gram)), len(gram)
-    if (precision := inverse_of(gram, 1 / _DEPENDENT)) is None:
-        from scipy.linalg.lapack import dpstrf
-
-        _, pivots, rank, _ = dpstrf(gram, tol=_DEPENDENT)
-        order = np.append(np.sort(pivots[:rank]), pivots[rank:]).astype(np.int64) - 1
-        precision = inverse_of(gram[np.ix_(order[:rank], order[:rank])])
-        assert precision is not None
-    return order[:rank], order[rank:], precision
-
-
-def fit_fixed_x(X: NDArray[Any], columns: ColumnSummary, method: str, follows_tails: bool) -> FixedX:
-    scaling, (n, p) = columns.distinct(), X.shape
-    if not len(scaling.used):
-        return dense_fit(p, scaling, np.empty((0, 0)), np.empty(0, bool), method, follows_tails=False)
-    fitted, Z = scaling, scaling.load(X)
-    # The variables' own magnitudes give first scales, which correlation alone can mimic. Innovations do not.
-    if follows_tails and (scales := row_scales(parts_of(Z))) is not None:
-        reweigh(Z, scaling, scales)
-        independent, _, precision = _independent(row_products(Z, Z) / n)
-        innovations = multiply(precision / np.sqrt(np.diag(precision))[:, None], Z[independent])
-        fitted = reweigh(scaling.load(X, Z), scaling, row_scales(part * scales for part in parts_of(innovations)))
-
-    correlation = row_products(Z, Z) / n
-    independent, dependent, precision = _independent(correlation)
-    coefficients = multiply(correlation[np.ix_(dependent, independent)], precision)
-    is_frozen = (coefficients**2 > _INVOLVED * np.diag(precision)).any(axis=0)
-    is_frozen |= columns.is_duplicated[scaling.used[independent]]
-    return dense_fit(p, fitted.subset(independent), precision, is_frozen, method, follows_tails=follows_tails)
-
-
-def dense_fit(
-    p: int,
-    scaling: Scaling,
-    precision: Matrix,
-    is_frozen: NDArray[np.bool_],
-    method: str,
-    *,
-    follows_tails: bool = True,
-    is_exact: bool = True,
-    trust: float = 1.0,
-) -> FixedX:
-    """Knockoffs of the other variables given the frozen ones, which are their own."""
-    free = np.flatnonzero(~is_frozen)
-    s, root, among_free = np.empty(0), np.empty((0, 0)), precision[np.ix_(free, free)]
-    if len(free):
-        given_frozen = inverse_of(among_free)
-        assert given_frozen is not None
-        unit = np.sqrt(np.diag(given_frozen))
-        units = np.outer(unit, unit)
-        s, root = solve_with_root(given_frozen / units, among_free * units, method, trust)
-        s, root = s * unit**2, root * unit
-    roots = np.sqrt(np.diag(among_free))
-    everyone, whitening = s_of_all(p, scaling.subset(free), s), precision[free] / roots[:, None]
-    return FixedX(everyone, scaling, free, whitening, s * roots, root, follows_tails, is_exact)

@@ -1,34 +1,23 @@
 """The sampler of Gaussian model-X knockoffs."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, Protocol, Self
-
-from numpy.typing import NDArray
+from typing import Any, Self
 
 from fastfwd._inputs import options
 from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean, check_same_order
 from fastfwd._inputs.data import as_numeric
+from fastfwd._inputs.labels import Labels, group_numbers, is_auto
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
-from fastfwd.knockoffs.columns import summarize
-from fastfwd.knockoffs.samplers.dense import dense_gaussian
+from fastfwd.knockoffs.covariance.clustering import groups_of
+from fastfwd.knockoffs.covariance.variables import variables_of
+from fastfwd.knockoffs.samplers.construction import Construction, Prepared
+from fastfwd.knockoffs.samplers.dense import DenseGaussian
+from fastfwd.knockoffs.samplers.estimators import ESTIMATORS
 from fastfwd.knockoffs.samplers.factors import factor_gaussian
-from fastfwd.knockoffs.samplers.noise import Draw
 from fastfwd.knockoffs.samplers.solvers import METHODS
-
-
-class Construction(Protocol):
-    @property
-    def s(self) -> Vector: ...
-
-    @property
-    def frozen(self) -> Indices:
-        """The variables that are their own knockoffs."""
-
-    def prepare(self, X: NDArray[Any]) -> Draw:
-        """Do the work that all copies of this X share."""
 
 
 class GaussianKnockoffs:
@@ -40,29 +29,39 @@ class GaussianKnockoffs:
     mean : Zero by default.
     method : How s is chosen: "maxent" (maximum entropy), "mvr", "sdp" or "equi". The last two can lose all
         power on strongly correlated designs.
+    groups : Variables that are swapped together, in any form that `knockoff_filter` takes but "auto". The
+        filter then tests these groups.
     n_threads : By default, all that the process may use.
 
     Attributes
     ----------
     s : `cov(X_j, X_k_j)` is `cov[j, j] - s[j]`. A larger s makes a variable easier to tell from its knockoff.
+    groups : Each variable's group number, or None.
     """
 
     _construction: Construction
     _origin: str
     _names: Sequence[Hashable] | None
+    groups: Indices | None
 
-    def __init__(self, cov: Any, mean: Any = None, method: str = "maxent", *, n_threads: int | None = None) -> None:
+    def __init__(
+        self, cov: Any, mean: Any = None, method: str = "maxent", *, groups: Any = None, n_threads: int | None = None
+    ) -> None:
         method = options.choice(method, "method", METHODS)
         table = as_numeric(cov, "cov")
         correlation, spread = as_correlation(table)
+        if is_auto(groups):
+            raise ValueError("groups='auto' needs data, but only cov is given; pass groups=group_variables(X)")
+        numbers = group_numbers(Labels(table.names, len(spread), groups).groups, len(spread))
         with limit_threads(options.threads(n_threads)):
-            self._construction = dense_gaussian(correlation, spread, as_mean(mean, len(spread)), method)
+            self._construction = DenseGaussian(correlation, spread, as_mean(mean, len(spread)), numbers, method)
         self._origin, self._names = f"given covariance, {method}", table.names
+        self.groups = None if groups is None else numbers
 
     @classmethod
-    def _of(cls, model: Construction, origin: str, names: Any = None) -> Self:
+    def _of(cls, construction: Construction, origin: str, names: Any = None, groups: Indices | None = None) -> Self:
         sampler = cls.__new__(cls)
-        sampler._construction, sampler._origin, sampler._names = model, origin, names
+        sampler._construction, sampler._origin, sampler._names, sampler.groups = construction, origin, names, groups
         return sampler
 
     @classmethod
@@ -79,6 +78,7 @@ class GaussianKnockoffs:
         covariance: str = "auto",
         method: str = "maxent",
         *,
+        groups: Any = None,
         n_threads: int | None = None,
         progress: bool | None = None,
     ) -> Self:
@@ -90,33 +90,37 @@ class GaussianKnockoffs:
             tails, and makes a constant, duplicated or collinear column its own knockoff, with `s = 0`.
             "shrink" shrinks the sample correlations toward zero; when p > n it can exceed the FDR.
         method : As for a given covariance. Any but "maxent" needs p x p matrices.
+        groups : As for a given covariance, or "auto" for those of `group_variables(X)`.
         n_threads : By default, all that the process may use.
         progress : Show a progress bar. By default a long fit shows one on a terminal.
         """
-        from fastfwd.knockoffs.samplers.estimators import ESTIMATORS
-
         estimator = ESTIMATORS[options.choice(covariance, "covariance", ESTIMATORS)]
         method, table = options.choice(method, "method", METHODS), as_numeric(X)
         progress = None if progress is None else options.flag(progress, "progress")
         with limit_threads(options.threads(n_threads)):
-            model = estimator(table, summarize(table), method, progress)
-        return cls._of(model, f"estimated by {covariance!r}, {method}", table.names)
+            numbers = groups_of(variables := variables_of(table), groups, progress)
+            construction = estimator(variables, numbers, method, progress)
+        origin = f"estimated by {covariance!r}, {method}"
+        return cls._of(construction, origin, table.names, None if groups is None else numbers)
 
     @property
     def s(self) -> Vector:
-        return self._construction.s.copy()
+        return self._construction.s
 
     def sample(self, X: Any, rng: Any = None, *, n_threads: int | None = None) -> Matrix:
         """One knockoff copy of X, as an n x p float64 array: the filter's first, for the same `rng`."""
         table, random = as_numeric(X), stream(rng, "knockoffs")
         with limit_threads(options.threads(n_threads)):
-            return self._prepare(table)(random)
+            return self._prepare(table).draw(random)
 
-    def _prepare(self, table: Table) -> Draw:
-        if (p := len(self._construction.s)) != table.shape[1]:
+    def _prepare(self, table: Table) -> Prepared:
+        self._check(table)
+        return self._construction.prepare(table)
+
+    def _check(self, table: Table) -> None:
+        if (p := self._construction.s_root.shape[0]) != table.shape[1]:
             raise ValueError(f"the sampler is for {p} variables, but X has {table.shape[1]} columns")
         check_same_order(self._names, table, "the sampler")
-        return self._construction.prepare(table.dense(None))
 
     def __repr__(self) -> str:
         return f"<GaussianKnockoffs for {len(self._construction.s)} variables: {self._origin}>"

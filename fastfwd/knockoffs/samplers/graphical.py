@@ -5,81 +5,113 @@ noise is then that of O alone plus `S V` times k normals.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
+from fastfwd._inputs.table import Table
 from fastfwd._linalg.cholesky import inverse_of
-from fastfwd._linalg.matrices import bands, multiply, row_products
+from fastfwd._linalg.matrices import bands, map_bands, multiply, row_products, sparse_product
 from fastfwd._linalg.products import SUBTRACT
-from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.columns import Scaling
+from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd.knockoffs.covariance.structure import Structure
-from fastfwd.knockoffs.samplers.expectation import expected_knockoffs, s_of_all
-from fastfwd.knockoffs.samplers.fixed_x import FixedX, dense_fit
-from fastfwd.knockoffs.samplers.noise import Draw
-from fastfwd.knockoffs.samplers.residual_noise import ResidualNoise
-from fastfwd.knockoffs.samplers.sparse_noise import Sources, add_sources, split_noise
+from fastfwd.knockoffs.covariance.variables import Variables, variables_of
+from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.residual_noise import Mixer, ResidualNoise, White
+from fastfwd.knockoffs.samplers.solvers import solve_conditional
+from fastfwd.knockoffs.samplers.sparse_noise import add_sources, split_noise
 
 _BATCH_ELEMENTS = 1 << 22  # of noise drawn at a time
 
 
-@dataclass(frozen=True)
-class Graphical:
-    """`scaling` gives O a unit diagonal. A variable with no shift is its own knockoff."""
+class Graphical(Construction):
+    """The variables `is_frozen` among those of `fit` are their own knockoffs, as are all outside it."""
 
-    s: Vector
-    scaling: Scaling
-    graph: csr_array  # O
-    V: Matrix
-    shifts: Vector
-    sources: Sources
+    def __init__(self, fit: Structure, is_frozen: NDArray[np.bool_], shape: tuple[int, int], method: str) -> None:
+        self.fit, scaling = fit, fit.scaling
+        self.shifts, self.mixer = (
+            _sparse_noise(fit, is_frozen, shape) if method == "maxent" else _dense_noise(fit, is_frozen, shape, method)
+        )
+        self.s_root = placing(np.sqrt(self.shifts) * scaling.spread, scaling.used, shape[1])
+        self.unresolved = scaling.used[fit.is_unresolved]
+        self.totals = [scaling.used[members] for members in fit.totals]
 
-    @property
-    def frozen(self) -> Indices:
-        return np.delete(np.arange(len(self.s)), self.scaling.used[self.shifts > 0])
-
-    def prepare(self, X: NDArray[Any]) -> Draw:
-        Z = self.scaling.load(X)
-        innovations = multiply(self.V, multiply(self.V.T, Z), self.graph @ Z, SUBTRACT)
-        del Z
-        expected = expected_knockoffs(X, self.scaling, self.shifts, innovations)
-        innovations[self.shifts == 0] = 0
-        noise, (ends, weights) = ResidualNoise(innovations, innovations.shape), self.sources
-        del innovations
-        targets, weights = self.scaling.used[ends], weights * self.scaling.spread[ends]
-        spreading = np.zeros((len(expected), self.V.shape[1]))
-        spreading[self.scaling.used] = (self.shifts * self.scaling.spread)[:, None] * self.V
+    def prepare(self, table: Table) -> Prepared:
+        expected, noise = self._expectation(variables_of(table))
 
         def draw(random: Generator) -> Matrix:
-            knockoffs = multiply(spreading, random.standard_normal((self.V.shape[1], len(X))))
-            for batch in bands(len(ends), len(X), _BATCH_ELEMENTS):
-                add_sources(noise.draw(ends[batch, 0], random), targets[batch], weights[batch], knockoffs)
-            if noise.scales is not None:
-                knockoffs *= noise.scales
+            knockoffs = noise.mixed(self.mixer, random)
             knockoffs += expected
             return knockoffs.T
 
-        return draw
+        def independent(white: White, width: int, random: Generator) -> Matrix:
+            return white(np.arange(len(self.shifts)))
+
+        return Prepared(draw, lambda random: noise.mixed(independent, random))
+
+    def _expectation(self, variables: Variables) -> tuple[Matrix, ResidualNoise]:
+        """`X - X O S`, transposed, and noise like the innovations `X O`."""
+        fit, (used, _, spread) = self.fit, self.fit.scaling
+        Z = variables.load(fit.scaling)
+        innovations = multiply(fit.V, multiply(fit.V.T, Z), sparse_product(fit.graph, Z), SUBTRACT)
+        del Z
+        expected = variables.transposed()
+
+        def shift(band: slice) -> None:
+            expected[used[band]] -= (self.shifts[band] * spread[band])[:, None] * innovations[band]
+
+        map_bands(shift, *innovations.shape)
+        innovations[self.shifts == 0] = 0
+        return expected, ResidualNoise(innovations, innovations.shape, fit.misfit.row_weight)
 
 
-def graphical(p: int, n: int, fit: Structure, is_frozen: NDArray[np.bool_], method: str) -> Graphical | FixedX:
-    scaling, graph, _, V, trust, _ = fit
-    if method != "maxent":
-        precision = _positive_definite(graph.toarray() - row_products(V, V))
-        return dense_fit(p, scaling, precision, is_frozen, method, trust=trust, is_exact=False)
+@dataclass(frozen=True)
+class _SparseMixer:
+    """Each source of noise is like its `owner`, and feeds two `targets`. A few more feed all variables."""
 
-    edges = graph.tocoo()
+    owners: Indices
+    targets: IndexMatrix
+    weights: Matrix
+    loadings: Matrix
+
+    def __call__(self, white: White, width: int, random: Generator) -> Matrix:
+        out = multiply(self.loadings, random.standard_normal((self.loadings.shape[1], width)))
+        for batch in bands(len(self.owners), width, _BATCH_ELEMENTS):
+            add_sources(white(self.owners[batch]), self.targets[batch], self.weights[batch], out)
+        return out
+
+
+@dataclass(frozen=True)
+class _DenseMixer:
+    owners: Indices
+    weights: Matrix
+
+    def __call__(self, white: White, width: int, random: Generator) -> Matrix:
+        return multiply(self.weights, white(self.owners))
+
+
+def _sparse_noise(fit: Structure, is_frozen: NDArray[np.bool_], shape: tuple[int, int]) -> tuple[Vector, Mixer]:
+    """s near maximum entropy, and noise in the variables' own units."""
+    (n, p), (used, _, spread), edges = shape, fit.scaling, fit.graph.tocoo()
     is_free = (edges.row < edges.col) & ~is_frozen[edges.row] & ~is_frozen[edges.col]
     first, second = edges.row[is_free].astype(np.int64), edges.col[is_free].astype(np.int64)
-    s, (ends, weights) = split_noise(len(V), first, second, edges.data[is_free], trust)
+    s, (ends, weights) = split_noise(len(used), first, second, edges.data[is_free])
     s[is_frozen] = weights[is_frozen[ends]] = 0
     # The residuals lost k of their n dimensions to the factors. The noise must be as large in the others.
-    sources = Sources(ends, weights * np.sqrt(n / (n - V.shape[1])))
-    return Graphical(s_of_all(p, scaling, s), scaling, graph, V, s, sources)
+    weights *= np.sqrt(n / (n - fit.V.shape[1])) * spread[ends]
+    return s, _SparseMixer(ends[:, 0], used[ends], weights, placing(s * spread, used, p) @ fit.V)
+
+
+def _dense_noise(
+    fit: Structure, is_frozen: NDArray[np.bool_], shape: tuple[int, int], method: str
+) -> tuple[Vector, Mixer]:
+    """The same for any method, from the p x p precision."""
+    free, s, (used, _, spread) = np.flatnonzero(~is_frozen), np.zeros(len(is_frozen)), fit.scaling
+    precision = _positive_definite((fit.graph.toarray() - row_products(fit.V, fit.V))[np.ix_(free, free)])
+    s_root, root = solve_conditional(precision, np.arange(len(free)), method)
+    s[free] = s_root.diagonal() ** 2
+    return s, _DenseMixer(free, placing(spread[free], used[free], shape[1]) @ root.T)
 
 
 def _positive_definite(precision: Matrix) -> Matrix:

@@ -9,8 +9,6 @@ from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Matrix
 from fastfwd._native.threads import thread_map
 
-Draw = Callable[[Generator], Matrix]  # one knockoff copy of the X that it was prepared for
-
 _STREAM_ELEMENTS = 1 << 17
 
 

@@ -16,10 +16,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from fastfwd._linalg.cholesky import back_substitute, cholesky, inverse
+from fastfwd._linalg.cholesky import back_substitute, cholesky, inverse, inverse_of
 from fastfwd._linalg.matrices import multiply, plus_diagonal
-from fastfwd._native.arrays import Matrix, Vector
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd.knockoffs.covariance.variables import has_company
+from fastfwd.knockoffs.samplers.construction import placing
+from fastfwd.knockoffs.samplers.variates import canonical_variates, congruent
 
 METHODS = ("maxent", "mvr", "sdp", "equi")
 
@@ -67,9 +71,33 @@ def solve_s(correlation: Matrix, precision: Matrix, method: str) -> Vector:
     return point.s * (1 - _MARGIN)
 
 
-def solve_with_root(correlation: Matrix, precision: Matrix, method: str, share: float = 1.0) -> tuple[Vector, Matrix]:
-    """A share of s, and the `cholesky` factor of the noise's covariance, `2S - S @ precision @ S`."""
-    s, margin = share * solve_s(correlation, precision, method), _MARGIN
+def solve_groups(correlation: Matrix, precision: Matrix, groups: Indices, method: str) -> tuple[csr_array, Matrix]:
+    """B and C with `S = B B'` and `C'C = 2S - S @ precision @ S`, the covariance of the noise.
+
+    Within a group, S is diagonal in the canonical variates.
+    """
+    if not has_company(groups).any():
+        s, root = _solve_with_root(correlation, precision, method)
+        return placing(np.sqrt(s)), root
+    forward, backward, _ = canonical_variates(groups, correlation, precision)
+    s, root = _solve_with_root(congruent(forward, correlation), congruent(backward.T, precision), method)
+    return backward @ placing(np.sqrt(s)), root @ backward.T
+
+
+def solve_conditional(precision: Matrix, groups: Indices, method: str) -> tuple[csr_array, Matrix]:
+    """`solve_groups` for some variables given the rest, from their block of the precision matrix."""
+    if not len(precision):
+        return placing(np.empty(0)), precision
+    covariance = inverse_of(precision)
+    assert covariance is not None
+    unit = np.sqrt(np.diag(covariance))
+    units = np.outer(unit, unit)
+    s_root, root = solve_groups(covariance / units, precision * units, groups, method)
+    return placing(unit) @ s_root, root * unit
+
+
+def _solve_with_root(correlation: Matrix, precision: Matrix, method: str) -> tuple[Vector, Matrix]:
+    s, margin = solve_s(correlation, precision, method), _MARGIN
     # On a nearly singular matrix, rounding can put an s that touches its bound just outside it.
     while (root := cholesky(plus_diagonal(-s[:, None] * precision * s, 2 * s))) is None:
         margin = min(10 * margin, 0.5)

@@ -21,11 +21,8 @@ class Sources(NamedTuple):
     weights: Matrix
 
 
-def split_noise(p: int, first: Indices, second: Indices, entries: Vector, trust: float) -> tuple[Vector, Sources]:
-    """s, and sources of covariance `2S - S O S`, for O with a unit diagonal and these entries off it.
-
-    s is the share `trust` of its maximum-entropy value.
-    """
+def split_noise(p: int, first: Indices, second: Indices, entries: Vector) -> tuple[Vector, Sources]:
+    """s, and sources of covariance `2S - S O S`, for O with a unit diagonal and these entries off it."""
 
     def totals(at_first: Vector, at_second: Vector) -> Vector:
         return np.add(np.bincount(first, at_first, p), np.bincount(second, at_second, p), dtype=np.float64)
@@ -42,7 +39,7 @@ def split_noise(p: int, first: Indices, second: Indices, entries: Vector, trust:
     loads = totals(sizes, sizes) + 1e-300
     tilt = np.sqrt(loads[second]) / np.sqrt(loads[first])
     needed = 1 + totals(sizes * tilt, sizes / tilt)
-    u = np.maximum(u / trust, needed)
+    u = np.maximum(u, needed)
 
     ends = np.column_stack([np.append(np.arange(p), first), np.append(np.arange(p), second)])
     own = np.column_stack([np.sqrt(u - needed), np.zeros(p)])

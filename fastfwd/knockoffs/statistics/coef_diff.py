@@ -4,6 +4,7 @@ The constants were tuned for power against a cross-validated lasso. No choice of
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,37 +13,72 @@ from fastfwd._greedy.path import Path
 from fastfwd._linalg.matrices import team_for
 from fastfwd._linalg.products import product
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.statistics.lasso import descend
-from fastfwd.knockoffs.statistics.pairs import Pairs
+from fastfwd._native.threads import thread_map
+from fastfwd.knockoffs.covariance.variables import sum_by
+from fastfwd.knockoffs.statistics.lasso import LEAST_RSS, descend
+from fastfwd.knockoffs.statistics.rivals import Rivals, winners
 
 F_ENTER = 4.0
+_SHORT_PATH = 300
 _EXTRA_ROUNDS = 2
 _MAX_SWEEPS = 200
 _CALL_WORK = 1 << 28  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 
 
-def coefficient_difference(pairs: Pairs, y: Vector) -> Vector:
-    """W. Everything here sees the columns in the order of `pairs`, so a swap changes only `pairs.signs`."""
-    n, p = pairs.design.n_rows, pairs.p
-    # Forward selection cannot find many more than n / log(p) signals; later steps would only fit noise.
-    most = max(1, min(n // 2, 2 * p, int(2 * n / math.log(2 * p))))
-    path = pairs.path(y, "partial_f", most, min_fraction=_fractions(F_ENTER, n, most))
-    sizes = np.zeros(2 * p)
+def coefficient_difference(rivals: Rivals, y: Vector, groups: Indices | None = None) -> Vector:
+    """W. Everything here sees the columns in the order of `rivals`, so a swap changes only their owners."""
+    return _difference(rivals, y, rivals.path(y, "partial_f", **_limits(rivals)), groups)
+
+
+def coefficient_differences(rivals: Rivals, responses: Matrix, groups: Indices) -> list[Vector]:
+    """W for each row of `responses`, with the columns prepared once."""
+    if len(responses) == 1:
+        return [coefficient_difference(rivals, responses[0], groups)]
+    paths = rivals.paths(responses.T, "partial_f", **_limits(rivals))
+    return thread_map(lambda i: _difference(rivals, responses[i], paths[i], groups), range(len(responses)), None)
+
+
+def _difference(rivals: Rivals, y: Vector, path: Path, groups: Indices | None) -> Vector:
+    sizes = np.zeros(rivals.design.n_columns)
     if len(path.order):
-        with team_for(4 * n * p + n * len(path.order) ** 2):
-            columns, coef = _refit(pairs.design, y, path)
+        with team_for(2 * rivals.design.n_rows * len(sizes) + rivals.design.n_rows * len(path.order) ** 2):
+            columns, coef = _refit(rivals.design, y, path, rivals.n)
         sizes[columns] = np.abs(coef)
-    return (sizes * pairs.signs).reshape(p, 2).sum(axis=1)
+    importances = rivals.by_owner(sizes)
+    if groups is not None:
+        importances = np.array([sum_by(groups, row) for row in importances])
+    ordered = np.sort(importances, axis=0)
+    return winners(importances) * (ordered[-1] - ordered[len(ordered) // 2 - 1])
 
 
-def _fractions(f: float, n: int, n_steps: int) -> Vector:
-    """The share of the RSS that each step removes if its F is `f`."""
+def lack_of_fit(rivals: Rivals, y: Vector) -> float:
+    """The least risk inflation criterion along the path, for a response of unit norm. No swap can change it."""
+    rss = np.maximum(rivals.path(y, "partial_f", **_limits(rivals)).rss, LEAST_RSS)
+    return float((rivals.n * np.log(rss) + 2 * math.log(rivals.design.n_columns) * np.arange(len(rss))).min())
+
+
+def _limits(rivals: Rivals) -> dict[str, Any]:
+    """Where the path that proposes columns ends."""
+    n, width = rivals.n, rivals.design.n_columns
+    # Forward selection cannot find many more than n / log(p) signals; later steps would only fit noise.
+    most = max(1, min(n // 2, width, int(2 * n / math.log(width))))
+    f_enter = np.full(most, F_ENTER)
+    if most > _SHORT_PATH:
+        from scipy.special import ndtri
+
+        # A long path also ends at an F that noise alone would pass for a quarter of its steps.
+        f_enter[_SHORT_PATH:] = np.maximum(F_ENTER, ndtri(np.arange(_SHORT_PATH, most) / (8 * width)) ** 2)
+    return {"max_steps": most, "min_fraction": _fractions(f_enter, n, most)}
+
+
+def _fractions(f: float | Vector, n: int, n_steps: int) -> Vector:
+    """The fraction of the RSS that each step removes if its F is `f`."""
     return f / (f + np.maximum(n - 2 - np.arange(n_steps), 1))
 
 
-def _refit(design: Columns, y: Vector, path: Path) -> tuple[Indices, Vector]:
+def _refit(design: Columns, y: Vector, path: Path, n: int) -> tuple[Indices, Vector]:
     """The lasso on the path's columns. Twice, those that the path missed may take the place of zeros."""
-    n, p = design.n_rows, design.n_columns // 2
+    p = design.n_columns // 2
     target, columns, rate = design.standardize(y[None])[0], path.order, _penalty_rate(path, n, p)
     coef = _clear_coefficients(path, n, p)
     # Among very many columns, the best newcomers are mostly noise.

@@ -1,17 +1,12 @@
-"""Greedy paths over original and knockoff columns, which cannot tell the two apart."""
-
-from typing import Any
+"""Greedy paths over X and one knockoff copy, and W from their order of entry."""
 
 import numpy as np
 
-from fastfwd._columns.formats import columns_of
-from fastfwd._greedy.dispatch import greedy_path, greedy_paths
-from fastfwd._greedy.path import Path
+from fastfwd._columns.observed import ObservedColumns
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
-
-FLOOR = 1e-8  # below this share of its starting norm, the residual is ordered by rounding
+from fastfwd.knockoffs.statistics.rivals import Rivals
 
 
 @kernel
@@ -21,31 +16,16 @@ def fill_statistic(order: Indices, signs: Indices, W: Vector) -> None:
         W[order[step] // 2] = (signs.size - step) * signs[order[step]]
 
 
-class Pairs:
-    """The 2p columns of X and X_k, with pair j at positions 2j and 2j + 1.
+class Pairs(Rivals):
+    """One copy. Within a pair, the column that is smaller at the first row where they differ comes first."""
 
-    Within a pair, the column that is smaller at the first row where they differ comes first. Swapping a pair
-    therefore leaves the engine's input the same to the bit, and changes only `signs`.
-    """
+    def __init__(self, originals: Table, knockoffs: Table, n_reduced: int | None = None) -> None:
+        super().__init__([originals, knockoffs], n_reduced)
+        self.signs = np.where(self.owners < 0, 0, 1 - 2 * self.owners)  # by position; 0 for identical columns
 
-    def __init__(self, originals: Table, knockoffs: Table) -> None:
-        self.p = p = originals.shape[1]
-
-        def explain(column: int) -> Exception:
-            return (originals, knockoffs)[column // p].non_finite_error(column % p)
-
-        both = columns_of([*originals.blocks, *knockoffs.blocks], explain=explain)
-        # By position: +1 for an original, -1 for a knockoff, 0 for either of two identical columns.
-        order, self.signs = both.pair_order()
-        self.design = both.take(order)
-
-    def path(self, y: Vector, rule: str, max_steps: int | None = None, **options: Any) -> Path:
-        """`greedy_path` over the 2p positions."""
-        return greedy_path(self.design, y, rule, self._cap(rule, max_steps), floor=FLOOR, **options)
-
-    def _cap(self, rule: str, max_steps: int | None) -> int:
-        longest = 2 * self.p if rule == "mp" else min(2 * self.p, self.design.dimension)
-        return longest if max_steps is None else min(longest, max_steps)
+    def _arrange(self, columns: ObservedColumns) -> tuple[Indices, Indices]:
+        order, signs = columns.pair_order()
+        return order, np.where(signs == 0, -1, signs < 0)
 
     def statistic_of(self, order: Indices) -> Vector:
         """W from the order of entry."""
@@ -91,6 +71,5 @@ class Pairs:
 
     def order_statistics(self, Y: Matrix, rule: str, max_steps: int | None, n_threads: int | None) -> Matrix:
         """One row of W for each column of Y."""
-        cap = self._cap(rule, max_steps)
-        paths = greedy_paths(self.design, Y, rule, cap, floor=FLOOR, factor=False, n_threads=n_threads)
+        paths = self.paths(Y, rule, max_steps, factor=False, n_threads=n_threads)
         return np.array([self.statistic_of(path.order) for path in paths])

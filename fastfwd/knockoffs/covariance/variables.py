@@ -1,0 +1,124 @@
+"""The columns of X with their means and standard deviations, and which are copies of one another."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfwd._columns.copies import first_copies
+from fastfwd._columns.formats import columns_of
+from fastfwd._columns.interface import Columns
+from fastfwd._columns.moments import GAIN, SCALE, centres_of
+from fastfwd._inputs.table import Table
+from fastfwd._linalg.matrices import bands, columns_at_once, map_bands, team_for, transpose_scaled
+from fastfwd._native.arrays import Indices, Matrix, Vector
+
+_SAME = 1e-7  # standardised columns this close are copies
+_SAMPLED_ROWS = 1000
+
+
+class Scaling(NamedTuple):
+    """An origin and a unit for each of the columns `used`."""
+
+    used: Indices
+    centre: Vector
+    spread: Vector
+
+    def subset(self, chosen: NDArray[Any]) -> "Scaling":
+        return Scaling(self.used[chosen], self.centre[chosen], self.spread[chosen])
+
+
+class Variables(NamedTuple):
+    """Finite columns. `scaling` standardises all of them, and gives a constant one a spread of 0."""
+
+    table: Table
+    design: Columns
+    scaling: Scaling
+
+    @property
+    def n(self) -> int:
+        return self.table.shape[0]
+
+    @property
+    def p(self) -> int:
+        return self.table.shape[1]
+
+    def varying(self) -> Scaling:
+        return self.scaling.subset(self.scaling.spread > 0)
+
+    def first_copies(self) -> Indices:
+        """For each column, the first that equals it up to a shift and a factor. A constant is its own."""
+        first, varying = np.arange(self.p), self.varying().used
+        with team_for(8 * self.n * self.p):
+            first[varying] = first_copies(self.design, varying, _SAME)
+        return first
+
+    def load(self, scaling: Scaling, out: Matrix | None = None) -> Matrix:
+        """Some columns in the units of `scaling`, one to a row."""
+        own = self.scaling.subset(scaling.used)
+        factors, offsets = (
+            np.sqrt(self.n) * (own.spread / scaling.spread),
+            (own.centre - scaling.centre) / scaling.spread,
+        )
+        rows = np.empty((len(scaling.used), self.n)) if out is None else out
+
+        def fill(band: slice) -> None:
+            transpose_scaled(self.design.load(scaling.used[band]), factors[band], offsets[band], rows[band])
+
+        map_bands(fill, len(rows), self.n, self.n * columns_at_once(self.n))
+        return rows
+
+    def transposed(self) -> Matrix:
+        """A new p x n matrix of the values."""
+        X, out = self.table.dense(None), np.empty((self.p, self.n))
+
+        def fill(band: slice) -> None:
+            for rows in bands(self.n, 1, 256):
+                out[band, rows] = X[rows, band].T
+
+        map_bands(fill, self.p, self.n, 256 * self.n)
+        return out
+
+    def correlation(self) -> Matrix:
+        """Of all columns, in one pass. A constant has a row of zeros."""
+        with team_for(self.n * self.p**2):
+            gram = self.design.gram_source(may_copy=False).gram(np.empty((0, self.n)))[0]
+        return np.ascontiguousarray(gram[: self.p, : self.p])
+
+    def some_rows(self) -> "Variables":
+        """Evenly spaced rows, enough to judge the shape of the distribution."""
+        if self.n <= _SAMPLED_ROWS:
+            return self
+        blocks = [block[:: -(-self.n // _SAMPLED_ROWS)] for block in self.table.blocks]
+        return variables_of(Table(blocks, (blocks[0].shape[0], self.p), self.table.argument))
+
+
+def variables_of(data: Table | Matrix, design: Columns | None = None) -> Variables:
+    """Refuses NaN and inf. `design` saves measuring the columns again."""
+    table = data if isinstance(data, Table) else Table([data], data.shape, "X")
+    n, p = table.shape
+    design = design or columns_of(table.blocks, explain=table.non_finite_error)
+    with team_for(8 * n * p):
+        moments = design.moments[:, :p]
+    spread = 1 / np.where(moments[SCALE] > 0, moments[SCALE] * np.sqrt(n), np.inf) / moments[GAIN]
+    return Variables(table, design, Scaling(np.arange(p), centres_of(moments), spread))
+
+
+def has_company(labels: Indices) -> NDArray[np.bool_]:
+    """Which entries share their label with another."""
+    return np.bincount(labels)[labels] > 1
+
+
+def sum_by(labels: Indices, values: NDArray[Any]) -> Vector:
+    return np.bincount(labels, values).astype(np.float64, copy=False)
+
+
+def members_of(labels: Indices) -> list[Indices]:
+    """The ascending positions that have each label, by ascending label."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
+
+
+def is_split(first_copy: Indices, groups: Indices) -> NDArray[np.bool_]:
+    """Which columns belong to a set of copies that lies in more than one group."""
+    return np.isin(first_copy, first_copy[groups != groups[first_copy]])

@@ -1,0 +1,55 @@
+"""Group knockoffs from a construction fitted to uncorrelated combinations within each group."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+
+from fastfwd._inputs.table import Table
+from fastfwd._linalg.matrices import row_products, sparse_product
+from fastfwd._native.arrays import Indices, Matrix
+from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
+from fastfwd.knockoffs.covariance.variables import Variables, is_split, variables_of
+from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.variates import Variates, principal_components, rotation_toward_neighbours
+
+
+class Grouped(Construction):
+    def __init__(
+        self, variables: Variables, groups: Indices, fit: Callable[[Variables], Construction], progress: bool | None
+    ) -> None:
+        self.scaling = scaling = variables.varying()
+        groups = _without_split_copies(groups, variables.first_copies())
+        variates, components = _components(variables.load(scaling), groups[scaling.used])
+        components /= np.sqrt(variables.n)
+        shortlist, places = correlated_pairs(components, progress), scaling.used[variates.places]
+        rotation = rotation_toward_neighbours(components, groups[places], shortlist)
+        self.forward = rotation.forward @ variates.forward
+        self.backward = placing(scaling.spread, scaling.used, variables.p) @ variates.backward @ rotation.backward
+        components = sparse_product(rotation.forward * np.sqrt(variables.n), components)
+        self.inner = fit(variables_of(components.T))
+        self.s_root = self.backward @ self.inner.s_root
+        self.unresolved = np.intersect1d(self.backward[:, self.inner.unresolved].nonzero()[0], self.frozen)
+        self.totals = [places[members] for members in self.inner.totals]
+
+    def prepare(self, table: Table) -> Prepared:
+        variables = variables_of(table)
+        components = sparse_product(self.forward, variables.load(self.scaling))
+        inner, X = self.inner.prepare(Table([components.T], components.T.shape, "X")), table.dense(None)
+
+        def draw(random: Generator) -> Matrix:
+            knockoffs = sparse_product(self.backward, inner.draw(random).T - components).T
+            knockoffs += X
+            return knockoffs
+
+        return Prepared(draw, inner.noise)
+
+
+def _without_split_copies(groups: Indices, first_copy: Indices) -> Indices:
+    """Copies in different groups stay out of the components, so that the fit sees them for what they are."""
+    return np.where(is_split(first_copy, groups), groups.max() + 1 + np.arange(len(groups)), groups)
+
+
+def _components(Z: Matrix, groups: Indices) -> tuple[Variates, Matrix]:
+    variates = principal_components(groups, lambda members: row_products(Z[members], Z[members]) / Z.shape[1])
+    return variates, sparse_product(variates.forward, Z)
