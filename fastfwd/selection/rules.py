@@ -91,9 +91,9 @@ class StoppingRule(NamedTuple):
     def columns_pass(self, drops: Floats, left: Floats, n_forced: int) -> NDArray[np.bool_]:
         """`passes` for consecutive steps of one column each."""
         if self.kind == "p_enter":
-            steps = np.arange(len(drops))
+            steps = np.arange(drops.shape[-1])
             return self.passes(drops, left, 1, self.dimension - n_forced - 1 - steps, steps)
-        return drops >= left * _column_ratios(self, n_forced, len(drops))
+        return drops >= left * _column_ratios(self, n_forced, drops.shape[-1])
 
 
 @lru_cache(maxsize=256)
@@ -105,7 +105,7 @@ def _column_ratios(rule: StoppingRule, n_forced: int, count: int) -> Floats:
 
 @lru_cache(maxsize=32)
 def loose_fractions(rule: StoppingRule) -> Floats | None:
-    """By step, a share of the RSS that is a little less than a single column must remove to enter."""
+    """By step, a fraction of the RSS that is a little less than a single column must remove to enter."""
     if rule.kind == "size" or rule.dimension < 2:
         return None
     steps = np.arange(max(1, min(int(rule.dimension) - 1, rule.n_candidates)))
