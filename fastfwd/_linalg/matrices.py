@@ -96,5 +96,5 @@ def sparse_product(sparse: Any, dense: Matrix) -> Matrix:
     if dense.size < _THREADED_ELEMENTS:
         return sparse @ dense
     out = np.empty((sparse.shape[0], dense.shape[1]))
-    map_bands(lambda band: np.copyto(out[band], sparse[band] @ dense), *out.shape, 1 << 19)
+    map_bands(lambda band: np.copyto(out[band], sparse[band] @ dense), len(out), out.shape[1], 1 << 19)
     return out

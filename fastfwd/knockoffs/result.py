@@ -35,8 +35,8 @@ class KnockoffResult:
     frequency : How many rows of W select each group.
     evalues : Each group's mean e-value, if those made the selection; otherwise None.
     q_values : By group, the smallest `fdr` that would select it from these W or e-values, or 1.
-    signs : By column, the direction of its effect in a fit of the selected columns. 0 if it is not selected, or
-        is a factor of more than two levels.
+    signs : By column, the direction of its effect in a fit of the selected columns. 0 if it is not selected, has
+        little part in its group's effect, or is a factor of more than two levels.
     separation : By group, one minus its mean correlation with its knockoff. Near 0, the data cannot test it.
     constant, duplicated, collinear : Positions of columns that never vary, that equal one in another group up to
         a shift and a factor, and that were found to be combinations of columns outside their group.

@@ -20,6 +20,7 @@ Statistic = Callable[[Any, Any, Any], Any]
 Scorer = Callable[[Rivals, Matrix], list[Vector]]  # W for each row of responses
 
 _WELL_SEPARATED = 0.1
+_MINOR = 0.3  # of its group's largest coefficient; the sign of a smaller one is mostly noise
 _RIDGE_ALONE, _RIDGE_IN_GROUP = 1e-8, 0.1
 
 
@@ -80,5 +81,7 @@ def effect_signs(design: Columns, y: Vector, groups: Indices, is_selected: NDArr
         products = multiply(design.standardize(y[None])[0], Z).T
         factor = cholesky(np.hstack([plus_diagonal(multiply(Z.T, Z), ridge[columns]), products]))
         assert factor is not None
-        signs[columns] = np.sign(back_substitute(factor, factor[:, -1:].copy())[:, 0])
+        coef, largest = back_substitute(factor, factor[:, -1:].copy())[:, 0], np.zeros(groups.max() + 1)
+        np.maximum.at(largest, groups[columns], np.abs(coef))
+        signs[columns] = np.sign(coef) * (np.abs(coef) > _MINOR * largest[groups[columns]])
     return signs

@@ -22,10 +22,9 @@ SELECTIONS = {
     "scores": ff.score_candidates,
     "regressor": lambda X, y, **options: ForwardRegressor(**options).fit(X, y),
 }
-CALLS = SELECTIONS | {
+WITH_ROLES = SELECTIONS | {"filter": ff.knockoff_filter, "knockoff selector": KnockoffSelector().fit}
+CALLS = WITH_ROLES | {
     "order": ff.entry_order,
-    "filter": ff.knockoff_filter,
-    "knockoff selector": KnockoffSelector().fit,
     "estimate": lambda X, y: ff.GaussianKnockoffs.estimate(X),
     "fixed": lambda X, y: ff.fixed_knockoffs(X),
     "statistic": lambda X, y: ff.stat_partial_f(X, X, y),
@@ -57,7 +56,7 @@ def test_one_error_has_every_bad_column_of_a_frame_with_its_cause(call, make):
         "comma": "numbers stored as text",
         "huge": "1 infinite",
         "when": "dates",
-        "answer": "both 'Y' and 'y'" if call in SELECTIONS else "is categorical",
+        "answer": "both 'Y' and 'y'" if call in WITH_ROLES else "is categorical",
         "id": "identifier",
         "town": "20 missing",
     }
@@ -66,8 +65,8 @@ def test_one_error_has_every_bad_column_of_a_frame_with_its_cause(call, make):
         assert cause in error.columns[label]
         assert f"column {label!r} of X" in str(error)
     assert isinstance(error, TypeError)
-    assert ("exclude" in str(error)) == (call in SELECTIONS)
-    assert ("make it categorical" in str(error)) == (call in SELECTIONS)
+    assert ("exclude" in str(error)) == (call in WITH_ROLES)
+    assert ("make it categorical" in str(error)) == (call in WITH_ROLES)
 
 
 @pytest.mark.parametrize("call", CALLS)

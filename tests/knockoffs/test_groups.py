@@ -87,7 +87,8 @@ def test_look_alikes_point_to_auto_which_finds_them(n):
     assert_array_equal(ff.group_variables(X), FIVES)
     assert set(range(12)) <= set(result.selected_groups)
     assert_array_equal(result.selected, np.flatnonzero(np.isin(FIVES, result.selected_groups)))
-    assert (result.signs[:60] == 1).all()
+    assert (result.signs[:60:5] == 1).all()
+    assert result.signs[:60].min() >= 0
     assert "x0, x1, x2, x3 and 1 more" in str(result)
 
 

@@ -9,7 +9,7 @@ from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import row_products, sparse_product
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
-from fastfwd.knockoffs.covariance.variables import Variables, is_split, variables_of
+from fastfwd.knockoffs.covariance.variables import Variables, has_company, is_split, variables_of
 from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
 from fastfwd.knockoffs.samplers.variates import Variates, principal_components, rotation_toward_neighbours
 
@@ -30,7 +30,8 @@ class Grouped(Construction):
         self.inner = fit(variables_of(components.T))
         self.s_root = self.backward @ self.inner.s_root
         self.unresolved = np.intersect1d(self.backward[:, self.inner.unresolved].nonzero()[0], self.frozen)
-        self.totals = [places[members] for members in self.inner.totals]
+        is_column = ~has_company(groups)[places]  # a combination within a group is no total that a user would know
+        self.totals = [places[members] for members in self.inner.totals if is_column[members[0]]]
 
     def prepare(self, table: Table) -> Prepared:
         variables = variables_of(table)
