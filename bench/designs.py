@@ -268,7 +268,7 @@ REAL = {
     "diabetes64": Design(diabetes, 442, 64, 15, 30),
     "diabetes64, auto": Design(diabetes, 442, 64, 15, 30, options=AUTO),
     "1000 Genomes TTN, auto": Design(genomes("kg_eur_ttn.npz"), 503, 733, 30, 30, options=AUTO, slowness=4),
-    "Thinned mice": Design(mice(11), 1814, 941, 30, slowness=5),
+    "Thinned mice": Design(mice(11), 1814, 941, 30, slowness=8),
     "Thinned mice, p = 900": Design(mice(11), 1814, 900, 30, slowness=10),
     "Mice, auto": Design(mice(1), 1814, 10_346, 30, 9.5, options=AUTO, slowness=8),
     "1000 Genomes chr2": Design(genomes("kg_eur_chr2.npz"), 503, 10_025, 30, 10, slowness=10),

@@ -4,27 +4,25 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
-from fastfwd._display.progress import progress_bar
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.labels import is_auto
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._inputs.table import Table
-from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import repeatable, stream
 from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, q_by_evalues, q_by_majority
+from fastfwd.knockoffs.competition import compete
 from fastfwd.knockoffs.covariance.clustering import UNIQUE_VARIANCE
-from fastfwd.knockoffs.covariance.variables import is_split, sum_by
+from fastfwd.knockoffs.covariance.variables import is_split
 from fastfwd.knockoffs.groups import automatic_groups, sampler_groups
 from fastfwd.knockoffs.result import KnockoffResult, group_titles
 from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
 from fastfwd.knockoffs.samples import Sample, Tested, responses_of
-from fastfwd.knockoffs.scoring import Scorer, Statistic, custom_scorer, effect_signs, order_scorer, rank_weights
+from fastfwd.knockoffs.scoring import Statistic, built_in_scorer, custom_scorer, effect_signs, rank_weights
 from fastfwd.knockoffs.sources import (
-    Draw,
     Request,
     Source,
     default_source,
@@ -33,12 +31,10 @@ from fastfwd.knockoffs.sources import (
     outside_source,
     sampler_source,
 )
-from fastfwd.knockoffs.statistics.coef_diff import coefficient_differences, lack_of_fit
 from fastfwd.knockoffs.threshold import check_level, threshold_of
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
 AGGREGATES = ("evalue", "frequency", "joint")
-_BATCH = 32  # draws that are scored together
 
 
 def knockoff_filter(
@@ -95,45 +91,38 @@ def knockoff_filter(
     random = stream(rng, "knockoffs")
     problem = Problem(X, force, exclude, None if is_auto(groups) else groups, None, True, covariates=covariates)
     y, knockoffs = problem.response(y), _checked_knockoffs(knockoffs, problem, statistic, aggregate)
-    is_own, is_custom = knockoffs is None or isinstance(knockoffs, str), callable(statistic)
-    tries_scores = knockoffs is None and not is_custom
+    tries_scores = knockoffs is None and not callable(statistic)
 
     with limit_threads(options.threads(n_threads)):
         tested = Tested.of(problem)
-        sample = tested.sample(responses := responses_of(problem, y, tries_scores))
-        numbers = _group_numbers(groups, knockoffs, problem, tested, sample, progress)
-        request = Request(numbers[tested.positions], n_joint, is_custom, progress)
-        samples = [sample]
-        if tries_scores and (scores := tested.on_normal_scores()):
-            samples.append(scores.sample(responses))
-        if is_own:
-            sources = [(fixed_source if knockoffs else default_source)(each, request) for each in samples]
+        samples = tested.samples(responses_of(problem, y, tries_scores), tries_scores)
+        numbers = _group_numbers(groups, knockoffs, problem, tested, samples[0], progress)
+        request = Request(numbers[tested.positions], n_joint, callable(statistic), progress)
+        if _is_own(knockoffs):
+            sources = [(fixed_source if knockoffs else default_source)(sample, request) for sample in samples]
         elif isinstance(knockoffs, GaussianKnockoffs):
             whole = as_numeric(X) if problem.layout.excluded else problem.table
-            sources = [sampler_source(sample, knockoffs, whole, tested.positions, n_joint)]
+            sources = [sampler_source(samples[0], knockoffs, whole, tested.positions, n_joint)]
         else:
             copies, n_copies = outside_copies(knockoffs, X, problem.table, n_copies)
-            sources = [outside_source(sample, copies, tested.positions)]
+            sources = [outside_source(samples[0], copies, tested.positions)]
 
         by_evalues = n_copies > 1 and aggregate == "evalue"
-        score: Scorer
         if callable(statistic):
             place = partial(_place, problem.table, tested.positions)
-            score = custom_scorer(statistic, request.groups, sample.adjustment, place)
-        elif statistic == "coef_diff":
-            score = partial(coefficient_differences, groups=request.groups)
+            score = custom_scorer(statistic, request.groups, samples[0].adjustment, place)
         else:
-            score = order_scorer(statistic, request.groups, (fdr, offset), by_evalues * least_discoveries(fdr / 2))
-        W, separation, (x_scale, y_scale) = _compete(samples, sources, score, request, n_copies // n_joint, random)
+            score = built_in_scorer(statistic, request.groups, (fdr, offset), by_evalues * least_discoveries(fdr / 2))
+        W, separation, (x_scale, y_scale) = compete(samples, sources, score, request, n_copies // n_joint, random)
         source = sources[x_scale]
-        if is_own and statistic == "coef_diff":
+        if _is_own(knockoffs) and statistic == "coef_diff":
             W *= rank_weights(separation, request.groups, source.totals)
 
         evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0) if by_evalues else None
         q_values = q_by_majority(W, offset, n_joint) if evalues is None else q_by_evalues(evalues)
         is_selected = q_values <= fdr
         signs = effect_signs(source.originals, source.responses[y_scale], request.groups, is_selected[request.groups])
-        untestable = _untestable(tested, sample, source, request.groups)
+        untestable = _untestable(tested, samples[0], source, request.groups)
 
     threshold = np.array([threshold_of(row, fdr, offset, n_joint) for row in W])
     n_slots = np.bincount(tested.positions, minlength=len(numbers))
@@ -162,11 +151,16 @@ def knockoff_filter(
     )
 
 
+def _is_own(knockoffs: Any) -> bool:
+    """Whether the filter builds them itself, for the tested columns alone."""
+    return knockoffs is None or isinstance(knockoffs, str)
+
+
 def _checked_knockoffs(knockoffs: Any, problem: Problem, statistic: str | Statistic, aggregate: str) -> Any:
     """Refuses options that cannot go together. Cross-products make the default "fixed"."""
     if isinstance(knockoffs, str):
         options.choice(knockoffs, "knockoffs, as a string,", ("fixed",))
-    is_own = knockoffs is None or isinstance(knockoffs, str)
+    is_own = _is_own(knockoffs)
     if problem.is_summary and (callable(statistic) or not is_own):
         option = "a statistic of your own needs" if is_own else "knockoffs other than 'fixed' need"
         raise ValueError(f"{option} the rows of X, which CrossProducts do not hold")
@@ -196,38 +190,6 @@ def _group_numbers(
 
 def _place(table: Table, positions: Indices, column: int) -> str:
     return table.place(int(positions[column]))
-
-
-def _compete(
-    samples: list[Sample], sources: list[Source], score: Scorer, request: Request, n_draws: int, random: Generator
-) -> tuple[Matrix, Vector, tuple[int, int]]:
-    """W for each draw, each group's separation, and which scales of X and of y were used."""
-    W: list[Vector] = []
-    with progress_bar(n_draws, request.progress, "copy") as advance:
-        draw, (x_scale, y_scale) = _best_scales(samples, [source.draw(random) for source in sources])
-        separation = sum_by(request.groups, draw.rivals.separation()) / np.bincount(request.groups)
-        source = sources[x_scale]
-        while True:
-            n_more = min(n_draws - len(W), _BATCH) - 1 if source.keeps_rivals else 0
-            responses = [draw.responses[y_scale], *(source.draw(random).responses[y_scale] for _ in range(n_more))]
-            W += score(draw.rivals, np.array(responses))
-            advance(len(responses))
-            if len(W) == n_draws:
-                return np.array(W), separation, (x_scale, y_scale)
-            del draw  # before the next takes as much memory
-            draw = source.draw(random)
-
-
-def _best_scales(samples: list[Sample], draws: list[Draw]) -> tuple[Draw, tuple[int, int]]:
-    """Those on which the variables and their knockoffs together fit y best. No swap can change the choice."""
-
-    def criterion(scales: tuple[int, int]) -> float:
-        sample, draw = samples[scales[0]], draws[scales[0]]
-        return lack_of_fit(draw.rivals, draw.responses[scales[1]]) + sample.n * np.log(sample.unexplained[scales[1]])
-
-    choices = [(i, j) for i, draw in enumerate(draws) for j in range(len(draw.responses))]
-    best = min(choices, key=criterion) if len(choices) > 1 else choices[0]
-    return draws[best[0]], best
 
 
 class _Untestable(NamedTuple):

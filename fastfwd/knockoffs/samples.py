@@ -69,14 +69,15 @@ class Tested(NamedTuple):
             responses = after.transposed()
         return Sample(adjustment.reduce(self.variables), responses, unexplained, adjustment, n)
 
-    def on_normal_scores(self) -> Self | None:
-        """With skewed columns as their scores, or None if there are none."""
+    def samples(self, responses: Matrix, tries_scores: bool) -> list[Sample]:
+        """The sample, and with `tries_scores` a second that has any skewed columns as their normal scores."""
         parts = [part for part in (self.variables, self.covariates) if part is not None]
-        skewed = [skewed_columns(part.some_rows()) for part in parts]
+        skewed = [skewed_columns(part.some_rows()) for part in parts if tries_scores]
         if not any(map(len, skewed)):
-            return None
+            return [self.sample(responses)]
         variables, *covariates = map(with_normal_scores, parts, skewed)
-        return self._replace(variables=variables, covariates=covariates[0] if covariates else None)
+        scored = self._replace(variables=variables, covariates=covariates[0] if covariates else None)
+        return [self.sample(responses), scored.sample(responses)]
 
 
 def responses_of(problem: Problem, y: Vector, tries_scores: bool) -> Matrix:

@@ -1,6 +1,7 @@
 """What the filter measures on a draw: W by group, and the signs of the effects."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastfwd._linalg.matrices import multiply, plus_diagonal
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.covariance.variables import has_company, sum_by
+from fastfwd.knockoffs.statistics.coef_diff import coefficient_differences
 from fastfwd.knockoffs.statistics.pairs import Pairs
 from fastfwd.knockoffs.statistics.rivals import Rivals
 
@@ -24,8 +26,10 @@ _MINOR = 0.3  # of its group's largest coefficient; the sign of a smaller one is
 _RIDGE_ALONE, _RIDGE_IN_GROUP = 1e-8, 0.1
 
 
-def order_scorer(rule: str, groups: Indices, settle: tuple[float, int], least_wins: int) -> Scorer:
-    """With single columns and one copy, the path ends once the selection is settled."""
+def built_in_scorer(rule: str, groups: Indices, settle: tuple[float, int], least_wins: int) -> Scorer:
+    """With single columns and one copy, an order statistic's path ends once the selection is settled."""
+    if rule == "coef_diff":
+        return partial(coefficient_differences, groups=groups)
 
     def score(rivals: Rivals, y: Vector) -> Vector:
         if isinstance(rivals, Pairs) and not has_company(groups).any():

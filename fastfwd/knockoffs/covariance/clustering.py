@@ -1,6 +1,6 @@
 """Groups of variables that the data can tell apart.
 
-A group's *unique variance* is the mean share of its members' variance that the variables outside it cannot
+A group's *unique variance* is the mean fraction of its members' variance that the variables outside it cannot
 explain: the diagonal of `inv(O[g, g])`, for the inverse correlation matrix O. Knockoffs can differ from a group
 by about that much, so groups are merged until each has enough. Marginal correlation is a poor guide to this.
 """

@@ -18,7 +18,7 @@ _GAP = 1.5  # a component stands this far above the next; local correlation alon
 
 class Components(NamedTuple):
     scores: Matrix  # k x n, orthonormal
-    kept: Vector  # the share of each one's variance that is ordinary for a direction
+    kept: Vector  # the fraction of each one's variance that is ordinary for a direction
 
     def remove_from(self, Z: Matrix) -> Matrix:
         """Cut them down in place, though not to zero, which would leave Z singular.

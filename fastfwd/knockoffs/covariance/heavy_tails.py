@@ -27,7 +27,7 @@ def root_mean_squares(variables: Matrix) -> Vector:
 def row_scales(parts: Iterable[Matrix]) -> Vector | None:
     """Each observation's scale, with mean 1, or None if observations do not differ reliably.
 
-    The scale is the mean magnitude over variables, shrunk toward 1 by the share of its variance that comes
+    The scale is the mean magnitude over variables, shrunk toward 1 by the fraction of its variance that comes
     from agreement between variables (Cronbach's alpha).
     """
     levels: Any = 0.0

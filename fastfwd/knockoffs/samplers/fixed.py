@@ -21,7 +21,7 @@ def check_fixed_shape(n: int, p: int, n_joint: int = 1, n_adjusted: int = 0) -> 
         more = f" and {n_adjusted} more for forced columns and covariates" if n_adjusted else ""
         raise ValueError(
             f"{what} need at least {n_joint + 1}p + 1 = {needed} rows{more}, but X has {n + n_adjusted}; "
-            "model-X knockoffs, the filter's default, take the rows of X in any shape"
+            "model-X knockoffs, the filter's default, take any shape"
         )
     check_dense_size(p, "X")
 

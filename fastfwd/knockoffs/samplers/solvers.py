@@ -129,7 +129,7 @@ def _minimise(objective: Objective, correlation: Matrix, point: Point, tolerance
 
 
 def _line_search(objective: Objective, correlation: Matrix, point: Point, step: Vector, promise: float) -> Point | None:
-    # The share of the way to 0 or to the ceiling that a whole step would go.
+    # The fraction of the way to 0 or to the ceiling that a whole step would go.
     reach = np.maximum(-step / point.s, step / (objective.ceiling - point.s)).max()
     length, value = 0.95 / max(reach, 0.95), objective.value(point)
     for _ in range(20):
