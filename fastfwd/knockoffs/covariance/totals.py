@@ -29,6 +29,7 @@ _F_ENTER, _F_PLAUSIBLE = 3.0, 6.0
 _LEAST_ITEMS = 6
 _IMPROVEMENT = 0.6  # a total's regression leaves less than this of what the graph does
 _LARGEST_CLIQUE = 128
+_CLIQUE_WORK = 1_000_000  # the sum of cubed sizes, which the fit's time follows; more is dense dependence, not totals
 _EXACT = 1e-6
 
 
@@ -94,6 +95,8 @@ def find_totals(clues: list[Clue]) -> Totals:
     for suspects, design, unexplained, is_conclusive in clues:
         patience, room = _PATIENCE, min(_LARGEST_CLIQUE, design.n_rows // 3)
         for j in (j for j in suspects.tolist() if j not in accounted):
+            if sum(len(members) ** 3 for members in totals.cliques) > _CLIQUE_WORK:
+                return totals
             items, plausible, variance = _regress(design, j)
             is_found = len(items) >= _LEAST_ITEMS and variance < _IMPROVEMENT * unexplained[j]
             is_total = is_found or (is_conclusive is not None and is_conclusive[j])
