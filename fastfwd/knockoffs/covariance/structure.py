@@ -18,7 +18,7 @@ from fastfwd.knockoffs.covariance.totals import factor_clue, find_totals, residu
 from fastfwd.knockoffs.covariance.variables import Scaling, Variables
 
 _STRENGTHS = (1.0, 0.99, 0.9, 0.7, 0.4, 0.0)  # of the edges, tried in turn
-_POOR_FIT = 0.1
+POOR_FIT = 0.1
 
 
 class Structure(NamedTuple):
@@ -37,7 +37,7 @@ class Structure(NamedTuple):
 def fit_structure(X: Variables, distinct: Scaling, progress: bool | None) -> Structure:
     scaling, E, loadings = _without_factors(X, distinct)
     fit = _fit_graph(X, scaling, E, loadings, np.ones(len(E)), progress)
-    if fit.misfit.fraction < _POOR_FIT:
+    if fit.misfit.fraction < POOR_FIT:
         return fit
     # A factor that local correlation hid from the spectrum of X stands out in that of the innovations.
     hidden = leading_components(sparse_product(fit.graph, E))

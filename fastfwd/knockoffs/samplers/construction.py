@@ -24,6 +24,7 @@ class Construction(ABC):
 
     s_root: csr_array
     unresolved: Indices = np.empty(0, np.int64)  # frozen because their dependence could not be learned
+    fits_poorly = False  # its model misses dependence that the data shows
     totals: Sequence[Indices] = ()  # each a variable found to be nearly a sum of others, and then those
 
     @abstractmethod

@@ -15,7 +15,7 @@ from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import bands, map_bands, multiply, row_products, sparse_product
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
-from fastfwd.knockoffs.covariance.structure import Structure
+from fastfwd.knockoffs.covariance.structure import POOR_FIT, Structure
 from fastfwd.knockoffs.covariance.variables import Variables, variables_of
 from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
 from fastfwd.knockoffs.samplers.residual_noise import Mixer, ResidualNoise, White
@@ -34,6 +34,7 @@ class Graphical(Construction):
             _sparse_noise(fit, is_frozen, shape) if method == "maxent" else _dense_noise(fit, is_frozen, shape, method)
         )
         self.s_root = placing(np.sqrt(self.shifts) * scaling.spread, scaling.used, shape[1])
+        self.fits_poorly = fit.misfit.fraction >= POOR_FIT
         self.unresolved = scaling.used[fit.is_unresolved]
         self.totals = [scaling.used[members] for members in fit.totals]
 

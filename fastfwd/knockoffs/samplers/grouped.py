@@ -28,7 +28,7 @@ class Grouped(Construction):
         self.backward = placing(scaling.spread, scaling.used, variables.p) @ variates.backward @ rotation.backward
         components = sparse_product(rotation.forward * np.sqrt(variables.n), components)
         self.inner = fit(variables_of(components.T))
-        self.s_root = self.backward @ self.inner.s_root
+        self.s_root, self.fits_poorly = self.backward @ self.inner.s_root, self.inner.fits_poorly
         self.unresolved = np.intersect1d(self.backward[:, self.inner.unresolved].nonzero()[0], self.frozen)
         is_column = ~has_company(groups)[places]  # a combination within a group is no total that a user would know
         self.totals = [places[members] for members in self.inner.totals if is_column[members[0]]]
