@@ -6,7 +6,7 @@ correct the products.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,19 +63,30 @@ def _correct_gram(gram: Matrix, factor: Vector, offset: Vector) -> None:
             store(gram, i, j, scaled - load_from(offset, j) * offset[i])
 
 
+def keeps_digits(sums: Any, squares: Any, magnitudes: Any, total_weight: float) -> Any:
+    """Whether centring leaves a fair share of `magnitudes`, the largest terms that `squares` were worked out from."""
+    return squares - (sums * sums / total_weight if total_weight else 0.0) >= 0.2 * magnitudes
+
+
 def correction_for(
     rough: RawColumns, sums: Vector, squares: Vector, measure_apart: Callable[[Indices], Matrix]
 ) -> Correction | None:
     """From the provisional columns' weighted sums and squares. None if the sample misled, so that they lack digits."""
+    correction, doubtful = partial_correction(rough, sums, squares, squares, measure_apart)
+    return None if correction.moments[SCALE, doubtful].any() else correction  # constant columns need no digits
+
+
+def partial_correction(
+    rough: RawColumns, sums: Vector, squares: Vector, magnitudes: Vector, measure_apart: Callable[[Indices], Matrix]
+) -> tuple[Correction, Indices]:
+    """Also returns the columns whose sums lack digits. Their moments are right, but not their corrected products."""
     p, moments, total_weight = len(rough.addresses), rough.moments.copy(), rough.total_weight
     scale = np.where(moments[SCALE] > 0, moments[SCALE], 1.0)
     with np.errstate(all="ignore"):
         moments[MEAN], moments[SCALE] = sums / scale * (total_weight > 0), squares / scale / scale
         is_in_range = (np.minimum(squares, moments[SCALE]) > 1e-240) & (np.maximum(squares, moments[SCALE]) < 1e280)
-        is_sound = is_in_range & ((sums * sums <= 0.8 * total_weight * squares) | (total_weight == 0))
+        is_sound = is_in_range & keeps_digits(sums, squares, magnitudes, total_weight)
     conclude(moments, 0, p, total_weight)
     if len(doubtful := np.flatnonzero(~is_sound[:p])):
         moments[:, doubtful] = measure_apart(doubtful)[:, : len(doubtful)]
-        if moments[SCALE, doubtful].any():  # not merely constant
-            return None
-    return Correction(moments, moments[SCALE] / scale, moments[MEAN] * moments[SCALE], total_weight)
+    return Correction(moments, moments[SCALE] / scale, moments[MEAN] * moments[SCALE], total_weight), doubtful

@@ -44,6 +44,8 @@ class Columns(ABC):
     # What the planner knows of a format, beside its shape.
     is_dense = True  # a Gram matrix costs no more than for an array of this shape
     is_addressable = False  # kernels can read any value in place, through `raw`
+    has_gram = False  # its Gram matrix is all but formed already
+    has_store = False  # its screening store is packed already
 
     def bytes_per_value(self) -> int:
         return 8

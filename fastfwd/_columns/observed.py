@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from fastfwd._columns.entries import standardize_responses
+from fastfwd._columns.gathering import load_rows
 from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import EPSILON, GAIN, NOISE, SCALE, blank_moments, load_standardized
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
@@ -22,6 +23,13 @@ NO_WEIGHTS = np.empty(0)
 
 def _not_finite(column: int) -> Exception:
     return ValueError(f"column {column} holds NaN or inf")
+
+
+def _as_stored(n_columns: int) -> Matrix:
+    """Moments that leave values as they are."""
+    moments = blank_moments(n_columns)
+    moments[GAIN] = moments[SCALE] = 1
+    return moments
 
 
 class ObservedColumns(Columns):
@@ -107,9 +115,17 @@ class ObservedColumns(Columns):
 
     def values(self, columns: Indices) -> Matrix:
         """Some columns as the user gave them, in float64 and unpadded."""
-        as_stored = blank_moments(len(columns))
-        as_stored[[GAIN, SCALE]] = 1
-        return self._read(columns, NO_WEIGHTS, as_stored)[:, : len(columns)]
+        return self._read(columns, NO_WEIGHTS, _as_stored(len(columns)))[:, : len(columns)]
+
+    def values_at(self, columns: Indices, rows: Indices) -> Matrix:
+        """`values(columns)[rows]`, without reading the other rows of an array."""
+        out = aligned((len(rows), padded(len(columns))))
+        addresses, _owner = self._locate(columns)
+        load_rows(addresses, rows, NO_WEIGHTS, _as_stored(len(columns)), out)
+        return out[:, : len(columns)]
+
+    def root_weights_at(self, rows: Indices) -> Vector:
+        return self.root_weights[rows] if self.root_weights.size else NO_WEIGHTS
 
     def rounding_of(self, columns: Indices) -> Vector:
         """Values that all leave their last two bits unused, such as whole numbers, were not rounded to fit."""

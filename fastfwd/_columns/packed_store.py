@@ -30,6 +30,14 @@ class PackedStore:
         view._is_shared = True
         return view
 
+    def rescaled(self, ratios: Vector, noise: Vector) -> Self:
+        """A borrowed view of the columns times `ratios`, where their values have this noise."""
+        view, p = self.borrowed(), len(ratios)
+        view.scales = self.scales.copy()
+        view.scales[:, :p] *= ratios
+        view.scales[ERROR, :p] += 8 * noise
+        return view
+
     def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
         count, n = vectors.shape
         padded_vectors = np.zeros((count, whole_vectors(n)))

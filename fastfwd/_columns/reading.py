@@ -41,7 +41,7 @@ def describe(addresses: IndexMatrix, address: int, row_stride: int, column_strid
 
 
 @subroutine
-def _span_alike(addresses: IndexMatrix, j: int, stop: int, size: int, adjacent: bool) -> int:
+def span_alike(addresses: IndexMatrix, j: int, stop: int, size: int, adjacent: bool) -> int:
     """How many columns from j on, in groups of eight, share its dtype and stride and are (or are not) adjacent."""
     end = j
     while end < stop:
@@ -67,8 +67,8 @@ def read_tile(
     while j < stop:
         stride, code = addresses[j, STRIDE], addresses[j, DTYPE]
         size, left = ITEM_SIZES[code], out_left + j - first
-        n_adjacent = _span_alike(addresses, j, stop, size, True)
-        count = n_adjacent or (_span_alike(addresses, j, stop, size, False) if code < N_COMMON else 0)
+        n_adjacent = span_alike(addresses, j, stop, size, True)
+        count = n_adjacent or (span_alike(addresses, j, stop, size, False) if code < N_COMMON else 0)
         target = block_address(out, out_top, left, height, (count + LANES - 1) // LANES * LANES or LANES)
         if n_adjacent:
             for i in range(height):

@@ -1,11 +1,16 @@
-"""Searches on all rows and on each training fold."""
+"""Searches on all rows and on each training fold, with the work on X shared between them."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from fastfwd._columns.dense import DenseColumns
+from fastfwd._columns.gram_folds import SharedGram
 from fastfwd._columns.observed import ObservedColumns
-from fastfwd._greedy.task import NO_COLUMNS
+from fastfwd._columns.store_folds import SharedStore
+from fastfwd._greedy import planner
+from fastfwd._greedy.task import NO_COLUMNS, Task, make_goal
 from fastfwd._native.arrays import Indices, Vector
+from fastfwd._native.team import team
 from fastfwd._native.threads import thread_map
 
 Result = TypeVar("Result")
@@ -23,5 +28,24 @@ def search_folds(
 
     `columns` has all n rows, with weight 0 on those held out. The searches are for `y`, and take about `steps` steps.
     """
+    row_sets = [NO_COLUMNS, *held_out]
+    fold = _folds_of(design, y, row_sets, steps, n_threads)
+    return thread_map(lambda number: search(fold(number), row_sets[number]), range(len(row_sets)), n_threads)
+
+
+def _folds_of(
+    design: ObservedColumns, y: Vector, row_sets: Sequence[Indices], steps: int, n_threads: int | None
+) -> Callable[[int], ObservedColumns]:
+    """Do the shared work. The result makes the columns without one of the sets, so that few folds exist at once."""
+    task = Task(y, make_goal(design.n_columns, "partial_f", steps))
+    alone = planner.plan_for(design, task)
+    if isinstance(design, DenseColumns) and not alone.is_small:
+        # Folds share what many responses would, but each needs a Gram matrix of its own, which wide data cannot repay.
+        route = planner.plan_for(design, task, len(row_sets)).route
+        if route == "gram" and (alone.route == "gram" or design.n_columns <= design.n_rows):
+            return SharedGram(design, y, row_sets, n_threads).fold
+        if route != "streamed":
+            with team(n_threads):
+                return SharedStore(design, row_sets).fold
     _ = design.moments
-    return thread_map(lambda rows: search(design.without_rows(rows), rows), [NO_COLUMNS, *held_out], n_threads)
+    return lambda number: design.without_rows(row_sets[number])

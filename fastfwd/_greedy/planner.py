@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.interface import Columns
-from fastfwd._greedy.costs import Route, Shape
+from fastfwd._greedy.costs import RATES, Route, Shape
 from fastfwd._greedy.task import MP, NO_COLUMNS, Goal, Task
 
 _PROBED_ELEMENTS = 1 << 20
 _SOLO_COST = 400e3  # below this, waking a thread costs more than it saves
+_SOLO_UPDATES = _SOLO_COST / RATES.gram_update
 
 
 class Plan(NamedTuple):
@@ -49,10 +50,13 @@ def plan_for(design: Columns, task: Task, n_responses: int = 1, overran: int = 0
     steps = min(most, max(steps, 3 * overran), 4 * n if p > 8 * n else p)
     if not design.is_dense:
         return Plan("shortlist", steps, 0, False)
+    if design.has_gram:
+        return Plan("gram", steps, 0, steps * p * p < _SOLO_UPDATES)
     correlation = _correlation(design) if p <= n and p >= 64 and n * p >= _PROBED_ELEMENTS else 0
-    return _plan(
+    plan = _plan(
         Shape(n, p, goal.rule != MP, n_responses, design.is_addressable, correlation), steps, most, not overran
     )
+    return plan._replace(route="shortlist") if design.has_store and plan.route != "screened" else plan
 
 
 def _correlation(design: Columns) -> int:
