@@ -4,6 +4,8 @@ from fastfwd._columns.dense import DenseColumns
 from fastfwd._columns.first_pass import Correction, partial_correction
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
+_WORKSPACE = 1 << 22  # elements
+
 
 class Fold(DenseColumns):
     """Measured columns that read their true rows for whatever a subclass does not borrow."""
@@ -19,6 +21,11 @@ class Fold(DenseColumns):
 
     def without_rows(self, rows: Indices) -> DenseColumns:  # type: ignore[override]
         return self._training.without_rows(rows)
+
+
+def room_for(design: DenseColumns) -> int:
+    """How many float64 numbers may be kept for all folds together: some workspace, or a quarter of the size of X."""
+    return max(_WORKSPACE, design.n_rows * design.n_columns * design.bytes_per_value() // 32)
 
 
 def may_subtract(design: DenseColumns, training: DenseColumns) -> bool:

@@ -1,6 +1,6 @@
 """Reading chosen rows of the user's columns, at a cost in proportion to their number."""
 
-from fastfwd._columns.moments import CHUNK, standardize_tile, sum_chunk
+from fastfwd._columns.moments import CHUNK, standardize_tile
 from fastfwd._columns.reading import ADDRESS, DTYPE, STRIDE, read_tile, span_alike
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
@@ -8,19 +8,19 @@ from fastfwd._native.lanes import LANES
 from fastfwd._native.machine import block_address, smaller
 from fastfwd._native.widening import ADDRESS_ROW_BYTES, GATHERED_ROWS, ITEM_SIZES, N_COMMON, copy_vectors, gather_rows
 
-_AHEAD = 4  # rows between prefetching one and reading it
+_AHEAD = 10  # rows between prefetching one and reading it
 
 
 @subroutine
-def _read_rows(addresses: IndexMatrix, first: int, width: int, rows: Indices, out: Matrix) -> None:
-    """`read_tile` for rows that are not consecutive, into the top left corner of `out`."""
-    out_stride, height, j, stop = 8 * out.shape[1], rows.size, first, first + width
+def _read_rows(addresses: IndexMatrix, rows: Indices, out: Matrix) -> None:
+    """`read_tile` for rows that are not consecutive."""
+    out_stride, height, j, stop = 8 * out.shape[1], rows.size, 0, addresses.shape[0]
     while j < stop:
         stride, code = addresses[j, STRIDE], addresses[j, DTYPE]
         size = ITEM_SIZES[code]
         n_adjacent = span_alike(addresses, j, stop, size, True)
         count = n_adjacent or (span_alike(addresses, j, stop, size, False) if code < N_COMMON else 0)
-        target = block_address(out, 0, j - first, height, (count + LANES - 1) // LANES * LANES or LANES)
+        target = block_address(out, 0, j, height, (count + LANES - 1) // LANES * LANES or LANES)
         if n_adjacent:
             for i in range(height):
                 ahead = (rows[smaller(i + _AHEAD, height - 1)] - rows[i]) * stride
@@ -39,7 +39,7 @@ def _read_rows(addresses: IndexMatrix, first: int, width: int, rows: Indices, ou
         else:
             count = smaller(LANES, stop - j)
             for i in range(height):
-                read_tile(addresses, j, count, rows[i], 1, out, i, j - first)
+                read_tile(addresses, j, count, rows[i], 1, out, i, j)
         j += count
 
 
@@ -48,17 +48,5 @@ def load_rows(addresses: IndexMatrix, rows: Indices, root_weights: Vector, momen
     """Fill `out` with some rows of standardised columns. `root_weights` are those of these rows."""
     for top in range(0, rows.size, CHUNK):
         height = smaller(CHUNK, rows.size - top)
-        _read_rows(addresses, 0, addresses.shape[0], rows[top : top + height], out[top:])
+        _read_rows(addresses, rows[top : top + height], out[top:])
         standardize_tile(out, top, 0, top, height, root_weights, moments, 0, addresses.shape[0])
-
-
-@kernel
-def sum_rows(addresses: IndexMatrix, rows: Indices, root_weights: Vector, moments: Matrix, tile: Matrix) -> None:
-    """Add some rows to the sums in `moments`, as `sum_chunk` does. `tile` is scratch, of CHUNK rows."""
-    for first in range(0, addresses.shape[0], tile.shape[1]):
-        width = smaller(tile.shape[1], addresses.shape[0] - first)
-        for top in range(0, rows.size, CHUNK):
-            height = smaller(CHUNK, rows.size - top)
-            _read_rows(addresses, first, width, rows[top : top + height], tile)
-            for j in range(0, width, LANES):
-                sum_chunk(tile, 0, j, top, height, root_weights, moments, first + j)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastfwd._columns.dense import DenseColumns
 from fastfwd._columns.first_pass import Correction, keeps_digits, provisional
-from fastfwd._columns.fold import Fold, may_subtract, measure_from_sums
+from fastfwd._columns.fold import Fold, may_subtract, measure_from_sums, room_for
 from fastfwd._columns.gathering import load_rows
 from fastfwd._columns.gram import GramSource
 from fastfwd._columns.moments import CHUNK, SCALE, origins_of
@@ -22,7 +22,6 @@ from fastfwd._native.team import board, team
 from fastfwd._native.threads import thread_map
 
 _TILE_ELEMENTS = 1 << 16
-_KEPT_ELEMENTS = 1 << 22  # of the folds' own matrices, which count as workspace up to here, or to a quarter of X
 _MOST_PARTS = 8  # in which rows are multiplied side by side, if the folds do not divide them
 
 
@@ -45,7 +44,7 @@ class SharedGram:
 
     def _multiply(self, origins: Matrix, n_threads: int | None) -> None:
         n, held_out = self._design.n_rows, self._held_out
-        room = max(_KEPT_ELEMENTS, n * self._design.n_columns * self._design.bytes_per_value() // 32) // self._width**2
+        room = room_for(self._design) // self._width**2
         is_left = np.ones(n, bool)
         for rows in held_out if len(held_out) <= room else ():
             is_left[rows] = False

@@ -38,7 +38,7 @@ def standardized(raw: Any, gain: Any, shift: Any, mean: Any, scale: Any) -> Any:
 
 
 @subroutine
-def sum_chunk(
+def _sum_chunk(
     tile: Matrix, tile_top: int, tile_left: int, top: int, height: int, root_weights: Vector, moments: Matrix, j: int
 ) -> None:
     """Until `conclude`, MEAN and SCALE hold the sums of the shifted values and of their squares."""
@@ -114,7 +114,7 @@ def measure_band(
                     store(moments, SHIFT, first + j, origin + offsets / _SAMPLE if total_weight else spread_out(0.0))
                 for row in range(MEAN, N_MOMENTS if top == 0 else 0):
                     store(moments, row, first + j, 0.0)
-                sum_chunk(tile, at, tile_left + j, top, height, root_weights, moments, first + j)
+                _sum_chunk(tile, at, tile_left + j, top, height, root_weights, moments, first + j)
         pending = needs_another_pass(
             moments, first, first + (width + LANES - 1) // LANES * LANES, attempt, total_weight
         )

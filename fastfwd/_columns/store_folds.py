@@ -10,15 +10,13 @@ from typing import cast
 import numpy as np
 
 from fastfwd._columns.dense import DenseColumns
-from fastfwd._columns.fold import Fold, may_subtract, measure_from_sums
-from fastfwd._columns.gathering import sum_rows
+from fastfwd._columns.fold import Fold, may_subtract, measure_from_sums, room_for
 from fastfwd._columns.interface import Store
-from fastfwd._columns.moments import CHUNK, GAIN, MEAN, NOISE, SCALE, origins_of
+from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, origins_of
 from fastfwd._columns.packed_store import PackedStore
+from fastfwd._columns.row_sums import sums_over
 from fastfwd._native.arrays import Indices
-from fastfwd._native.memory import aligned, padded
 
-_TILE_WIDTH = padded(256)
 _LARGEST_RATIO = 1e3  # of a column's norms; beyond it the store has next to no bits for the training rows
 
 
@@ -32,6 +30,8 @@ class SharedStore:
         # A constant column gets no squares, so every fold measures it apart.
         self._squares = np.where(moments[SCALE] > 0, moments[SCALE], np.inf) ** -2
         self._squares += moments[MEAN] * self._sums * (moments[SCALE] > 0)
+        can_keep = 2 * len(held_out) * design.n_columns <= room_for(design)
+        self._kept = sums_over(design.raw(), held_out) if can_keep else None
 
     def fold(self, number: int) -> DenseColumns:
         """The columns with one of the sets held out."""
@@ -39,20 +39,14 @@ class SharedStore:
         if not len(rows):
             return StoreFold(design, self._store)
         if may_subtract(design, training := design.without_rows(rows)):
-            self._measure(training, rows)
+            sums, squares = sums_over(design.raw(), [rows])[0] if self._kept is None else self._kept[number]
+            measure_from_sums(training, self._origins, self._sums - sums, self._squares - squares, self._squares)
         own, whole = training.moments[:, :p], design.moments[:, :p]
         with np.errstate(all="ignore"):
             ratios = np.where(own[SCALE] > 0, own[SCALE] / whole[SCALE] * (own[GAIN] / whole[GAIN]), 0.0)
         if not (ratios <= _LARGEST_RATIO).all():
             return training
         return StoreFold(training, self._store.rescaled(ratios, own[NOISE]))
-
-    def _measure(self, training: DenseColumns, rows: Indices) -> None:
-        """From the rows held out alone."""
-        design, held = self._design, self._origins.copy()
-        held[SCALE] = 0
-        sum_rows(design.raw().addresses, rows, design.root_weights_at(rows), held, aligned((CHUNK, _TILE_WIDTH)))
-        measure_from_sums(training, self._origins, self._sums - held[MEAN], self._squares - held[SCALE], self._squares)
 
 
 class StoreFold(Fold):

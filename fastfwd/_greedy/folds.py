@@ -11,7 +11,7 @@ from fastfwd._greedy import planner
 from fastfwd._greedy.task import NO_COLUMNS, Task, make_goal
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd._native.team import team
-from fastfwd._native.threads import thread_map
+from fastfwd._native.threads import thread_count, thread_map
 
 Result = TypeVar("Result")
 
@@ -30,7 +30,13 @@ def search_folds(
     """
     row_sets = [NO_COLUMNS, *held_out]
     fold = _folds_of(design, y, row_sets, steps, n_threads)
-    return thread_map(lambda number: search(fold(number), row_sets[number]), range(len(row_sets)), n_threads)
+
+    def run(numbers: range) -> list[Result]:
+        return thread_map(lambda number: search(fold(number), row_sets[number]), numbers, n_threads)
+
+    # One search left over would keep the other threads idle, so it goes first and has them all.
+    n_alone = int(len(row_sets) % thread_count(n_threads) == 1)
+    return run(range(n_alone)) + run(range(n_alone, len(row_sets)))
 
 
 def _folds_of(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastfwd._columns import formats
+from fastfwd._columns import fold, formats
 from fastfwd._columns.dense import DenseColumns
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.gram_folds import GramFold, SharedGram
@@ -15,6 +15,9 @@ from fastfwd._columns.streamed import Streamed
 from fastfwd._greedy import folds, planner
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.folds import search_folds
+from fastfwd._greedy.task import NO_COLUMNS
+from fastfwd._greedy.terms.paths import term_paths
+from fastfwd._greedy.terms.search import TermGoal
 from tests import naive
 from tests.engine.designs import DESIGNS, autoregressive, response
 
@@ -198,6 +201,33 @@ def test_a_fold_serves_other_responses_and_parts_of_itself(sharing, rng):
     assert search_folds(columns_of([X]), y, held_out, STEPS, search, 1)[1] == expected
 
 
+def test_more_folds_than_there_is_room_for(sharing, rng, monkeypatch):
+    monkeypatch.setattr(fold, "_WORKSPACE", 0)
+    X = autoregressive(rng, N, P, 0.7)
+    check(X, response(rng, X), shuffled(rng, N, 40))
+
+
+@pytest.mark.parametrize("shape", [WIDE, TALL, (2000, 150)])
+def test_terms(rng, shape):
+    X, held_out = autoregressive(rng, *shape, 0.7), shuffled(rng, shape[0], 3)
+    y, term_of = response(rng, X), np.arange(shape[1])
+    term_of[:60] = term_of[:60] // 3 * 3
+    y += X[:, 3:6].sum(axis=1)
+
+    def merit(drop, left, df, rank):
+        return 200 * np.log1p(drop / left) - df
+
+    goal = TermGoal(term_of, NO_COLUMNS, merit, lambda drop, *_: drop >= 0, None, 15, 45)
+
+    def search(columns, rows):
+        return term_paths(columns, y[:, None], goal, None)[0].path
+
+    for rows, path in zip([[], *held_out], search_folds(columns_of([X]), y, held_out, 15, search, 2), strict=True):
+        copied = term_paths(columns_of([np.delete(X, rows, axis=0)]), np.delete(y, rows)[:, None], goal, 1)[0].path
+        assert path.order.tolist() == copied.order.tolist()
+        np.testing.assert_allclose(path.rss, copied.rss, rtol=1e-10)
+
+
 @pytest.mark.parametrize(("shape", "kind"), [(WIDE, StoreFold), (TALL, GramFold)])
 def test_large_data_shares_its_work(rng, monkeypatch, shape, kind):
     X, held_out = autoregressive(rng, *shape, 0.7), shuffled(rng, shape[0], 10)
@@ -224,7 +254,7 @@ def test_thread_count_changes_no_bit(rng, shape, n_sets):
             np.testing.assert_array_equal(getattr(first, field), getattr(second, field))
 
 
-@pytest.mark.parametrize("shape", [WIDE, (3000, 300)])
+@pytest.mark.parametrize("shape", [(300, 8000), (3000, 300)])
 def test_leaving_one_out_needs_little_memory(rng, shape):
     X = rng.normal(size=shape)
     y, held_out = response(rng, X), list(np.arange(300)[:, None])
