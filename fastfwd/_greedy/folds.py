@@ -50,7 +50,7 @@ def _folds_of(
         route = planner.plan_for(design, task, len(row_sets)).route
         if route == "gram" and (alone.route == "gram" or design.n_columns <= design.n_rows):
             return SharedGram(design, y, row_sets, n_threads).fold
-        if route != "streamed":
+        if route not in ("streamed", "sketched"):
             with team(n_threads):
                 return SharedStore(design, row_sets).fold
     _ = design.moments
