@@ -15,6 +15,8 @@ from fastfwd._native.threads import thread_count, thread_map
 
 Result = TypeVar("Result")
 
+_TALL_ELEMENTS = 1 << 17  # from here on, tall data repays sharing even if one search is quick
+
 
 def search_folds(
     design: ObservedColumns,
@@ -45,7 +47,8 @@ def _folds_of(
     """Do the shared work. The result makes the columns without one of the sets, so that few folds exist at once."""
     task = Task(y, make_goal(design.n_columns, "partial_f", steps))
     alone = planner.plan_for(design, task)
-    if isinstance(design, DenseColumns) and not alone.is_small:
+    is_tall = design.n_rows >= design.n_columns and design.n_rows * design.n_columns >= _TALL_ELEMENTS
+    if isinstance(design, DenseColumns) and (is_tall or not alone.is_small):
         # Folds share what many responses would, but each needs a Gram matrix of its own, which wide data cannot repay.
         route = planner.plan_for(design, task, len(row_sets)).route
         if route == "gram" and (alone.route == "gram" or design.n_columns <= design.n_rows):
