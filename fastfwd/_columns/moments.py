@@ -214,6 +214,13 @@ def blank_moments(n_columns: int) -> Matrix:
     return np.zeros((N_MOMENTS, padded(n_columns)))
 
 
+def origins_of(moments: Matrix) -> Matrix:
+    """Moments that apply only the GAIN and SHIFT of these."""
+    origins = np.zeros_like(moments)
+    origins[GAIN], origins[SHIFT], origins[SCALE] = moments[GAIN], moments[SHIFT], 1.0
+    return origins
+
+
 def take_moments(moments: Matrix, columns: Indices) -> Matrix:
     taken = blank_moments(len(columns))
     taken[:, : len(columns)] = moments.take(columns, axis=1)
