@@ -111,4 +111,4 @@ def cross_validate(
 
 
 def _read(design: ObservedColumns, space: ModelSpace, rows: Indices, slots: Indices) -> Matrix:
-    return design.values(slots if space.keep is None else np.searchsorted(space.keep, slots))[rows]
+    return design.values_at(slots if space.keep is None else np.searchsorted(space.keep, slots), rows)
