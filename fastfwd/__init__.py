@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastfwd import _upgrade
+
 __version__ = "0.1.0"
 
 # Each name loads its module on first use, so that `import fastfwd` pays for neither Numba nor SciPy.
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
     from fastfwd.simulation.study import run_study as run_study
 
 __all__ = sorted(_HOMES)
+_upgrade.add_removed_modules()
 
 
 def __getattr__(name: str) -> Any:

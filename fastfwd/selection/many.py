@@ -39,6 +39,12 @@ class Selections(Sequence[Selection]):
     _space: ModelSpace
     _rule: StoppingRule
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_wrap" in state:  # pickled by 0.1.0
+            fits = state["_items"] if state["_wrap"] is None else state["_wrap"].args[0].read_all(state)
+            state = {"_items": fits, "_space": fits[0]._space, "_rule": state["_rule"]}
+        vars(self).update(state)
+
     def __len__(self) -> int:
         return len(self._items)
 

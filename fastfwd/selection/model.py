@@ -14,6 +14,7 @@ from fastfwd._inputs.prediction import as_fitted
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import bands, multiply
 from fastfwd._native.arrays import Indices, Matrix
+from fastfwd._upgrade import stand_ins
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.space import ModelSpace
 
@@ -156,3 +157,6 @@ def _combine(table: Table, columns: Sequence[int], centres: Floats, values: Any)
     if not np.isfinite(total).all() and not all(np.isfinite(table.column(column)).all() for column in columns):
         raise table.error({}, columns)
     return total
+
+
+__getattr__ = stand_ins("selections", ["Model"])

@@ -11,7 +11,7 @@ from fastfwd._greedy.path import Path
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.rules import StoppingRule
-from fastfwd.selection.steps import Steps
+from fastfwd.selection.steps import SearchSteps
 
 
 class Model(NamedTuple):
@@ -26,7 +26,7 @@ class Move(NamedTuple):
     drop: float
 
 
-class Moves(Steps):
+class Moves(SearchSteps):
     """`moments` are by column. `path` is any path of the search, for the response's moments."""
 
     def __init__(

@@ -17,7 +17,7 @@ from fastfwd.selection.f_distribution import Floats, log_p_value, p_value
 from fastfwd.selection.model import LinearFit
 from fastfwd.selection.report import Rejected, StepTable, closing_lines, heading_lines
 from fastfwd.selection.space import ModelSpace
-from fastfwd.selection.steps import Steps, in_user_units
+from fastfwd.selection.steps import SearchSteps, in_user_units
 from fastfwd.selection.summary import ModelSummary, summarize
 
 
@@ -68,9 +68,14 @@ class Selection:
 
     n_steps: int
     stop_reason: str
-    _steps: Steps
+    _steps: SearchSteps
     _space: ModelSpace
     _curve: Curve | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_layout" in state:  # pickled by 0.1.0
+            state = state["_layout"].selection_state(state)
+        vars(self).update(state)
 
     @cached_property
     def selected(self) -> Indices:

@@ -9,11 +9,12 @@ from fastfwd._greedy.factorization import Estimate, Factorization
 from fastfwd._greedy.path import Path
 from fastfwd._greedy.records import Stack
 from fastfwd._native.arrays import Indices, Matrix
+from fastfwd._upgrade import stand_ins
 from fastfwd.selection.f_distribution import Floats, f_ratio
 from fastfwd.selection.rules import StoppingRule
 
 
-class Steps(ABC):
+class SearchSteps(ABC):
     """The steps that a search tried, maybe more than it kept. Sums of squares are fractions of the null RSS.
 
     A term is known by one of its columns, and models by the number of steps that lead to them.
@@ -75,7 +76,7 @@ class Steps(ABC):
             return np.where(self.is_removal(count), to_stay, to_enter) * df_resid / df
 
 
-class ForwardSteps(Steps):
+class ForwardSteps(SearchSteps):
     """`ends` is the model's number of columns at the start and after each step; None if each step adds one."""
 
     def __init__(self, path: Path, ends: Indices | None, rule: StoppingRule) -> None:
@@ -156,3 +157,6 @@ def stop_reason(rule: StoppingRule, count: int, is_fitted: bool, is_full: bool) 
     if count == rule.limit:
         return "size" if rule.kind == "size" else "max_size"
     return "perfect_fit" if is_fitted else "no_residual_df" if is_full else "no_candidates"
+
+
+__getattr__ = stand_ins("selections", ["Steps"])
