@@ -1,6 +1,7 @@
 """scikit-learn estimators for forward selection and the knockoff filter."""
 
 from collections.abc import Hashable, Sequence
+from inspect import signature
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -27,6 +28,12 @@ __all__ = ["ForwardRegressor", "ForwardSelector", "KnockoffSelector"]
 
 
 class _Estimator(BaseEstimator):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Options that an older release did not have take their defaults."""
+        options = signature(type(self)).parameters.values()
+        defaults = {option.name: option.default for option in options if option.default is not option.empty}
+        super().__setstate__(defaults | state)
+
     def _checked(self, X: Any, *, reset: bool) -> Any:
         """Frames go to fastfwd whole, which keeps their categorical columns. It also looks for NaN itself."""
         frame = open_frame(X, "X")
@@ -275,6 +282,7 @@ class KnockoffSelector(_Selector):
         groups: Any = None,
         force: Any = (),
         exclude: Any = (),
+        missing: str = "raise",
         random_state: Any = None,
         n_threads: int | None = None,
     ) -> None:
@@ -287,6 +295,7 @@ class KnockoffSelector(_Selector):
         self.groups = groups
         self.force = force
         self.exclude = exclude
+        self.missing = missing
         self.random_state = random_state
         self.n_threads = n_threads
 

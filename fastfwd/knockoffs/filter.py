@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastfwd._inputs import options
+from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.labels import is_auto
 from fastfwd._inputs.problem import NOTHING, Problem
@@ -51,6 +52,7 @@ def knockoff_filter(
     force: Any = NOTHING,
     exclude: Any = NOTHING,
     covariates: Any = None,
+    missing: str = "raise",
     rng: Any = None,
     n_threads: int | None = None,
     progress: bool | None = None,
@@ -78,6 +80,7 @@ def knockoff_filter(
         column, or "auto" for those of `group_variables`. The FDR then counts groups.
     force, exclude : Columns, by label or position, that are in every model or in none. Neither is tested.
     covariates : Further columns, factors included, that are in every model and are never tested.
+    missing : "drop" first leaves out each row with a gap in y or in a column that is read.
     rng : A seed or a NumPy Generator.
     n_threads : By default, all that the process may use. It never changes the result.
     progress : Show progress bars. By default a long run shows them on a terminal.
@@ -87,10 +90,26 @@ def knockoff_filter(
     progress = None if progress is None else options.flag(progress, "progress")
     if not callable(statistic):
         statistic = options.choice(statistic, "statistic", STATISTICS)
-    rng, n_joint = repeatable(rng), n_copies if aggregate == "joint" else 1
-    random = stream(rng, "knockoffs")
-    problem = Problem(X, force, exclude, None if is_auto(groups) else groups, None, True, covariates=covariates)
-    y, knockoffs = problem.response(y), _checked_knockoffs(knockoffs, problem, statistic, aggregate)
+    data = Data(X, y, force, exclude, None if is_auto(groups) else groups, None, True, covariates)
+    rule = _Rule(statistic, fdr, offset, n_copies, aggregate)
+    return data.run(missing, partial(_filter, knockoffs, groups, rule, repeatable(rng), n_threads, progress))
+
+
+class _Rule(NamedTuple):
+    statistic: str | Statistic
+    fdr: float
+    offset: int
+    n_copies: int
+    aggregate: str
+
+
+def _filter(
+    knockoffs: Any, groups: Any, rule: _Rule, rng: Any, n_threads: int | None, progress: bool | None, data: Data
+) -> KnockoffResult:
+    statistic, fdr, offset, n_copies, aggregate = rule
+    n_joint = n_copies if aggregate == "joint" else 1
+    X, problem, random = data.X, data.problem(), stream(rng, "knockoffs")
+    y, knockoffs = problem.response(data.y), _checked_knockoffs(knockoffs, problem, statistic, aggregate)
     tries_scores = knockoffs is None and not callable(statistic)
 
     with limit_threads(options.threads(n_threads)):
@@ -103,6 +122,8 @@ def knockoff_filter(
         elif isinstance(knockoffs, GaussianKnockoffs):
             whole = as_numeric(X) if problem.layout.excluded else problem.table
             sources = [sampler_source(samples[0], knockoffs, whole, tested.positions, n_joint)]
+        elif data.n_dropped:
+            raise ValueError('missing="drop" cannot take rows from given knockoffs; drop them before building those')
         else:
             copies, n_copies = outside_copies(knockoffs, X, problem.table, n_copies)
             sources = [outside_source(samples[0], copies, tested.positions)]
@@ -148,6 +169,7 @@ def knockoff_filter(
         seed=int(rng) if isinstance(rng, int | np.integer) else None,
         labels=None if problem.layout.names is None else list(problem.layout.names),
         group_titles=group_titles(problem.layout, numbers),
+        n_dropped=data.n_dropped,
     )
 
 

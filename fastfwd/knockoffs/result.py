@@ -12,7 +12,7 @@ from fastfwd._display.tables import html_table, text_table, to_frame
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.layout import Layout
-from fastfwd.knockoffs.aggregation import least_discoveries
+from fastfwd.knockoffs.aggregation import least_discoveries, q_by_evalues, q_by_majority
 from fastfwd.knockoffs.covariance.variables import members_of
 
 _SHOWN_ROWS, _SHOWN_NAMES, _SHOWN_MEMBERS = 50, 10, 4
@@ -47,6 +47,7 @@ class KnockoffResult:
     reason : Why nothing was selected, or None.
     labels : The labels of all p columns, or None if X had none.
     group_titles : The names that the `groups` option gave, by group number.
+    n_dropped : How many rows `missing="drop"` left out.
     """
 
     selected: NDArray[np.int64]
@@ -73,6 +74,12 @@ class KnockoffResult:
     seed: int | None
     labels: list[Hashable] | None
     group_titles: dict[int, str]
+    n_dropped: int = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "groups" not in state:  # pickled by 0.1.0
+            state = state | _ungrouped_fields(state)
+        vars(self).update(state)
 
     @property
     def names(self) -> list[Hashable]:
@@ -206,6 +213,8 @@ class KnockoffResult:
 
     def _notes(self) -> list[str]:
         notes = [f"Nothing is selected: {self.reason}."] if self.reason else []
+        if self.n_dropped:
+            notes.append(f"Dropped: {plural(self.n_dropped, 'row')} with missing values.")
         if len(self.selected_groups) > _SHOWN_ROWS:
             notes.append(f"... and {len(self.selected_groups) - _SHOWN_ROWS} more; see .names.")
         if len(self.selected) and (near_twins := self._near_twins()):
@@ -243,4 +252,21 @@ def group_titles(layout: Layout, numbers: NDArray[np.int64]) -> dict[int, str]:
         int(numbers[members[0]]): name
         for name, members in layout.groups.items()
         if isinstance(name, str) and str(column_label(layout.names, members[0])) not in name.split("+")
+    }
+
+
+def _ungrouped_fields(stored: dict[str, Any]) -> dict[str, Any]:
+    """What a result of 0.1.0 lacks. Signs and separations would need the data."""
+    (n_copies, p), evalues, none = stored["W"].shape, stored["evalues"], np.empty(0, np.int64)
+    q_values = q_by_majority(stored["W"], stored["offset"], 1) if evalues is None else q_by_evalues(evalues)
+    return dict.fromkeys(["forced", "unresolved", "totals"], none) | {
+        "selected_groups": stored["selected"],
+        "groups": np.arange(p),
+        "q_values": np.minimum(q_values, 1),
+        "signs": np.zeros(p, np.int64),
+        "separation": np.full(p, np.nan),
+        "normal_scores": (),
+        "n_copies": n_copies,
+        "seed": None,
+        "group_titles": {},
     }
