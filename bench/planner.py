@@ -15,7 +15,7 @@ from bench.timing import best_seconds, print_table
 from fastfwd._greedy import planner
 from fastfwd._greedy.costs import RATES, Rates, Shape
 
-HOPELESS = 5  # a route expected to take this many times the best is not timed
+HOPELESS = 4  # a route expected to take this many times the best is not timed
 LONGEST = 0.25e9  # nanoseconds expected of a case's best route
 
 
@@ -25,14 +25,14 @@ class Case(NamedTuple):
     nanoseconds: dict[str, float]
 
 
-def draw(rng):
-    """A call, the shape that the planner sees in it, and its expected steps."""
+def draw(rng, least):
+    """A call on at least so many elements, the shape that the planner sees in it, and its expected steps."""
     while True:
         n, p = (int(10 ** rng.uniform(low, high)) for low, high in [(1.7, 5.5), (1, 5)])
         steps = int(np.exp(rng.uniform(np.log(3), np.log(1.3 * min(n, p)))))
         count, rule = rng.choice([1, 1, 1, 1, 10, 300]), rng.choice(["partial_f", "partial_f", "omp", "mp"])
         steps, rule = min(steps, n - 2, p), "partial_f" if count > 1 else str(rule)
-        if 3000 < n * p < 4e7 and min(Shape(n, p, True, count).costs(steps).values()) < LONGEST:
+        if least < n * p < 4e7 and min(Shape(n, p, True, count).costs(steps).values()) < LONGEST:
             break
     cov, rho = [("ar1", 0.0), ("ar1", 0.6), ("ar1", 0.9), ("equi", 0.5), ("ar1", 0.99), ("equi", 0.99)][rng.integers(6)]
     X = np.asarray(ff.make_design(n, p, cov, rho, rng=rng), order=rng.choice(["C", "F"]))
@@ -57,6 +57,11 @@ def measure(call, shape, steps):
         with mock.patch.object(planner, "_plan", plan):
             nanoseconds[route] = 1e9 * best_seconds(call, budget=0.02, min_runs=2, settles=False)
     return Case(shape, steps, nanoseconds)
+
+
+def cases_of(count, rng):
+    """A fifth are too large for any cache, where the rates differ and a wrong pick costs most."""
+    return [measure(*draw(rng, 3000 if case % 5 else 1.5e7)) for case in range(count)]
 
 
 def refit(cases):
@@ -102,4 +107,4 @@ def report(cases):
 if __name__ == "__main__":
     n_cases, seed = [*map(int, sys.argv[1:]), *(300, 0)[len(sys.argv) - 1 :]]
     rng = np.random.default_rng(seed)
-    report([measure(*draw(rng)) for _ in range(n_cases)])
+    report(cases_of(n_cases, rng))

@@ -14,8 +14,6 @@ class Rates(NamedTuple):
 
     packed_element: float = 0.5
     screened_call: float = 20e3
-    screened_step: float = 700
-    screened_column: float = 0.5
     cached_entry: float = 0.015  # of the integer store, in one pass
     uncached_entry: float = 0.07
     rescored_row: float = 4
@@ -29,10 +27,7 @@ class Rates(NamedTuple):
     gram_product: float = 0.0105
     gram_entry: float = 2
     gram_update: float = 0.02
-    gram_step_column: float = 0.6
     correlated_element: float = 0.03
-    handover_call: float = 500e3
-    handover_product: float = 0.1
     streamed_call: float = 300e3
     streamed_element: float = 1.7
     streamed_product: float = 0.03
@@ -83,9 +78,7 @@ class Shape(NamedTuple):
         n_rescored = 1 + 3 * self._saturation(k) ** 4
         n_rescored *= 1 + math.sqrt(self.n) / 8 * (self.correlation == 2)  # small scores hide in the screen's error
         rescoring = n_rescored * self.n * (ns.rescored_row + ns.projected_element * k * self.projects)
-        return ns.screened_call + k * (
-            ns.screened_step + self._integer_pass(ns) + ns.screened_column * self.p + rescoring
-        )
+        return ns.screened_call + k * (self._integer_pass(ns) + rescoring)
 
     def _shortlist(self, k: int, ns: Rates) -> float:
         n, rank = self.n, k * self.projects
@@ -96,8 +89,7 @@ class Shape(NamedTuple):
     def _gram(self, k: int, ns: Rates) -> float:
         n, p, rank = self.n, self.p, k * self.projects
         updates = ns.gram_update * rank * p * min(p, 3 * rank if self.n_responses > 1 else p)
-        handover = (ns.handover_call + ns.handover_product * n * k * (k + p / 2)) * (self._saturation(k) > 0.975)
-        return updates + p * (ns.gram_step_column * k + ns.correlated_element * n) + handover
+        return updates + ns.correlated_element * n * p
 
     def _streamed(self, k: int, ns: Rates) -> float:
         # Guessing the next winners works when correlations are small beside the gaps between scores.

@@ -50,7 +50,8 @@ def make_folds(folds: Any, labels: Any, problem: Problem, y: Vector, rng: Any) -
         found = [Fold(*[used[codes == code]] * 2) for code in np.unique(codes)]
     if len(found := [fold for fold in found if len(fold.tested)]) < (1 if hasattr(folds, "split") else 2):
         raise ValueError("folds must divide the rows into at least two parts")
-    if any(len(np.setdiff1d(used, fold.held_out, assume_unique=True)) < 2 for fold in found):
+    largest = [fold.held_out for fold in found if len(fold.held_out) > len(used) - 2]
+    if any(len(np.setdiff1d(used, held_out, assume_unique=True)) < 2 for held_out in largest):
         raise ValueError("folds leaves a search fewer than two rows")
     return found
 

@@ -68,7 +68,11 @@ class LinearFit:
     def predict_from(self, read: Callable[[Indices], Matrix]) -> Floats:
         """`predict`, given a function that reads the values of slots other than products."""
         is_product = self.slots >= self.space.first_product
-        return self._apply(~is_product, read) + self._apply(is_product, read) + self._constant()
+        total = self._apply(~is_product, read)
+        if is_product.any():
+            total += self._apply(is_product, read)
+        total += self._constant()
+        return total
 
     def _apply(self, chosen: Any, read: Callable[[Indices], Matrix]) -> Floats:
         """For products alone, or for none."""
