@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fastfwd import _upgrade
+from fastfwd._native import forks as _forks  # noqa: F401  (its hooks must be in place before any lazy import)
 
 __version__ = "0.1.0"
 
