@@ -255,7 +255,7 @@ def advance(board: Board, work: GramWorkspace, goal: Goal, residual: Matrix, n_f
             if data.shape[0] == 0:
                 return NEEDS_RESIDUAL
             state.fresh_rss, leader = subtract_columns(data, history.order[:k], history.pending, residual[0]), -1
-            multiply_into(board, candidates.c[None], residual, data, ASSIGN, False)
+            multiply_into(board, candidates.c.reshape(1, -1), residual, data, ASSIGN, False)
             continue
 
         if is_forcing:
