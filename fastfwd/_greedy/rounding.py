@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastfwd._columns.moments import EPSILON
+from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Vector
 from fastfwd._native.compiling import also_in_kernels
 
@@ -76,3 +77,8 @@ class UnresolvedError(ValueError):
 def is_resolved(magnification: Any, resolution: float) -> Any:
     """Whether four digits of a sum of squares survive, when it magnifies the data's errors so much."""
     return magnification * resolution < 1e-4
+
+
+def sizes_to_come(projections: Vector, residual: Vector) -> Vector:
+    """Before each step and after the last: the summed sizes of the terms that add up to the residual then."""
+    return np.abs(np.append(projections, norm_of(residual))[::-1]).cumsum()[::-1]

@@ -5,6 +5,7 @@ import numpy as np
 from fastfwd._columns.interface import Store
 from fastfwd._columns.packing import ERROR, LENGTH, UNIT
 from fastfwd._greedy.replay import SHORTLISTED, Bounds, Proposal, least_outside, replay
+from fastfwd._greedy.rounding import sizes_to_come
 from fastfwd._linalg.products import product
 from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Indices, Matrix, Vector
@@ -53,7 +54,7 @@ class Screen:
             self._products = np.zeros((n_steps + 2, self.store.width + 16 * (self.store.width % 128 == 0)), np.float32)
         units = np.empty(n_steps + 1)
         error = self.precision = self.store.multiply(vectors, self._products, units)
-        to_come = np.abs(np.append(projections, norm_of(vectors[-1]))[::-1]).cumsum()[::-1]
+        to_come = sizes_to_come(projections, vectors[-1])
         # The residual is orthogonal to the directions only to rounding.
         sensitivity = to_come + (1e-8 * to_come[0] + known_error / error)
         weights, verdicts = np.append(projections, 1.0), np.empty(n_workers(), np.int64)

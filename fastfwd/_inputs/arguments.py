@@ -35,9 +35,12 @@ class Data(NamedTuple):
     by_row: Any = None
     n_dropped: int = 0
 
+    def _unwrap_weights(self) -> tuple[Any, bool]:
+        """The weights, and whether they are counts."""
+        return (self.weights.values, True) if isinstance(self.weights, Counts) else (self.weights, False)
+
     def problem(self) -> Problem:
-        are_counts = isinstance(self.weights, Counts)
-        weights = self.weights.values if are_counts else self.weights
+        weights, are_counts = self._unwrap_weights()
         shaping = self.force, self.exclude, self.groups, weights, self.intercept
         return Problem(self.X, *shaping, covariates=self.covariates, weights_are_counts=are_counts)
 
@@ -55,7 +58,7 @@ class Data(NamedTuple):
             raise
 
     def _complete_rows(self) -> NDArray[np.bool_]:
-        weights = self.weights.values if isinstance(self.weights, Counts) else self.weights
+        weights, _ = self._unwrap_weights()
         return complete_rows(self.X, self.force, self.exclude, self.groups, [self.y, weights, self.covariates])
 
     def _without_gaps(self) -> "Data":
@@ -64,8 +67,8 @@ class Data(NamedTuple):
             return self
         if not kept.any():
             raise ValueError('missing="drop" leaves no rows; exclude the columns with the most gaps')
-        are_counts = isinstance(self.weights, Counts)
-        weights = take_rows(self.weights.values if are_counts else self.weights, kept, "weights")
+        weights, are_counts = self._unwrap_weights()
+        weights = take_rows(weights, kept, "weights")
         return self._replace(
             X=take_rows(self.X, kept, "X"),
             y=take_rows(self.y, kept, "y"),

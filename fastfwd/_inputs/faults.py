@@ -1,6 +1,6 @@
 """What is wrong with columns, and the one error that reports all of it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -71,9 +71,9 @@ def _lines_by_cause(faults: Mapping[Hashable, Sequence[Fault]], argument: str) -
     return lines
 
 
-def listing(items: Sequence[Any], limit: int = _N_LISTED) -> str:
+def listing(items: Sequence[Any], limit: int = _N_LISTED, show: Callable[[Any], str] = repr) -> str:
     more = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(map(repr, items[:limit])) + more
+    return ", ".join(map(show, items[:limit])) + more
 
 
 def row_faults(rows: NDArray[np.integer], noun: str, detail: str, fix: str) -> list[Fault]:

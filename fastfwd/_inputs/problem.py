@@ -61,7 +61,7 @@ class Problem:
             given = as_covariates(covariates, table)
             further, own_levels = _expand_factors(given, self.weights, intercept)
             self.covariate_layout = Layout(given.names, given.shape[1], intercept, own_levels, {}, (), ())
-            added = np.arange(sum(map(_width, further)))
+            added = np.arange(sum(map(block_width, further)))
             blocks = [*blocks, *further]
             columns = np.append(added + (layout.n_slots if keep is None else len(keep)), np.array(columns, np.int64))
             keep = None if keep is None else np.append(keep, added + layout.n_slots)
@@ -89,14 +89,14 @@ def take_columns(blocks: Sequence[Any], columns: Indices, argument: str) -> Tabl
     """Some ascending columns of blocks side by side. A block that is taken whole is not copied."""
     taken, start = [], 0
     for block in blocks:
-        within = columns[slice(*np.searchsorted(columns, [start, start + _width(block)]))] - start
+        within = columns[slice(*np.searchsorted(columns, [start, start + block_width(block)]))] - start
         if len(within):
-            taken.append(block if len(within) == _width(block) else block[:, within])
-        start += _width(block)
+            taken.append(block if len(within) == block_width(block) else block[:, within])
+        start += block_width(block)
     return Table(taken, (blocks[0].shape[0], len(columns)), argument)
 
 
-def _width(block: Any) -> int:
+def block_width(block: Any) -> int:
     return 1 if block.ndim == 1 else block.shape[1]
 
 
@@ -144,7 +144,7 @@ def _expand_factors(table: Table, weights: Vector | None, intercept: bool) -> tu
             blocks.append((block.astype(np.int16) == coded[:, None]).T)
         else:
             blocks.append(block)
-        position += _width(block)
+        position += block_width(block)
     return blocks, levels
 
 

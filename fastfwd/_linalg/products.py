@@ -17,13 +17,13 @@ ASSIGN, ADD, SUBTRACT = 0, 1, -1
 DEPTH = 128  # terms summed in registers before they are added to C
 
 
-CALL_WORK = 1 << 33  # multiply_into-adds in one kernel call; Ctrl-C is heard between calls
+CALL_WORK = 1 << 33  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 
 
 _TASK_ROWS = 32 * TILE_ROWS
 _TASK_COLUMNS = 256
 _SHALLOW = 24
-_PARALLEL_WORK = 1 << 17  # multiply_into-adds; below this, handing over cache lines costs more than it saves
+_PARALLEL_WORK = 1 << 17  # multiply-adds; below this, handing over cache lines costs more than it saves
 
 
 @subroutine

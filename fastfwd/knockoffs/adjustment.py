@@ -11,6 +11,7 @@ from fastfwd._inputs.table import Table
 from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import multiply, row_products
 from fastfwd._linalg.products import SUBTRACT
+from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Matrix
 from fastfwd.knockoffs.covariance.heavy_tails import root_mean_squares
 from fastfwd.knockoffs.covariance.variables import Variables, variables_of
@@ -73,7 +74,7 @@ def adjustment_for(covariates: Variables | None) -> Adjustment:
     for column in basis:
         for _ in range(2):
             column -= np.einsum("k,ki->i", np.einsum("ki,i->k", basis[:rank], column), basis[:rank])
-        if (norm := np.sqrt(np.square(column).sum())) > _SPANNED:
+        if (norm := norm_of(column)) > _SPANNED:
             basis[rank] = column / norm
             rank += 1
     return Reflection(basis[:rank]) if rank else Adjustment()

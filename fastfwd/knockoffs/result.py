@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastfwd._display.tables import html_table, text_table, to_frame
 from fastfwd._inputs.arrays import plural
+from fastfwd._inputs.faults import listing
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.layout import Layout
 from fastfwd.knockoffs.aggregation import least_discoveries, q_by_evalues, q_by_majority
@@ -89,8 +90,7 @@ class KnockoffResult:
         return [column_label(self.labels, j) for j in positions]
 
     def _listing(self, positions: NDArray[np.int64], most: int) -> str:
-        more = f" and {len(positions) - most} more" if len(positions) > most else ""
-        return ", ".join(map(str, self._names_of(positions[:most]))) + more
+        return listing(positions.tolist(), most, lambda j: str(column_label(self.labels, j)))
 
     def _members(self) -> list[NDArray[np.int64]]:
         tested = np.flatnonzero(self.groups >= 0)

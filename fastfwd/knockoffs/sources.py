@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.interface import Columns
+from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._inputs.problem import take_columns
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import multiply, team_for
@@ -26,7 +27,6 @@ from fastfwd.knockoffs.statistics.pairs import Pairs
 from fastfwd.knockoffs.statistics.public import as_knockoffs
 from fastfwd.knockoffs.statistics.rivals import Rivals
 
-_NO_COLUMNS = np.empty(0, np.int64)
 _ROWS_A_KURTOSIS = 200  # with more rows than this for each unit of excess kurtosis, sums over rows are Gaussian
 
 Copies = Callable[[Generator], list[Table]]  # one copy, or several joint ones
@@ -44,8 +44,8 @@ class Source(NamedTuple):
     originals: Columns
     responses: Matrix
     keeps_rivals: bool = False  # draws differ only in their responses
-    frozen: Indices = _NO_COLUMNS  # tested columns that are their own knockoffs
-    unresolved: Indices = _NO_COLUMNS
+    frozen: Indices = NO_COLUMNS  # tested columns that are their own knockoffs
+    unresolved: Indices = NO_COLUMNS
     totals: Sequence[Indices] = ()
 
 

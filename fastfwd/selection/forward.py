@@ -72,12 +72,12 @@ def forward_select(
     max_size : int, optional
         A cap on the number of terms that a rule adds. Under "cv" it defaults to half the rows of a training fold.
     force : label, position or a collection of them
-        ColumnLabels or groups that are in the model from the start. They do not count toward a size. An integer
+        Columns or groups that are in the model from the start. They do not count toward a size. An integer
         that is a column label means that column.
     exclude : label, position or a collection of them
-        ColumnLabels or groups that are never read or entered.
+        Columns or groups that are never read or entered.
     groups : dict, list of lists, or one label for each column, optional
-        ColumnLabels that enter together as one term: ``{"age": ["age", "age2"]}``, ``[[0, 1], [4, 5]]`` or
+        Columns that enter together as one term: ``{"age": ["age", "age2"]}``, ``[[0, 1], [4, 5]]`` or
         ``[0, 0, 1, 2, 3, 3]``.
     weights : array-like, length n, optional
         Precisions, as in R's ``lm``: row i has variance proportional to ``1 / weights[i]``. A zero drops
@@ -128,7 +128,6 @@ class ForwardMethod(NamedTuple):
     rule: RuleOptions
     scheme: Scheme | None  # if products are candidates
     folds: Any
-    fold_labels: Any
     rng: Any
     n_threads: int | None
 
@@ -139,9 +138,11 @@ class ForwardMethod(NamedTuple):
     ) -> Self:  # fmt: skip
         rule = check_rule(size, f_enter, p_enter, criterion, max_size)
         scheme = Scheme("Forward selection", True, None, True) if options.flag(interactions, "interactions") else None
-        return cls(
-            rule, scheme, folds, fold_labels(folds) if rule[0] == "cv" else None, rng, options.threads(n_threads)
-        )
+        return cls(rule, scheme, folds, rng, options.threads(n_threads))
+
+    @property
+    def fold_labels(self) -> Any:
+        return fold_labels(self.folds) if self.rule[0] == "cv" else None
 
     def select(self, data: Data) -> Selection:
         problem = data.problem()

@@ -23,7 +23,7 @@ def entry_order(
 ) -> NDArray[np.int64]:
     """The positions of X's columns in the order that a greedy rule enters them.
 
-    ColumnLabels are centred and scaled to unit norm, and the residual r starts as the centred `y`. A column enters
+    Columns are centred and scaled to unit norm, and the residual r starts as the centred `y`. A column enters
     at most once, a constant one never, and ties go to the lowest position. The order ends early when r is
     rounding noise or no column is eligible.
 

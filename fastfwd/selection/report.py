@@ -8,6 +8,7 @@ import numpy as np
 from fastfwd._display.numbers import fixed_text, label_text, p_text, rss_text
 from fastfwd._display.tables import html_page, html_table, text_page, text_table, to_frame
 from fastfwd._inputs.arrays import plural
+from fastfwd._inputs.faults import listing
 from fastfwd._native.arrays import Indices
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.rules import StoppingRule
@@ -112,8 +113,7 @@ def heading_lines(
     if n_dropped:
         lines.append(f"Dropped: {plural(n_dropped, 'row')} with missing values")
     if forced:
-        more = f" and {len(forced) - _MAX_FORCED} more" if len(forced) > _MAX_FORCED else ""
-        lines.append(f"Forced: {', '.join(map(label_text, forced[:_MAX_FORCED]))}{more}")
+        lines.append(f"Forced: {listing(forced, _MAX_FORCED, label_text)}")
     return lines
 
 

@@ -10,7 +10,7 @@ from fastfwd._columns.interface import Columns
 from fastfwd._columns.observed import ObservedColumns
 from fastfwd._greedy.terms.search import split_terms, wide_members
 from fastfwd._inputs.labels import Labels, column_label
-from fastfwd._inputs.problem import Problem
+from fastfwd._inputs.problem import Problem, block_width
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.selection.space import NO_PAIRS
 
@@ -100,7 +100,7 @@ class Terms:
         self.pairs = np.vstack([self.pairs, np.column_stack([first.repeat(len(second)), np.tile(second, len(first))])])
         self.term_of = np.append(self.term_of, np.full(values.shape[1], -1))  # products are tried apart
         blocks, keep = [*self.problem.blocks, *self._entered], self.problem.keep
-        n_slots = sum(1 if block.ndim == 1 else block.shape[1] for block in blocks)
+        n_slots = sum(map(block_width, blocks))
         self.design = self.design_of(
             blocks, keep if keep is None else np.append(keep, np.arange(n_slots)[-len(self.pairs) :])
         )

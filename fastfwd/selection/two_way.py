@@ -48,6 +48,11 @@ class Option(NamedTuple):
     df: int
     df_resid: float
 
+    @property
+    def keeps_perfect_fit(self) -> bool:
+        """For a removal from one."""
+        return self.drop <= _LOST_NOTHING + 4 * self.left
+
 
 class TwoWaySearch:
     def __init__(self, terms: Terms, y: Vector, rule: StoppingRule, scheme: Scheme) -> None:
@@ -184,7 +189,7 @@ class TwoWaySearch:
     def _is_due(self, removal: Option) -> bool:
         assert self.scheme.removal_rule is not None
         if self.is_fitted and self.scheme.removal_rule.has_cutoff:
-            return removal.drop <= _LOST_NOTHING + 4 * removal.left
+            return removal.keeps_perfect_fit
         return not self.scheme.removal_rule.passes(*removal[1:], len(self.model) - 1)
 
     def _weakest(self) -> Option | None:
@@ -281,4 +286,4 @@ class TwoWaySearch:
             self._refit(self._columns())
         else:
             self.factors.remove(self.terms.columns(term))
-            self.ahead, self.is_fitted = None, self.is_fitted and removal.drop <= _LOST_NOTHING + 4 * removal.left
+            self.ahead, self.is_fitted = None, self.is_fitted and removal.keeps_perfect_fit

@@ -15,10 +15,10 @@ from fastfwd._columns.moments import SCALE
 from fastfwd._columns.packing import ERROR, LENGTH, UNIT
 from fastfwd._greedy.basis import Basis
 from fastfwd._greedy.prepared import Prepared
+from fastfwd._greedy.rounding import sizes_to_come
 from fastfwd._linalg.matrices import bands, multiply
 from fastfwd._linalg.products import product
 from fastfwd._linalg.triangular import invert_upper
-from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.lanes import LANES, load_rest, spread_out, total
@@ -166,7 +166,7 @@ class WideTerms:
         design, table = basis.design, self.table
         products, vector_error = self._products(np.vstack([basis.directions[self.n_seen :], vectors]))
         self.n_seen, upper = basis.rank, np.full((max(1, len(projections)), len(self.widths)), -np.inf)
-        norms = np.abs(np.append(projections, norm_of(vectors[-1]))[::-1]).cumsum()[::-1] + 1e-8
+        norms = sizes_to_come(projections, vectors[-1]) + 1e-8
         rounding = design.rounding + design.product_error()
         _bound_drops(table, products, projections, norms, basis.rank, rounding, vector_error, self._scratch, upper)
         if len(coarse := np.flatnonzero((upper[0] == np.inf) & (table.stored_errors > 0))):

@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from fastfwd._linalg.cholesky import cholesky
 from fastfwd._linalg.matrices import row_products
+from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Matrix, Vector
 from fastfwd.knockoffs.samplers.fixed_x import Recipe
 from fastfwd.knockoffs.samplers.joint import joint_copies
@@ -51,7 +52,7 @@ class ReducedFixedX:
         direction = random.standard_normal(self.n_noise + 1)
         spare = self.residual_df - self.n_noise
         direction[-1] = np.sqrt(random.chisquare(spare)) if spare > 0 else 0.0
-        norm = np.sqrt(np.square(direction[: self.residual_df]).sum())
+        norm = norm_of(direction[: self.residual_df])
         responses = self.fitted.copy()
         responses[:, self.rank :] = np.sqrt(self.rss)[:, None] * (direction / (norm or 1.0))
         return responses
