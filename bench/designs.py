@@ -148,6 +148,12 @@ def level_indicators(rng: Generator, n: int, p: int) -> Draw:
     return Draw(np.hstack([levels == level for level in (1, 2, 3)]))
 
 
+def derived_features(rng: Generator, n: int, p: int) -> Draw:
+    """A third are skewed measurements, a third their absolute deviations, and a third products of two."""
+    base = np.sinh(ff.make_design(n, p // 3, rng=rng) + 0.3)
+    return Draw(np.hstack([base, np.abs(base - base.mean(axis=0)), base * np.roll(base, 2, axis=1)]))
+
+
 def wild_noise(rng: Generator, n: int, p: int) -> Draw:
     """One y in fifty has forty times the noise."""
     return Draw(ff.make_design(n, p, rng=rng), np.where(rng.random(n) < 0.02, 40.0, 1.0))
@@ -245,6 +251,8 @@ HARD = {
     "Compositions, tall": Design(compositions, 1500, 120, amplitude=25),
     "Compositions": Design(compositions, 450, 220),
     "Indicators, count y": Design(level_indicators, 4000, 72, 18, 15, is_count=True),
+    "Derived features": Design(derived_features, 300, 360, amplitude=25),
+    "Derived features, tall": Design(derived_features, 2000, 120, amplitude=25),
     "Wild y": Design(wild_noise, 600, 120, amplitude=8),
     "Covariates": Design(confounded),
     "Covariates, tall": Design(confounded, **TALL),
@@ -279,6 +287,12 @@ TABLES = {"standard": STANDARD, "hard": HARD, "grouped": GROUPED, "real": REAL}
 DESIGNS = STANDARD | HARD | GROUPED | REAL
 RESPONSES = ("scattered", "clustered", "weak", "binary", "nonlinear", "none")
 _WEAK = 0.4  # of the amplitude
+
+
+@cache
+def known_sampler(name: str) -> ff.GaussianKnockoffs:
+    design = DESIGNS[name]
+    return ff.GaussianKnockoffs(ff.make_covariance(design.p, *design.covariance), groups=design.options.get("groups"))
 
 
 def simulate(rng: Generator, name: str, response: str, shuffle: bool = True) -> Case:

@@ -8,13 +8,12 @@ import argparse
 import sys
 import warnings
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 from numpy.random import Generator
 
 import fastfwd as ff
-from bench.designs import DESIGNS, REFERENCE, RESPONSES, STANDARD, TABLES, simulate
+from bench.designs import DESIGNS, REFERENCE, RESPONSES, STANDARD, TABLES, known_sampler, simulate
 from bench.timing import print_table
 
 TARGET = 0.1
@@ -40,12 +39,6 @@ def trial(rng: Generator, design: str, response: str, covariance: str | None, st
         "columns": len(result.selected),
         "groups": len(result.selected_groups),
     }
-
-
-@cache
-def known_sampler(name: str) -> ff.GaussianKnockoffs:
-    design = DESIGNS[name]
-    return ff.GaussianKnockoffs(ff.make_covariance(design.p, *design.covariance), groups=design.options.get("groups"))
 
 
 def knockpy_lasso(X: np.ndarray, X_k: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -6,10 +6,10 @@ also ignore `n_threads`, and on a large matrix hold off Ctrl-C for seconds.
 
 import numpy as np
 
-from fastfwd._linalg.matrices import team_for
+from fastfwd._linalg.matrices import multiply, plus_diagonal, team_for
 from fastfwd._linalg.products import SUBTRACT, product
 from fastfwd._linalg.triangular import factor_band, row_bands, solve_upper, substitute_band
-from fastfwd._native.arrays import Matrix
+from fastfwd._native.arrays import Matrix, Vector
 
 
 def cholesky(matrix: Matrix) -> Matrix | None:
@@ -50,3 +50,11 @@ def inverse_of(matrix: Matrix, largest_trace: float = np.inf) -> Matrix | None:
     """None if the matrix is not positive definite, or its inverse has a larger trace."""
     factor = cholesky(np.array(matrix, order="C"))
     return factor if factor is not None and np.trace(inverse(factor)) < largest_trace else None
+
+
+def ridge_coefficients(columns: Matrix, targets: Matrix, ridge: Vector | float) -> Matrix:
+    """Of the regression of each column of `targets`. The ridge must outweigh rounding."""
+    k = columns.shape[1]
+    factor = cholesky(np.hstack([plus_diagonal(multiply(columns.T, columns), ridge), multiply(columns.T, targets)]))
+    assert factor is not None
+    return back_substitute(factor, factor[:, k:].copy())

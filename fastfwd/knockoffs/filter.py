@@ -1,5 +1,6 @@
 """The knockoff filter: from X and y to a selection with a controlled false discovery rate."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import repeatable, stream
 from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, q_by_evalues, q_by_majority
-from fastfwd.knockoffs.competition import compete
+from fastfwd.knockoffs.competition import arrange, compete
 from fastfwd.knockoffs.covariance.clustering import UNIQUE_VARIANCE
 from fastfwd.knockoffs.covariance.variables import is_split
 from fastfwd.knockoffs.groups import automatic_groups, sampler_groups
@@ -63,8 +64,8 @@ def knockoff_filter(
     ----------
     X, y : n x p variables, as an array or a data frame, and the response. A text or categorical column is
         tested whole. Or `CrossProducts` and no y, which are filtered with fixed-X knockoffs.
-    knockoffs : None estimates a sampler from X, and tries normal scores for skewed data. Otherwise a sampler,
-        "fixed" for fixed-X knockoffs, an n x p array, or a sequence of such arrays.
+    knockoffs : None estimates a sampler from X, and tries normal scores and curves for skewed data. Otherwise a
+        sampler, "fixed" for fixed-X knockoffs, an n x p array, or a sequence of such arrays.
     statistic : "coef_diff", "partial_f", "omp", "mp", or any `f(X, X_k, y) -> W` that flips the sign of
         `W[j]` when column j is swapped with its knockoff. A function receives read-only float64 arrays of the
         tested columns, less what forced columns and covariates explain. Its W is summed over each group, unless
@@ -114,19 +115,23 @@ def _filter(
 
     with limit_threads(options.threads(n_threads)):
         tested = Tested.of(problem)
-        samples = tested.samples(responses_of(problem, y, tries_scores), tries_scores)
+        scales, responses = tested.scales(tries_scores), responses_of(problem, y, tries_scores)
+        samples = [each.sample(responses) for each in scales]
         numbers = _group_numbers(groups, knockoffs, problem, tested, samples[0], progress)
         request = Request(numbers[tested.positions], n_joint, callable(statistic), progress)
+        source_of: Callable[[Sample], Source]
         if _is_own(knockoffs):
-            sources = [(fixed_source if knockoffs else default_source)(sample, request) for sample in samples]
+            source_of = partial(fixed_source if knockoffs else default_source, request=request)
         elif isinstance(knockoffs, GaussianKnockoffs):
             whole = as_numeric(X) if problem.layout.excluded else problem.table
-            sources = [sampler_source(samples[0], knockoffs, whole, tested.positions, n_joint)]
+            source_of = partial(sampler_source, sampler=knockoffs, X=whole, positions=tested.positions, n_joint=n_joint)
         elif data.n_dropped:
             raise ValueError('missing="drop" cannot take rows from given knockoffs; drop them before building those')
         else:
             copies, n_copies = outside_copies(knockoffs, X, problem.table, n_copies)
-            sources = [outside_source(samples[0], copies, tested.positions)]
+            source_of = partial(outside_source, copies=copies, positions=tested.positions)
+        contest = arrange(scales, samples, responses, source_of, random)
+        source = contest.source
 
         by_evalues = n_copies > 1 and aggregate == "evalue"
         if callable(statistic):
@@ -134,15 +139,15 @@ def _filter(
             score = custom_scorer(statistic, request.groups, samples[0].adjustment, place)
         else:
             score = built_in_scorer(statistic, request.groups, (fdr, offset), by_evalues * least_discoveries(fdr / 2))
-        W, separation, (x_scale, y_scale) = compete(samples, sources, score, request, n_copies // n_joint, random)
-        source = sources[x_scale]
+        W, separation = compete(contest, score, request, n_copies // n_joint, random)
         if _is_own(knockoffs) and statistic == "coef_diff":
             W *= rank_weights(separation, request.groups, source.totals)
 
         evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0) if by_evalues else None
         q_values = q_by_majority(W, offset, n_joint) if evalues is None else q_by_evalues(evalues)
         is_selected = q_values <= fdr
-        signs = effect_signs(source.originals, source.responses[y_scale], request.groups, is_selected[request.groups])
+        fitted = source.responses[contest.y_scale]
+        signs = effect_signs(source.originals, fitted, request.groups, is_selected[request.groups])
         untestable = _untestable(tested, samples[0], source, request.groups)
 
     threshold = np.array([threshold_of(row, fdr, offset, n_joint) for row in W])
@@ -161,7 +166,8 @@ def _filter(
         separation=separation,
         **untestable._asdict(),
         totals=np.unique(tested.positions[[members[0] for members in source.totals]]),
-        normal_scores=("X",) * x_scale + ("y",) * y_scale,
+        normal_scores=("X",) * contest.x_scale + ("y",) * contest.y_scale,
+        curved=np.unique(tested.positions[contest.curved]),
         fdr=fdr,
         offset=offset,
         n_copies=n_copies,

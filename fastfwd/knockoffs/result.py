@@ -44,6 +44,7 @@ class KnockoffResult:
     unresolved : Positions of columns that were not tested because they depend on too many others to learn how.
     totals : Positions of columns found to be nearly sums of many others, which leaves little power among those.
     normal_scores : Which of "X" and "y" were replaced by their normal scores.
+    curved : Positions of columns whose effects were found to be curved. Only their linear parts were tested.
     seed : The `rng` that repeats the run, or None if that was not a number.
     reason : Why nothing was selected, or None.
     labels : The labels of all p columns, or None if X had none.
@@ -68,6 +69,7 @@ class KnockoffResult:
     unresolved: NDArray[np.int64]
     totals: NDArray[np.int64]
     normal_scores: tuple[str, ...]
+    curved: NDArray[np.int64]
     fdr: float
     offset: int
     n_copies: int
@@ -231,6 +233,7 @@ class KnockoffResult:
             ("Collinear columns (group each set, or drop one of it, to test them)", self.collinear),
             ("Not tested, since they depend on too many other columns to learn how", self.unresolved),
             ("Nearly sums of many other columns (exclude them to test those with more power)", self.totals),
+            ("Curved effects, of which only the linear part was tested", self.curved),
         ]:
             if len(positions):
                 notes.append(f"{heading}: {self._listing(positions, _SHOWN_NAMES)}.")
@@ -259,7 +262,7 @@ def _ungrouped_fields(stored: dict[str, Any]) -> dict[str, Any]:
     """What a result of 0.1.0 lacks. Signs and separations would need the data."""
     (n_copies, p), evalues, none = stored["W"].shape, stored["evalues"], np.empty(0, np.int64)
     q_values = q_by_majority(stored["W"], stored["offset"], 1) if evalues is None else q_by_evalues(evalues)
-    return dict.fromkeys(["forced", "unresolved", "totals"], none) | {
+    return dict.fromkeys(["forced", "unresolved", "totals", "curved"], none) | {
         "selected_groups": stored["selected"],
         "groups": np.arange(p),
         "q_values": np.minimum(q_values, 1),

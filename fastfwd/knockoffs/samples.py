@@ -69,15 +69,20 @@ class Tested(NamedTuple):
             responses = after.transposed()
         return Sample(adjustment.reduce(self.variables), responses, unexplained, adjustment, n)
 
-    def samples(self, responses: Matrix, tries_scores: bool) -> list[Sample]:
-        """The sample, and with `tries_scores` a second that has any skewed columns as their normal scores."""
+    def scales(self, tries_scores: bool) -> list[Self]:
+        """These columns, and with `tries_scores` a second version that has any skewed ones as their normal scores."""
         parts = [part for part in (self.variables, self.covariates) if part is not None]
         skewed = [skewed_columns(part.some_rows()) for part in parts if tries_scores]
         if not any(map(len, skewed)):
-            return [self.sample(responses)]
+            return [self]
         variables, *covariates = map(with_normal_scores, parts, skewed)
-        scored = self._replace(variables=variables, covariates=covariates[0] if covariates else None)
-        return [self.sample(responses), scored.sample(responses)]
+        return [self, self._replace(variables=variables, covariates=covariates[0] if covariates else None)]
+
+    def given(self, further: Matrix) -> Self:
+        """With more covariates."""
+        if self.covariates is not None:
+            further = np.hstack([self.covariates.table.dense(), further])
+        return self._replace(covariates=variables_of(further))
 
 
 def responses_of(problem: Problem, y: Vector, tries_scores: bool) -> Matrix:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from fastfwd._columns.interface import Columns
 from fastfwd._inputs.arrays import real_array
-from fastfwd._linalg.cholesky import back_substitute, cholesky
-from fastfwd._linalg.matrices import multiply, plus_diagonal
+from fastfwd._linalg.cholesky import ridge_coefficients
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.covariance.variables import has_company, sum_by
@@ -82,10 +81,8 @@ def effect_signs(design: Columns, y: Vector, groups: Indices, is_selected: NDArr
     signs, columns = np.zeros(len(groups), np.int64), np.flatnonzero(is_selected)
     if len(columns):
         Z, ridge = design.load(columns)[:, : len(columns)], np.where(has_company(groups), _RIDGE_IN_GROUP, _RIDGE_ALONE)
-        products = multiply(design.standardize(y[None])[0], Z).T
-        factor = cholesky(np.hstack([plus_diagonal(multiply(Z.T, Z), ridge[columns]), products]))
-        assert factor is not None
-        coef, largest = back_substitute(factor, factor[:, -1:].copy())[:, 0], np.zeros(groups.max() + 1)
+        coef = ridge_coefficients(Z, design.standardize(y[None])[0].T, ridge[columns])[:, 0]
+        largest = np.zeros(groups.max() + 1)
         np.maximum.at(largest, groups[columns], np.abs(coef))
         signs[columns] = np.sign(coef) * (np.abs(coef) > _MINOR * largest[groups[columns]])
     return signs
