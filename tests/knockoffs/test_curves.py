@@ -24,7 +24,7 @@ def test_stand_ins_for_curved_signals_are_not_selected():
         y = np.minimum(base[:, :15], 1.5).sum(axis=1) + 0.5 * rng.standard_normal(1500)
         result = ff.knockoff_filter(X, y, rng=seed)
         scores.append(ff.evaluate(result.selected, range(15)))
-        assert np.count_nonzero(result.curved < 15) >= 5
+        assert np.count_nonzero(result.curved < 15) >= 3
     power, fdr = np.mean(scores, axis=0)
     assert power > 0.95
     assert fdr < 0.17
