@@ -259,7 +259,7 @@ HARD = {
     "Five signals, joint": Design(gaussian("ar1", 0.5), n_signals=5, options=JOINT),
     "Five signals, joint, tall": Design(gaussian("ar1", 0.5), 500, 100, 5, options=JOINT),
     "Five signals, joint, t3 rows": Design(t3_rows, n_signals=5, options=JOINT),
-    "Decaying spectrum, p = 2001": Design(decaying_spectrum, 8100, 2001, 40, 9, slowness=20),
+    "Decaying spectrum, p = 2001": Design(decaying_spectrum, 8100, 2001, 40, 11, slowness=8),
 }
 GROUPED = {
     "Blocks of 5 at 0.97": Design(gaussian("block", 0.97), options=AUTO),

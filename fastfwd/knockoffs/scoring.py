@@ -20,7 +20,7 @@ from fastfwd.knockoffs.statistics.rivals import Rivals
 Statistic = Callable[[Any, Any, Any], Any]
 Scorer = Callable[[Rivals, Matrix], list[Vector]]  # W for each row of responses
 
-_WELL_SEPARATED = 0.1
+_WELL_SEPARATED = 0.04
 _MINOR = 0.3  # of its group's largest coefficient; the sign of a smaller one is mostly noise
 _RIDGE_ALONE, _RIDGE_IN_GROUP = 1e-8, 0.1
 
