@@ -14,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
+from multiprocessing.synchronize import Event
 
 import numpy as np
 
@@ -128,17 +129,29 @@ def ten_copies(n: int, p: int) -> list[str]:
     return at_most(f"Ten copies, {n:,} x {p}", partial(one, n_copies=10), "one copy", one, 2)
 
 
-def grouped() -> list[str]:
+def knockpy_groups(X: np.ndarray, y: np.ndarray, groups: np.ndarray, ready: Event) -> None:
     from knockpy import KnockoffFilter
 
+    ready.set()
+    KnockoffFilter(ksampler="gaussian", fstat="lasso").forward(X, y, groups=groups + 1, fdr=0.1)
+
+
+def grouped() -> list[str]:
+    """knockpy takes minutes, so it is stopped at twice the target."""
     X, groups = ff.make_design(1800, 600, "block", 0.8, rng=0), np.arange(600) // 5
     y = ff.make_response(X, 100, 0.2, rng=0)[0]
-
-    def theirs() -> None:
-        KnockoffFilter(ksampler="gaussian", fstat="lasso").forward(X, y, groups=groups + 1, fdr=0.1)
-
-    ours = partial(ff.knockoff_filter, X, y, groups=groups, rng=0)
-    return faster("Groups of five, 1800 x 600", ours, "knockpy's group knockoffs", theirs, 100)
+    own = best_seconds(partial(ff.knockoff_filter, X, y, groups=groups, rng=0))
+    context = multiprocessing.get_context("forkserver")
+    peer = context.Process(target=knockpy_groups, args=(X, y, groups, ready := context.Event()))
+    peer.start()
+    ready.wait(60)
+    start = time.perf_counter()
+    peer.join(200 * own)
+    other, bound = time.perf_counter() - start, "over " * peer.is_alive()
+    assert not peer.exitcode
+    peer.kill()
+    against = f"knockpy's group knockoffs: {bound}{format_seconds(other)}"
+    return ["Groups of five, 1800 x 600", format_seconds(own), against, f"{bound}{other / own:.0f}x faster", "100x"]
 
 
 JOBS: dict[str, Callable[[], list[str]]] = {
