@@ -15,10 +15,10 @@ from fastfwd.knockoffs.covariance.variables import Variables, variables_of
 from fastfwd.knockoffs.pilot import ROUNDING, pilot_fit, residuals_on, steps_above
 from fastfwd.knockoffs.samples import Sample, Tested
 
-_KNOTS = (0.1, 0.5, 0.9)  # quantiles
+_FEWEST_KNOTS, _MOST_KNOTS, _ROWS_A_KNOT = 3, 9, 200
 _MOST_EFFECTS = 100  # that are examined, strongest first
-_FALSE_ALARMS = 0.005  # of each of the two tests, when y is linear
-_F_KEPT = 1.0  # once one curve is certain, those too slight to prove are likely too, and they add up
+_FALSE_ALARMS = 0.005  # of each test, when y is linear
+_F_KEPT = 0.5  # once there are curves, those too slight to prove are likely too, and they add up
 
 
 class Curves(NamedTuple):
@@ -44,26 +44,32 @@ def find_curves(tested: Tested, sample: Sample, y: Vector) -> Curves:
 
 
 def _improving(hinges: Matrix, model: Matrix, sample: Sample, y: Vector) -> tuple[Matrix, Matrix, NDArray[np.bool_]]:
-    """The hinges to keep, the model with them, and which of all are certain. None is kept unless one is."""
+    """The hinges to keep, the model with them, and which of all are certain on their own."""
     if not len(hinges):
         return hinges, model, np.zeros(0, bool)
     reduced = variables_of(sample.adjustment.reduce_table(variables_of(hinges.T).table))
     candidates, width = reduced.design.load(np.arange(reduced.p))[:, : reduced.p], model.shape[1]
-    is_certain, chosen = _are_certain(model, candidates, y), np.empty(0, np.int64)
-    if is_certain.any():
+    (is_certain, is_curved), chosen = _score_tests(model, candidates, y), np.empty(0, np.int64)
+    if is_curved:
         entered = steps_above(columns_of([np.hstack([model, candidates])]), y, sample.n, _F_KEPT, width).order
         chosen = entered[entered >= width] - width
     return hinges[chosen], np.hstack([model, candidates[:, chosen]]), is_certain
 
 
-def _are_certain(model: Matrix, candidates: Matrix, y: Vector) -> NDArray[np.bool_]:
-    """Score tests with a sandwich variance, so that noisy rows do not pass for a curve."""
-    from scipy.special import ndtri
+def _score_tests(model: Matrix, candidates: Matrix, y: Vector) -> tuple[NDArray[np.bool_], bool]:
+    """Which candidates stand out alone, and whether any does or all do together.
+
+    The variances are sandwich estimates, so that noisy rows do not pass for a curve.
+    """
+    from scipy.special import chdtri
 
     outside = residuals_on(model, np.column_stack([y, candidates]))
     terms = outside[:, 1:] * outside[:, :1]
-    cutoff = -ndtri(_FALSE_ALARMS / (2 * terms.shape[1]))
-    return np.abs(terms.sum(axis=0)) > cutoff * np.sqrt(np.einsum("ij,ij->j", terms, terms)) + ROUNDING
+    norms = np.sqrt(np.einsum("ij,ij->j", terms, terms))
+    terms /= np.where(norms > ROUNDING / len(y), norms, np.inf)
+    is_certain = np.square(terms.sum(axis=0)) > chdtri(1, _FALSE_ALARMS / len(norms))
+    together = len(y) - np.square(residuals_on(terms, np.ones((len(y), 1)))).sum()
+    return is_certain, bool(is_certain.any() or together > chdtri(len(norms), _FALSE_ALARMS))
 
 
 def _hinges(variables: Variables, columns: Indices) -> tuple[Matrix, Indices]:
@@ -73,9 +79,9 @@ def _hinges(variables: Variables, columns: Indices) -> tuple[Matrix, Indices]:
     """
     scaling = variables.scaling.subset(columns)
     scaling = scaling.subset(scaling.spread > 0)
-    rows, owners = [], []
+    count, rows, owners = np.clip(variables.n // _ROWS_A_KNOT, _FEWEST_KNOTS, _MOST_KNOTS), [], []
     for column, x in zip(scaling.used, variables.load(scaling), strict=True):
-        knots = np.unique(np.quantile(x, _KNOTS, method="lower"))
+        knots = np.unique(np.quantile(x, (np.arange(count) + 0.5) / count, method="lower"))
         for knot in knots[(x.min() < knots) & (knots < x.max())]:
             hinge = np.maximum(x - knot, 0)
             rows.append(hinge - x * np.mean(x * hinge))
