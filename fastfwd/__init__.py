@@ -17,6 +17,7 @@ _HOMES = {
     "partial_f": "selection.formula",
     "score_candidates": "selection.scores",
     "CrossProducts": "_inputs.cross_products",
+    "Genotypes": "_inputs.genotypes",
     "Candidate": "selection.result",
     "CandidateScores": "selection.scores",
     "Selection": "selection.result",
@@ -29,6 +30,7 @@ _HOMES = {
     "knockoff_filter": "knockoffs.filter",
     "group_variables": "knockoffs.groups",
     "KnockoffResult": "knockoffs.result",
+    "GenomeResult": "knockoffs.genome_result",
     "knockoff_threshold": "knockoffs.threshold",
     "evaluate": "simulation.designs",
     "make_covariance": "simulation.designs",
@@ -42,7 +44,9 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from fastfwd._inputs.cross_products import CrossProducts as CrossProducts
+    from fastfwd._inputs.genotypes import Genotypes as Genotypes
     from fastfwd.knockoffs.filter import knockoff_filter as knockoff_filter
+    from fastfwd.knockoffs.genome_result import GenomeResult as GenomeResult
     from fastfwd.knockoffs.groups import group_variables as group_variables
     from fastfwd.knockoffs.result import KnockoffResult as KnockoffResult
     from fastfwd.knockoffs.samplers.fixed import fixed_knockoffs as fixed_knockoffs

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-_DISTRIBUTIONS = {"sklearn": "scikit-learn"}
+_DISTRIBUTIONS = {"sklearn": "scikit-learn", "bed_reader": "bed-reader"}
 
 
 def require(module: str, feature: str) -> Any:

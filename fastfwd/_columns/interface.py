@@ -7,9 +7,10 @@ from abc import ABC, abstractmethod
 from typing import Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastfwd._columns.gram import GramSource, Resident
-from fastfwd._columns.moments import NOISE, take_moments
+from fastfwd._columns.moments import NOISE, SCALE, take_moments
 from fastfwd._columns.reading import RawColumns
 from fastfwd._native.arrays import Indices, Matrix, Products, Vector
 
@@ -98,6 +99,9 @@ class Columns(ABC):
     def rounding_of(self, columns: Indices) -> Vector:
         """The columns' NOISE, less any part that a closer look shows their values not to have."""
         return self.moments[NOISE, columns]
+
+    def varies(self, columns: Indices) -> NDArray[np.bool_]:
+        return self.moments[SCALE, columns] > 0
 
     def moments_of(self, columns: Indices) -> Matrix:
         return take_moments(self.moments, columns)

@@ -49,13 +49,13 @@ class ObservedColumns(Columns):
         self.rounding = EPSILON * (32 + n_rows / 256)  # generous for a sum taken in chunks
         self._moments: Matrix | None = None
 
-    @abstractmethod
     def pair_order(self) -> tuple[Indices, Indices]:
         """An order that puts columns j and j + p at 2j and 2j + 1, and that only their contents decide.
 
         The column that is smaller at the first row where they differ comes first. Also returns, by new position,
         +1 for the first half, -1 for the second, and 0 where the two are identical.
         """
+        raise NotImplementedError
 
     @abstractmethod
     def _measure(self) -> Matrix: ...

@@ -45,11 +45,9 @@ def multiply_panels(
 
 
 @kernel
-def multiply_packed(board: Board, n_pairs: int, packed: Packed, vectors: Packed, products: Products) -> None:
-    """Multiply every stored column by an even number of packed vectors."""
-    n_panels = packed.shape[0] // n_pairs
-    share_out(
-        board,
-        (n_panels + 7) // 8,
-        job(multiply_panels, (0, 8, n_pairs, n_panels * PANEL_WIDTH, packed, vectors, products)),
-    )
+def multiply_packed(
+    board: Board, left: int, right: int, n_pairs: int, packed: Packed, vectors: Packed, products: Products
+) -> None:
+    """Multiply the stored columns `left:right`, which are whole panels, by an even number of packed vectors."""
+    work = job(multiply_panels, (left // PANEL_WIDTH, 8, n_pairs, right, packed, vectors, products))
+    share_out(board, ((right - left) // PANEL_WIDTH + 7) // 8, work)

@@ -14,14 +14,16 @@ from fastfwd._native.arrays import Indices, Matrix, Packed, Products, Vector
 from fastfwd._native.memory import aligned, padded, reused, whole_vectors
 from fastfwd._native.team import board, n_workers
 
+_CALL_WORK = 1 << 35  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 _RETAINED_ROWS = 4096  # up to here a raw panel stays in cache between measuring and packing
 
 
 class PackedStore:
-    def __init__(self, packed: Packed, scales: Matrix, raw: RawColumns, is_bytes: bool) -> None:
-        self.packed, self.scales, self.width, self.n_pairs = packed, scales, scales.shape[1], (raw.n_rows + 1) // 2
+    def __init__(self, packed: Packed, scales: Matrix, n_rows: int, root_weights: Vector) -> None:
+        self.packed, self.scales, self.width, self.n_pairs = packed, scales, scales.shape[1], (n_rows + 1) // 2
+        is_bytes = packed.shape[1] == PANEL_WIDTH
         # Bytes are stored as they are, so their weights go on the vectors. Being at most 1, they add no error.
-        self._root_weights = raw.root_weights if is_bytes and raw.root_weights.size else None
+        self._root_weights = root_weights if is_bytes and root_weights.size else None
         self.can_requantize = not is_bytes
         self._is_shared = False
 
@@ -44,7 +46,9 @@ class PackedStore:
         padded_vectors[:, :n] = vectors if self._root_weights is None else vectors * self._root_weights
         rounded = np.zeros((count + count % 2, whole_vectors(n)), np.int16)
         error = pack_vectors(padded_vectors, rounded, units)
-        multiply_packed(board(), self.n_pairs, self.packed, rounded, products)
+        step = PANEL_WIDTH * (1 + _CALL_WORK // (PANEL_WIDTH * n * (count + 8)))
+        for left in range(0, self.width, step):
+            multiply_packed(board(), left, min(left + step, self.width), self.n_pairs, self.packed, rounded, products)
         return error
 
     def requantize(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
@@ -78,7 +82,7 @@ def pack_store(raw: RawColumns, is_bytes: bool, refuse: Callable[[int], Exceptio
         )  # fmt: skip
         if bad >= 0:
             raise refuse(bad)
-    return PackedStore(packed, scales, raw, is_bytes)
+    return PackedStore(packed, scales, n, raw.root_weights)
 
 
 def pack_matrix(matrix: Matrix) -> PackedStore:

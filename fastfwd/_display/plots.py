@@ -10,7 +10,7 @@ from fastfwd._extras import require
 from fastfwd._inputs.labels import column_label
 
 # Blue and vermilion stay distinct under the common kinds of colour blindness.
-_CHOSEN, _AGAINST, _OTHER, _RULE = "#0072B2", "#D55E00", "#9E9E9E", "#222222"
+CHOSEN, AGAINST, OTHER, RULE = "#0072B2", "#D55E00", "#9E9E9E", "#222222"
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MAX_LABELS = 40
 _MAX_LABEL_LENGTH = 24
@@ -34,7 +34,7 @@ def plot_path(
     if left.any():
         labels = [f"{'-' if removed else '+'} {label}" for label, removed in zip(labels, left, strict=True)]
     ticks = _tick_labels(labels, range(len(scores)))
-    ax = _axes(ax, ticks)
+    ax = axes_for(ax, ticks)
     needed = np.broadcast_to(np.asarray(np.nan if cutoffs is None else cutoffs, dtype=float), scores.shape)
     entered = ~left & (np.arange(len(scores)) < len(scores) - bool(rejected))
     ax.set_title(
@@ -47,21 +47,21 @@ def plot_path(
     heights = _fit_score_axis(ax, scores, needed)
     size = 6 if len(scores) <= _MAX_LABELS else 2.5
     if entered.any():
-        ax.plot(steps[entered], heights[entered], "o-", color=_CHOSEN, ms=size, lw=1, label="entered")
+        ax.plot(steps[entered], heights[entered], "o-", color=CHOSEN, ms=size, lw=1, label="entered")
     if left.any():
-        ax.plot(steps[left], heights[left], "v", color=_AGAINST, ms=size + 1, label="removed")
+        ax.plot(steps[left], heights[left], "v", color=AGAINST, ms=size + 1, label="removed")
     if np.isinf(scores).any():
         perfect = np.isinf(scores)
-        ax.plot(steps[perfect], heights[perfect], "^", color=_CHOSEN, ms=11, label="perfect fit, off the scale")
+        ax.plot(steps[perfect], heights[perfect], "^", color=CHOSEN, ms=11, label="perfect fit, off the scale")
     if rejected:
-        ax.plot(steps[-1:], heights[-1:], "X", color=_AGAINST, ms=8, label="best candidate left")
+        ax.plot(steps[-1:], heights[-1:], "X", color=AGAINST, ms=8, label="best candidate left")
     if np.isfinite(needed).any():
         edges = np.column_stack([steps - 0.5, steps + 0.5]).ravel()
         ax.plot(
             edges,
             np.repeat(needed, 2),
             "--",
-            color=_RULE,
+            color=RULE,
             lw=1,
             label="needed to enter" + " or stay" * bool(left.any()),
         )
@@ -73,11 +73,11 @@ def plot_path(
 
 def plot_cross_validation(error: NDArray[np.float64], standard_error: NDArray[np.float64], best: int, ax: Any) -> Any:
     """The held-out error by size, in a band of one standard error."""
-    ax, sizes = _axes(ax, []), np.arange(len(error))
+    ax, sizes = axes_for(ax, []), np.arange(len(error))
     band = error - standard_error, error + standard_error
-    ax.fill_between(sizes, *band, color=_CHOSEN, alpha=0.2, lw=0, label="one standard error")
-    ax.plot(sizes, error, "o-", color=_CHOSEN, ms=4 if len(sizes) <= _MAX_LABELS else 0, lw=1, label="mean")
-    ax.axvline(best, color=_RULE, ls="--", lw=1, label="least error")
+    ax.fill_between(sizes, *band, color=CHOSEN, alpha=0.2, lw=0, label="one standard error")
+    ax.plot(sizes, error, "o-", color=CHOSEN, ms=4 if len(sizes) <= _MAX_LABELS else 0, lw=1, label="mean")
+    ax.axvline(best, color=RULE, ls="--", lw=1, label="least error")
     ax.xaxis.get_major_locator().set_params(integer=True)
     ax.set(title=f"Cross-validation: {_count(best, 'term')} chosen", xlabel="terms", ylabel="held-out squared error")
     ax.legend(loc="best", frameon=False)
@@ -114,28 +114,28 @@ def plot_statistics(
     values, cutoff = copies[0], float(np.ravel(threshold)[0])
     shown = _largest(np.abs(values), cutoff)
     ticks = _tick_labels(names, shown)
-    ax = _axes(ax, ticks)
+    ax = axes_for(ax, ticks)
     ax.set_title(_selection_title(selected, len(values), noun))
     ax.set_ylabel("W" if len(copies) == 1 else f"W of the first of {len(copies)} copies")
     if not len(shown):
         return _nothing_to_show(ax, "Every W is zero")
     heights, chosen = values[shown], np.isin(shown, selected)
-    _bars(ax, heights, chosen, _CHOSEN, "selected")
-    _bars(ax, heights, ~chosen & (heights > 0), _OTHER, "not selected")
-    _bars(ax, heights, ~chosen & (heights < 0), _AGAINST, "knockoff won")
-    ax.axhline(0, color=_RULE, lw=0.6)
+    _bars(ax, heights, chosen, CHOSEN, "selected")
+    _bars(ax, heights, ~chosen & (heights > 0), OTHER, "not selected")
+    _bars(ax, heights, ~chosen & (heights < 0), AGAINST, "knockoff won")
+    ax.axhline(0, color=RULE, lw=0.6)
     if np.isfinite(cutoff):
         size = f"{cutoff:,.0f}" if 100 <= cutoff < 1e9 else f"{cutoff:.3g}"
-        ax.axhline(cutoff, color=_RULE, ls="--", lw=1, label=f"threshold \N{PLUS-MINUS SIGN}{size}")
-        ax.axhline(-cutoff, color=_RULE, ls="--", lw=1)
+        ax.axhline(cutoff, color=RULE, ls="--", lw=1, label=f"threshold \N{PLUS-MINUS SIGN}{size}")
+        ax.axhline(-cutoff, color=RULE, ls="--", lw=1)
         # Order statistics give bars of nearly one height, so the cut is also marked between the ranks.
         edge = np.count_nonzero(np.abs(heights) >= cutoff) + 0.5
-        ax.plot([edge, edge], [min(heights.min(), -cutoff), max(heights.max(), cutoff)], color=_RULE, ls="--", lw=1)
+        ax.plot([edge, edge], [min(heights.min(), -cutoff), max(heights.max(), cutoff)], color=RULE, ls="--", lw=1)
     else:
         ax.plot([], [], " ", label="no threshold meets the FDR")
     _label_positions(ax, ticks, len(shown))
     ax.set_xlabel(f"the {_count(len(shown), noun)} of largest |W|")
-    _legend_in_margin(ax)
+    legend_in_margin(ax)
     return ax
 
 
@@ -153,18 +153,18 @@ def plot_frequency(
     priority = counts + is_selected / 2
     shown = _largest(priority, priority[is_selected].min(initial=np.inf))
     ticks = _tick_labels(names, shown)
-    ax = _axes(ax, ticks)
+    ax = axes_for(ax, ticks)
     ax.set_title(_selection_title(selected, len(counts), noun))
     ax.set_ylabel(f"copies that select it, of {n_copies}")
     if not len(shown):
         return _nothing_to_show(ax, f"No copy selects any {noun}")
-    _bars(ax, counts[shown], is_selected[shown], _CHOSEN, "selected")
-    _bars(ax, counts[shown], ~is_selected[shown], _OTHER, "not selected")
+    _bars(ax, counts[shown], is_selected[shown], CHOSEN, "selected")
+    _bars(ax, counts[shown], ~is_selected[shown], OTHER, "not selected")
     ax.set_ylim(0, 1.05 * n_copies)
     ax.yaxis.get_major_locator().set_params(integer=True)
     _label_positions(ax, ticks, len(shown))
     ax.set_xlabel(f"the {_count(len(shown), noun)} selected most often")
-    _legend_in_margin(ax)
+    legend_in_margin(ax)
     return ax
 
 
@@ -199,7 +199,7 @@ def set_tick_labels(ax: Any, positions: Iterable[int], labels: Iterable[object])
     ax.set_xticks(list(positions), texts, **style, **PLAIN_TEXT)
 
 
-def _legend_in_margin(ax: Any) -> None:
+def legend_in_margin(ax: Any) -> None:
     """A one-row legend in room made for it under the data, or above it when the data start at zero."""
     low, high = ax.get_ylim()
     room = 0.14 * (high - low)
@@ -207,7 +207,7 @@ def _legend_in_margin(ax: Any) -> None:
     ax.legend(loc="lower center" if low < 0 else "upper center", ncols=4, frameon=False, fontsize=9)
 
 
-def _axes(ax: Any, ticks: list[str]) -> Any:
+def axes_for(ax: Any, ticks: list[str]) -> Any:
     """The given Axes, or that of a new figure with room for the tick labels."""
     if ax is not None and not hasattr(ax, "set_xticks"):
         raise TypeError(f"ax must be a matplotlib Axes or None; got {type(ax).__name__}")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fastfwd._inputs.arrays import canonical_csc, is_sparse, plain_array, plural, real_array
 from fastfwd._inputs.faults import BadColumnsError, describe, non_finite_faults
 from fastfwd._inputs.objects import ObjectArray
-from fastfwd._inputs.table import NO_ROLES_GIVEN, Roles, Table
+from fastfwd._inputs.table import NO_ROLES_GIVEN, Roles, Table, TableHolder
 
 if TYPE_CHECKING:
     from fastfwd._inputs.frames import Frame
@@ -19,6 +19,8 @@ _NEVER_FRAMES = (np.ndarray, list, tuple)
 def open_table(X: Any, argument: str = "X", needs_columns: bool = True) -> "Table | Frame | ObjectArray":
     """The first half of `as_table`: shape and labels are known, but only plain numbers are read yet."""
     if not isinstance(X, _NEVER_FRAMES):
+        if isinstance(X, TableHolder):
+            return X._table(argument)
         if is_sparse(X):
             _check_shape(X.shape, argument, needs_columns)
             return Table([canonical_csc(X, argument)], X.shape, argument)
@@ -115,6 +117,13 @@ def _check_length(length: int, table: Table, argument: str) -> None:
 
 
 def _check_index(index: Any, table: Table, argument: str) -> None:
+    if index is not None and table.row_names is not None:
+        labels, names = list(index), table.row_names.tolist()
+        if labels != names and not set(names).isdisjoint(labels):
+            raise ValueError(
+                f"the index of {argument} has the IDs of {table.argument}'s samples, but not in their order; align "
+                f"them with {argument}.loc[{table.argument}.samples]"
+            )
     if index is not None and table.index is not None and not index.equals(table.index):
         can_align = index.is_unique and table.index.isin(index).all()
         align = f"align them with {argument}.loc[{table.argument}.index], or " if can_align else ""

@@ -12,7 +12,7 @@ from fastfwd._inputs.arrays import is_sparse, plural
 from fastfwd._inputs.data import as_columns, open_table
 from fastfwd._inputs.faults import BadColumnsError
 from fastfwd._inputs.labels import Labels
-from fastfwd._inputs.table import Roles, Table
+from fastfwd._inputs.table import Roles, Table, TableHolder
 
 
 def complete_rows(X: Any, force: Any, exclude: Any, groups: Any, others: Iterable[Any]) -> NDArray[np.bool_]:
@@ -45,6 +45,8 @@ def take_rows(values: Any, kept: NDArray[np.bool_], argument: str) -> Any:
         return None
     if (length := values.shape[0] if hasattr(values, "shape") else len(values)) != len(kept):
         raise ValueError(f"{argument} has {plural(length, 'row')}, but X has {len(kept)}")
+    if isinstance(values, TableHolder):
+        return values._take_rows(kept)
     if hasattr(values, "iloc"):
         return values.iloc[kept]
     if hasattr(values, "filter"):  # polars and Arrow

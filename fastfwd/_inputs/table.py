@@ -1,5 +1,6 @@
 """The checked form of a matrix or data frame."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
@@ -44,12 +45,13 @@ class Column(NamedTuple):
 class Table:
     """Columns of numbers, as views of the caller's data where possible. Not yet scanned for NaN.
 
-    `blocks` are 1-D or 2-D arrays, or one CSC array, which side by side have the input's `shape`.
+    `blocks` are 1-D or 2-D arrays, or one CSC array or `Calls`, which side by side have the input's `shape`.
     `names` are a frame's labels and `index` a pandas frame's row index. A categorical column holds integer
     codes into `levels[position]`.
     """
 
     index_labels: Sequence[Hashable] = ()
+    row_names: NDArray[Any] | None = None  # if rows have names but no index
 
     def __init__(
         self,
@@ -87,6 +89,13 @@ class Table:
         if not isinstance(block, np.ndarray):
             return block[:, [within]].toarray()[:, 0]
         return block if block.ndim == 1 else block[:, within]
+
+    def band(self, columns: slice) -> NDArray[Any]:
+        """Some adjacent columns as an array."""
+        if len(self.blocks) > 1 or self.blocks[0].ndim == 1:
+            return np.array([self.column(position) for position in range(columns.start, columns.stop)]).T
+        part = self.blocks[0][:, columns]
+        return part if isinstance(part, np.ndarray) else part.toarray()
 
     def check_finite(self, excluded: Container[int] = ()) -> None:
         """Refuse NaN and inf outside the `excluded` columns."""
@@ -133,6 +142,16 @@ class Table:
         if _unbounded_sums(array):
             self.check_finite()
         return array
+
+
+class TableHolder(ABC):
+    """An input type of fastfwd's own, which is checked already."""
+
+    @abstractmethod
+    def _table(self, argument: str) -> Table: ...
+
+    @abstractmethod
+    def _take_rows(self, kept: NDArray[np.bool_]) -> Self: ...
 
 
 def _unbounded_sums(block: Any) -> list[int]:

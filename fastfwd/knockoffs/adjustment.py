@@ -67,14 +67,19 @@ class Reflection(Adjustment):
 
 
 def adjustment_for(covariates: Variables | None) -> Adjustment:
-    """By Gram-Schmidt, twice over. A covariate that earlier ones span is skipped."""
+    basis = () if covariates is None else basis_of(covariates, covariates.n)
+    return Reflection(np.asarray(basis)) if len(basis) else Adjustment()
+
+
+def basis_of(covariates: Variables | None, n: int) -> Matrix:
+    """Centred, orthonormal rows, by Gram-Schmidt twice over. A covariate that earlier ones span is skipped."""
     if covariates is None:
-        return Adjustment()
-    basis, rank = covariates.load(covariates.varying()) / np.sqrt(covariates.n), 0
+        return np.empty((0, n))
+    basis, rank = covariates.load(covariates.varying()) / np.sqrt(n), 0
     for column in basis:
         for _ in range(2):
             column -= np.einsum("k,ki->i", np.einsum("ki,i->k", basis[:rank], column), basis[:rank])
         if (norm := norm_of(column)) > _SPANNED:
             basis[rank] = column / norm
             rank += 1
-    return Reflection(basis[:rank]) if rank else Adjustment()
+    return basis[:rank]

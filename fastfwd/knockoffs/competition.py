@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from fastfwd._display.progress import progress_bar
 from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._progress import progress_bar
 from fastfwd.knockoffs.covariance.variables import sum_by
 from fastfwd.knockoffs.curves import find_curves
 from fastfwd.knockoffs.pilot import pilot_fit
 from fastfwd.knockoffs.samples import Sample, Tested
 from fastfwd.knockoffs.scoring import Scorer
-from fastfwd.knockoffs.sources import Draw, Request, Source
+from fastfwd.knockoffs.sources import Draw, Source
 from fastfwd.knockoffs.statistics.coef_diff import lack_of_fit
 
 _BATCH = 32  # draws that are scored together
@@ -48,13 +48,13 @@ def arrange(
 
 
 def compete(
-    contest: Contest, score: Scorer, request: Request, n_draws: int, random: Generator
+    contest: Contest, score: Scorer, groups: Indices, n_draws: int, random: Generator, progress: bool | None
 ) -> tuple[Matrix, Vector]:
     """W for each draw, and each group's separation."""
     source, y_scale, draw = contest.source, contest.y_scale, contest.waiting.pop()
     W: list[Vector] = []
-    with progress_bar(n_draws, request.progress, "copy") as advance:
-        separation = sum_by(request.groups, draw.rivals.separation()) / np.bincount(request.groups)
+    with progress_bar(n_draws, progress, "copy") as advance:
+        separation = sum_by(groups, draw.rivals.separation()) / np.bincount(groups)
         while True:
             n_more = min(n_draws - len(W), _BATCH) - 1 if source.keeps_rivals else 0
             responses = [draw.responses[y_scale], *(source.draw(random).responses[y_scale] for _ in range(n_more))]

@@ -1,6 +1,5 @@
 """The knockoff filter: from X and y to a selection with a controlled false discovery rate."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from fastfwd._inputs import options
 from fastfwd._inputs.arguments import Data
-from fastfwd._inputs.data import as_numeric
+from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._inputs.labels import is_auto
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._inputs.table import Table
@@ -16,23 +15,14 @@ from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import repeatable, stream
 from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, q_by_evalues, q_by_majority
-from fastfwd.knockoffs.competition import arrange, compete
-from fastfwd.knockoffs.covariance.clustering import UNIQUE_VARIANCE
-from fastfwd.knockoffs.covariance.variables import is_split
-from fastfwd.knockoffs.groups import automatic_groups, sampler_groups
+from fastfwd.knockoffs.competition import compete
+from fastfwd.knockoffs.effects import fit_effects
+from fastfwd.knockoffs.genome_result import GenomeResult
 from fastfwd.knockoffs.result import KnockoffResult, group_titles
 from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
-from fastfwd.knockoffs.samples import Sample, Tested, responses_of
-from fastfwd.knockoffs.scoring import Statistic, built_in_scorer, custom_scorer, effect_signs, rank_weights
-from fastfwd.knockoffs.sources import (
-    Request,
-    Source,
-    default_source,
-    fixed_source,
-    outside_copies,
-    outside_source,
-    sampler_source,
-)
+from fastfwd.knockoffs.samples import Tested, responses_of
+from fastfwd.knockoffs.scoring import Statistic, built_in_scorer, custom_scorer, rank_weights
+from fastfwd.knockoffs.setups import Job, block_setup, is_own, whole_setup
 from fastfwd.knockoffs.threshold import check_level, threshold_of
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
@@ -111,49 +101,37 @@ def _filter(
     n_joint = n_copies if aggregate == "joint" else 1
     X, problem, random = data.X, data.problem(), stream(rng, "knockoffs")
     y, knockoffs = problem.response(data.y), _checked_knockoffs(knockoffs, problem, statistic, aggregate)
-    tries_scores = knockoffs is None and not callable(statistic)
+    chooses_groups = is_auto(groups) or (groups is None and isinstance(X, Genotypes) and is_own(knockoffs))
+    job = Job(data, problem, knockoffs, chooses_groups, n_copies, n_joint, callable(statistic), progress)
 
     with limit_threads(options.threads(n_threads)):
-        tested = Tested.of(problem)
-        scales, responses = tested.scales(tries_scores), responses_of(problem, y, tries_scores)
-        samples = [each.sample(responses) for each in scales]
-        numbers = _group_numbers(groups, knockoffs, problem, tested, samples[0], progress)
-        request = Request(numbers[tested.positions], n_joint, callable(statistic), progress)
-        source_of: Callable[[Sample], Source]
-        if _is_own(knockoffs):
-            source_of = partial(fixed_source if knockoffs else default_source, request=request)
-        elif isinstance(knockoffs, GaussianKnockoffs):
-            whole = as_numeric(X) if problem.layout.excluded else problem.table
-            source_of = partial(sampler_source, sampler=knockoffs, X=whole, positions=tested.positions, n_joint=n_joint)
-        elif data.n_dropped:
-            raise ValueError('missing="drop" cannot take rows from given knockoffs; drop them before building those')
-        else:
-            copies, n_copies = outside_copies(knockoffs, X, problem.table, n_copies)
-            source_of = partial(outside_source, copies=copies, positions=tested.positions)
-        contest = arrange(scales, samples, responses, source_of, random)
-        source = contest.source
+        prepare = block_setup if job.is_default and isinstance(X, Genotypes) else whole_setup
+        setup = prepare(job, Tested.of(problem), responses_of(problem, y, job.is_default), random)
+        contest, positions, numbers, n_copies = setup[:4]
+        source, tested_groups = contest.source, numbers[positions]
 
         by_evalues = n_copies > 1 and aggregate == "evalue"
         if callable(statistic):
-            place = partial(_place, problem.table, tested.positions)
-            score = custom_scorer(statistic, request.groups, samples[0].adjustment, place)
+            score = custom_scorer(statistic, tested_groups, setup.adjustment, partial(_place, problem.table, positions))
         else:
-            score = built_in_scorer(statistic, request.groups, (fdr, offset), by_evalues * least_discoveries(fdr / 2))
-        W, separation = compete(contest, score, request, n_copies // n_joint, random)
-        if _is_own(knockoffs) and statistic == "coef_diff":
-            W *= rank_weights(separation, request.groups, source.totals)
+            score = built_in_scorer(statistic, tested_groups, (fdr, offset), by_evalues * least_discoveries(fdr / 2))
+        W, separation = compete(contest, score, tested_groups, n_copies // n_joint, random, progress)
+        if is_own(knockoffs) and statistic == "coef_diff":
+            W *= rank_weights(separation, tested_groups, source.totals)
 
         evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0) if by_evalues else None
         q_values = q_by_majority(W, offset, n_joint) if evalues is None else q_by_evalues(evalues)
         is_selected = q_values <= fdr
         fitted = source.responses[contest.y_scale]
-        signs = effect_signs(source.originals, fitted, request.groups, is_selected[request.groups])
-        untestable = _untestable(tested, samples[0], source, request.groups)
+        signs, leads = fit_effects(source.originals, fitted, tested_groups, is_selected[tested_groups])
 
     threshold = np.array([threshold_of(row, fdr, offset, n_joint) for row in W])
-    n_slots = np.bincount(tested.positions, minlength=len(numbers))
-    return KnockoffResult(
-        selected=np.unique(tested.positions[is_selected[request.groups]]),
+    n_slots = np.bincount(positions, minlength=len(numbers))
+    make_result: Any = KnockoffResult
+    if isinstance(X, Genotypes):
+        make_result = partial(GenomeResult, chromosome=X.chromosome, position=X.position, leads=positions[leads])
+    return make_result(
+        selected=np.unique(positions[is_selected[tested_groups]]),
         selected_groups=np.flatnonzero(is_selected),
         groups=numbers,
         forced=np.sort(np.array(problem.layout.forced, np.int64)),
@@ -162,12 +140,12 @@ def _filter(
         frequency=np.count_nonzero(threshold[:, None] <= W, axis=0),
         evalues=evalues,
         q_values=np.minimum(q_values, 1),
-        signs=np.bincount(tested.positions, signs, len(numbers)).astype(np.int64) * (n_slots == 1),
+        signs=np.bincount(positions, signs, len(numbers)).astype(np.int64) * (n_slots == 1),
         separation=separation,
-        **untestable._asdict(),
-        totals=np.unique(tested.positions[[members[0] for members in source.totals]]),
+        **setup.untestable._asdict(),
+        totals=np.unique(positions[[members[0] for members in source.totals]]),
         normal_scores=("X",) * contest.x_scale + ("y",) * contest.y_scale,
-        curved=np.unique(tested.positions[contest.curved]),
+        curved=np.unique(positions[contest.curved]),
         fdr=fdr,
         offset=offset,
         n_copies=n_copies,
@@ -176,29 +154,25 @@ def _filter(
         labels=None if problem.layout.names is None else list(problem.layout.names),
         group_titles=group_titles(problem.layout, numbers),
         n_dropped=data.n_dropped,
+        n_components=setup.n_components,
     )
-
-
-def _is_own(knockoffs: Any) -> bool:
-    """Whether the filter builds them itself, for the tested columns alone."""
-    return knockoffs is None or isinstance(knockoffs, str)
 
 
 def _checked_knockoffs(knockoffs: Any, problem: Problem, statistic: str | Statistic, aggregate: str) -> Any:
     """Refuses options that cannot go together. Cross-products make the default "fixed"."""
     if isinstance(knockoffs, str):
         options.choice(knockoffs, "knockoffs, as a string,", ("fixed",))
-    is_own = _is_own(knockoffs)
-    if problem.is_summary and (callable(statistic) or not is_own):
-        option = "a statistic of your own needs" if is_own else "knockoffs other than 'fixed' need"
+    is_built = is_own(knockoffs)
+    if problem.is_summary and (callable(statistic) or not is_built):
+        option = "a statistic of your own needs" if is_built else "knockoffs other than 'fixed' need"
         raise ValueError(f"{option} the rows of X, which CrossProducts do not hold")
     if aggregate == "joint" and callable(statistic):
         raise ValueError("aggregate='joint' compares all copies at once, so statistic must be a built-in one")
-    if aggregate == "joint" and not (is_own or isinstance(knockoffs, GaussianKnockoffs)):
+    if aggregate == "joint" and not (is_built or isinstance(knockoffs, GaussianKnockoffs)):
         raise ValueError(
             "aggregate='joint' draws its copies together, so knockoffs must be None, 'fixed' or a GaussianKnockoffs"
         )
-    for position in () if is_own else problem.layout.levels:
+    for position in () if is_built else problem.layout.levels:
         raise ValueError(
             f"{problem.table.place(position)} is categorical, but given knockoffs stand for numbers; "
             "encode it as numbers, or leave knockoffs out"
@@ -208,31 +182,5 @@ def _checked_knockoffs(knockoffs: Any, problem: Problem, statistic: str | Statis
     return "fixed" if problem.is_summary else knockoffs
 
 
-def _group_numbers(
-    groups: Any, knockoffs: Any, problem: Problem, tested: Tested, sample: Sample, progress: bool | None
-) -> Indices:
-    if isinstance(knockoffs, GaussianKnockoffs) and knockoffs.groups is not None:
-        return sampler_groups(knockoffs.groups, problem, None if groups is None or is_auto(groups) else tested.terms)
-    return automatic_groups(tested, sample, UNIQUE_VARIANCE, progress) if is_auto(groups) else tested.terms
-
-
 def _place(table: Table, positions: Indices, column: int) -> str:
     return table.place(int(positions[column]))
-
-
-class _Untestable(NamedTuple):
-    constant: Indices
-    duplicated: Indices
-    collinear: Indices
-    unresolved: Indices
-
-
-def _untestable(tested: Tested, sample: Sample, source: Source, groups: Indices) -> _Untestable:
-    """Positions in X, each under its first cause."""
-    columns = np.arange(len(groups))
-    constant = tested.variables.scaling.spread == 0
-    duplicated = is_split(tested.variables.first_copies(), groups)
-    unresolved = np.isin(columns, source.unresolved) & ~duplicated
-    is_frozen = np.isin(columns, source.frozen) | (sample.variables.scaling.spread == 0)
-    collinear = is_frozen & ~(constant | duplicated | unresolved)
-    return _Untestable(*(np.unique(tested.positions[mask]) for mask in (constant, duplicated, collinear, unresolved)))

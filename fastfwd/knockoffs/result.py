@@ -16,7 +16,7 @@ from fastfwd._inputs.layout import Layout
 from fastfwd.knockoffs.aggregation import least_discoveries, q_by_evalues, q_by_majority
 from fastfwd.knockoffs.covariance.variables import members_of
 
-_SHOWN_ROWS, _SHOWN_NAMES, _SHOWN_MEMBERS = 50, 10, 4
+SHOWN_ROWS, _SHOWN_NAMES, _SHOWN_MEMBERS = 50, 10, 4
 _NEAR_TWIN, _MANY = 0.05, 0.25  # a separation, and the fraction of groups under it that explains a poor selection
 
 
@@ -50,6 +50,7 @@ class KnockoffResult:
     labels : The labels of all p columns, or None if X had none.
     group_titles : The names that the `groups` option gave, by group number.
     n_dropped : How many rows `missing="drop"` left out.
+    n_components : How many principal components of X were taken out as population structure.
     """
 
     selected: NDArray[np.int64]
@@ -78,6 +79,7 @@ class KnockoffResult:
     labels: list[Hashable] | None
     group_titles: dict[int, str]
     n_dropped: int = 0
+    n_components: int = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "groups" not in state:  # pickled by 0.1.0
@@ -154,12 +156,14 @@ class KnockoffResult:
 
         W is the mean over copies. A column that was not tested has NaN, and a frequency of 0.
         """
+        return to_frame(self._columns(), library)
 
+    def _columns(self) -> dict[str, Any]:
         def by_column(values: NDArray[Any], untested: float = np.nan) -> NDArray[Any]:
             return np.append(values, untested)[self.groups]
 
         everyone = np.arange(len(self.groups))
-        columns = {
+        return {
             "variable": self._names_of(everyone),
             "selected": np.isin(everyone, self.selected),
             "W": by_column(self.W.mean(axis=0)),
@@ -170,7 +174,6 @@ class KnockoffResult:
             "sign": self.signs,
             "separation": by_column(self.separation),
         }
-        return to_frame(columns, library)
 
     def plot(self, ax: Any = None) -> Any:
         """W with its threshold for one row of W, or the selection frequency for several. Returns the Axes."""
@@ -209,7 +212,7 @@ class KnockoffResult:
                 *[f"{self.frequency[g]} of {len(self.W)}"] * (len(self.W) > 1),
             ]
 
-        shown = chosen[np.lexsort((-means[chosen], -self.frequency[chosen]))[:_SHOWN_ROWS]]
+        shown = chosen[np.lexsort((-means[chosen], -self.frequency[chosen]))[:SHOWN_ROWS]]
         figures = ["W", "q"] if len(self.W) == 1 else ["mean W", "q", "selected by"]
         return [self._noun, "sign", *figures], [row(g) for g in shown.tolist()]
 
@@ -217,16 +220,16 @@ class KnockoffResult:
         notes = [f"Nothing is selected: {self.reason}."] if self.reason else []
         if self.n_dropped:
             notes.append(f"Dropped: {plural(self.n_dropped, 'row')} with missing values.")
-        if len(self.selected_groups) > _SHOWN_ROWS:
-            notes.append(f"... and {len(self.selected_groups) - _SHOWN_ROWS} more; see .names.")
+        if len(self.selected_groups) > SHOWN_ROWS:
+            notes.append(f"... and {len(self.selected_groups) - SHOWN_ROWS} more; see .names.")
         if len(self.selected) and (near_twins := self._near_twins()):
             notes.append(f"Effects may be missed: {near_twins}.")
         if len(self.W) > 1 and self.evalues is None:
             notes.append("Selection by frequency has no FDR guarantee.")
         if self.normal_scores:
-            notes.append(
-                f"Normal scores of {' and '.join(self.normal_scores)} fit better than the values, and were used."
-            )
+            notes.append(f"Normal scores of {' and '.join(self.normal_scores)} were used in place of skewed values.")
+        if self.n_components:
+            notes.append(f"Adjusted for {plural(self.n_components, 'principal component')} of X.")
         for heading, positions in [
             ("Constant columns", self.constant),
             ("Duplicated columns (group them, or keep one of each, to test them)", self.duplicated),

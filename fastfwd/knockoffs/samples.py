@@ -58,16 +58,25 @@ class Tested(NamedTuple):
         adjustment = adjustment_for(self.covariates)
         n, unexplained = self.n - adjustment.rank, np.ones(len(responses))
         if adjustment.rank:
-            if n < _LEAST_ROWS:
-                raise ValueError(
-                    f"force and covariates hold {adjustment.rank} independent columns, which leave too few of X's "
-                    f"{self.n} rows to test anything"
-                )
+            self.check_rows_left(adjustment.rank)
             after = adjustment.reduce(before := variables_of(responses.T))
             varies = after.scaling.spread > 0
             unexplained[varies] = (after.scaling.spread[varies] / before.scaling.spread[varies]) ** 2
             responses = after.transposed()
         return Sample(adjustment.reduce(self.variables), responses, unexplained, adjustment, n)
+
+    def by_position(self, groups: Indices) -> Indices:
+        """From group numbers of the tested columns to those of X's, where -1 is untested."""
+        numbers = self.terms.copy()
+        numbers[self.positions] = groups
+        return numbers
+
+    def check_rows_left(self, rank: int) -> None:
+        if rank and self.n - rank < _LEAST_ROWS:
+            raise ValueError(
+                f"force and covariates hold {rank} independent columns, which leave too few of X's {self.n} rows to "
+                "test anything"
+            )
 
     def scales(self, tries_scores: bool) -> list[Self]:
         """These columns, and with `tries_scores` a second version that has any skewed ones as their normal scores."""

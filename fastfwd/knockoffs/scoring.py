@@ -1,28 +1,23 @@
-"""What the filter measures on a draw: W by group, and the signs of the effects."""
+"""What the filter measures on a draw: W by group."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastfwd._columns.interface import Columns
 from fastfwd._inputs.arrays import real_array
-from fastfwd._linalg.cholesky import ridge_coefficients
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.covariance.variables import has_company, sum_by
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_differences
 from fastfwd.knockoffs.statistics.pairs import Pairs
-from fastfwd.knockoffs.statistics.rivals import Rivals
+from fastfwd.knockoffs.statistics.rivals import Rivals, TableRivals
 
 Statistic = Callable[[Any, Any, Any], Any]
 Scorer = Callable[[Rivals, Matrix], list[Vector]]  # W for each row of responses
 
 _WELL_SEPARATED = 0.04
-_MINOR = 0.3  # of its group's largest coefficient; the sign of a smaller one is mostly noise
-_RIDGE_ALONE, _RIDGE_IN_GROUP = 1e-8, 0.1
 
 
 def built_in_scorer(rule: str, groups: Indices, settle: tuple[float, int], least_wins: int) -> Scorer:
@@ -43,6 +38,7 @@ def custom_scorer(statistic: Statistic, groups: Indices, adjustment: Adjustment,
     p, n_groups = len(groups), groups.max() + 1
 
     def score(rivals: Rivals, y: Vector) -> Vector:
+        assert isinstance(rivals, TableRivals)
         X, X_k = (_read_only(adjustment.restore(table.dense())) for table in rivals.tables)
         W = real_array(statistic(X, X_k, _read_only(adjustment.restore(y[:, None])[:, 0])), "the statistic's result")
         if W.shape not in ((p,), (n_groups,)):
@@ -74,15 +70,3 @@ def rank_weights(separation: Vector, groups: Indices, totals: Sequence[Indices])
     for members in totals:
         enough[groups[members]] = 1
     return np.sqrt(np.minimum(separation / enough, 1))
-
-
-def effect_signs(design: Columns, y: Vector, groups: Indices, is_selected: NDArray[np.bool_]) -> Indices:
-    """By column, from least squares on the selected ones. A ridge keeps look-alikes in a group from cancelling."""
-    signs, columns = np.zeros(len(groups), np.int64), np.flatnonzero(is_selected)
-    if len(columns):
-        Z, ridge = design.load(columns)[:, : len(columns)], np.where(has_company(groups), _RIDGE_IN_GROUP, _RIDGE_ALONE)
-        coef = ridge_coefficients(Z, design.standardize(y[None])[0].T, ridge[columns])[:, 0]
-        largest = np.zeros(groups.max() + 1)
-        np.maximum.at(largest, groups[columns], np.abs(coef))
-        signs[columns] = np.sign(coef) * (np.abs(coef) > _MINOR * largest[groups[columns]])
-    return signs

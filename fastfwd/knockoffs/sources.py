@@ -13,6 +13,7 @@ from fastfwd._inputs.problem import take_columns
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import multiply, team_for
 from fastfwd._native.arrays import Indices, Matrix
+from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, root_mean_squares, row_scales, shape_moments
 from fastfwd.knockoffs.covariance.variables import Variables
 from fastfwd.knockoffs.samplers.construction import Construction, Prepared, zero_rows
@@ -25,7 +26,7 @@ from fastfwd.knockoffs.samplers.reduced import ReducedFixedX
 from fastfwd.knockoffs.samples import Sample
 from fastfwd.knockoffs.statistics.pairs import Pairs
 from fastfwd.knockoffs.statistics.public import as_knockoffs
-from fastfwd.knockoffs.statistics.rivals import Rivals
+from fastfwd.knockoffs.statistics.rivals import Rivals, TableRivals
 
 _ROWS_A_KURTOSIS = 200  # with more rows than this for each unit of excess kurtosis, sums over rows are Gaussian
 
@@ -41,7 +42,7 @@ class Source(NamedTuple):
     """`originals` and `responses` are the sample's, in the rows that the draws have."""
 
     draw: Callable[[Generator], Draw]
-    originals: Columns
+    originals: Columns | Residuals
     responses: Matrix
     keeps_rivals: bool = False  # draws differ only in their responses
     frozen: Indices = NO_COLUMNS  # tested columns that are their own knockoffs
@@ -167,7 +168,7 @@ def _reduced(sample: Sample, correlation: Matrix, recipe: Recipe, n_joint: int) 
 
 
 def _rivals(tables: list[Table], n_reduced: int | None = None) -> Rivals:
-    return Pairs(tables[0], tables[1], n_reduced) if len(tables) == 2 else Rivals(tables, n_reduced)
+    return Pairs(tables[0], tables[1], n_reduced) if len(tables) == 2 else TableRivals(tables, n_reduced)
 
 
 def _has_light_tails(variables: Variables, recipe: Recipe) -> bool:

@@ -10,8 +10,8 @@ from inspect import signature
 from numbers import Integral
 from typing import Any, Literal
 
-from fastfwd._display.progress import progress_bar
 from fastfwd._inputs import options
+from fastfwd._progress import progress_bar
 from fastfwd.simulation.checkpoint import Checkpoint, checkpoint_path
 from fastfwd.simulation.dispatch import run_trials
 from fastfwd.simulation.grid import Cell, Grid, make_cells

@@ -10,7 +10,7 @@ from fastfwd.knockoffs.samplers.fixed_x import fixed_x_recipe
 from fastfwd.knockoffs.samplers.joint import joint_copies
 from fastfwd.knockoffs.samplers.reduced import ReducedFixedX
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
-from fastfwd.knockoffs.statistics.rivals import Rivals
+from fastfwd.knockoffs.statistics.rivals import TableRivals
 from tests import naive
 
 
@@ -99,7 +99,7 @@ def test_reordering_joint_copies_changes_only_who_wins():
     y = copies[0, :, :5].sum(axis=1) + rng.standard_normal(60)
     orders = rng.permuted(np.tile(np.arange(4)[:, None], 25), axis=0)
     shuffled = np.take_along_axis(copies, orders[:, None], axis=0)
-    before, after = (coefficient_difference(Rivals(list(map(as_numeric, each))), y) for each in (copies, shuffled))
+    before, after = (coefficient_difference(TableRivals(list(map(as_numeric, each))), y) for each in (copies, shuffled))
     assert (before[:5] > 0).all()
     assert_array_equal(np.abs(after), np.abs(before))
     assert_array_equal(after[:5] > 0, orders[0, :5] == 0)

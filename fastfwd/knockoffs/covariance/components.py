@@ -38,8 +38,8 @@ def leading_components(Z: Matrix) -> Components:
         return Components(np.empty((0, n)), np.empty(0))
     scores = stream(0, "components").standard_normal((n, min(most + _SPARE, n - 1, p)))
     for iteration in range(_ITERATIONS):
-        directions = _orthonormal(multiply(Z, scores))[0]
-        scores, values = _orthonormal(np.ascontiguousarray(multiply(directions.T, Z).T))
+        directions = left_singular(multiply(Z, scores))[0]
+        scores, values = left_singular(np.ascontiguousarray(multiply(directions.T, Z).T))
         if iteration and values[0] < _FLAT * values[most]:
             break
     k = int(np.flatnonzero(np.append(True, values[:most] > _GAP * values[1 : most + 1]))[-1])
@@ -48,7 +48,7 @@ def leading_components(Z: Matrix) -> Components:
     return Components(np.ascontiguousarray(scores[:, :k].T), np.minimum(ordinary / values[:k], 1))
 
 
-def _orthonormal(columns: Matrix) -> tuple[Matrix, Vector]:
+def left_singular(columns: Matrix) -> tuple[Matrix, Vector]:
     """The left singular vectors and the squared singular values, largest first."""
     values, vectors = np.linalg.eigh(multiply(columns.T, columns))
     values = np.maximum(values[::-1], 1e-14 * values[-1])

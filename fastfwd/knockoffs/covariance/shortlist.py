@@ -6,10 +6,10 @@ import numpy as np
 
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.packing import UNIT
-from fastfwd._display.progress import progress_bar
 from fastfwd._linalg.matrices import bands, team_for
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Products, Vector
 from fastfwd._native.compiling import reducing_kernel, subroutine
+from fastfwd._progress import progress_bar
 
 SHORTLIST = 32  # candidates from marginal correlation, and as many again from shared neighbours
 _STORE_COLUMNS, _BLOCK_VECTORS = 4096, 240

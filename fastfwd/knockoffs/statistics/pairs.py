@@ -6,7 +6,7 @@ from fastfwd._columns.observed import ObservedColumns
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
-from fastfwd.knockoffs.statistics.rivals import Rivals
+from fastfwd.knockoffs.statistics.rivals import TableRivals
 
 
 @kernel
@@ -16,7 +16,7 @@ def fill_statistic(order: Indices, signs: Indices, W: Vector) -> None:
         W[order[step] // 2] = (signs.size - step) * signs[order[step]]
 
 
-class Pairs(Rivals):
+class Pairs(TableRivals):
     """One copy. Within a pair, the column that is smaller at the first row where they differ comes first."""
 
     def __init__(self, originals: Table, knockoffs: Table, n_reduced: int | None = None) -> None:

@@ -5,8 +5,10 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastfwd._columns.formats import columns_of
+from fastfwd._columns.interface import Columns
 from fastfwd._columns.observed import ObservedColumns
 from fastfwd._greedy.dispatch import greedy_path, greedy_paths
 from fastfwd._greedy.path import Path
@@ -26,25 +28,9 @@ class Rivals:
     and changes only `owners`: by position, 0 for X, 1 to m for a copy, and -1 where the columns are identical.
     """
 
-    def __init__(self, tables: Sequence[Table], n_reduced: int | None = None) -> None:
-        """With `n_reduced`, the rows are coordinates that stand for that many centred observations."""
-        self.tables, self.p, self.n = tables, tables[0].shape[1], n_reduced or tables[0].shape[0]
-        p = self.p
-
-        def explain(column: int) -> Exception:
-            return tables[column // p].non_finite_error(column % p)
-
-        blocks = [block for table in tables for block in table.blocks]
-        columns = columns_of(blocks, intercept=n_reduced is None, explain=explain)
-        order, self.owners = self._arrange(columns)
-        self.design = columns.take(order)
-
-    def _arrange(self, columns: ObservedColumns) -> tuple[Indices, Indices]:
-        """The order and the owners, by each column's product with one random vector."""
-        keys = columns.products(stream(0, "rivals").standard_normal((1, columns.n_rows))).reshape(-1, self.p).T
-        owners = np.argsort(keys, axis=1, kind="stable")
-        is_tied = (np.diff(np.sort(keys, axis=1), axis=1) == 0).any(axis=1, keepdims=True)
-        return (owners * self.p + np.arange(self.p)[:, None]).ravel(), np.where(is_tied, -1, owners).ravel()
+    def __init__(self, design: Columns, owners: Indices, p: int, n: int) -> None:
+        """The rows stand for n centred observations."""
+        self.design, self.owners, self.p, self.n, self.n_sides = design, owners, p, n, design.n_columns // p
 
     def path(self, y: Vector, rule: str, max_steps: int | None = None, **options: Any) -> Path:
         """`greedy_path` over all positions."""
@@ -60,21 +46,21 @@ class Rivals:
 
     def by_owner(self, values: Vector) -> Matrix:
         """Values by position as one row for X and one for each copy. Identical columns get 0."""
-        rows, positions = np.zeros((len(self.tables), self.p)), np.flatnonzero(self.owners >= 0)
-        rows[self.owners[positions], positions // len(self.tables)] = values[positions]
+        rows, positions = np.zeros((self.n_sides, self.p)), np.flatnonzero(self.owners >= 0)
+        rows[self.owners[positions], positions // self.n_sides] = values[positions]
         return rows
 
     def first_entries(self, y: Vector, rule: str, groups: Indices) -> Vector:
         """W by group: the score of its first column to enter, positive if that is an original."""
         order, scores = self.path(y, rule, factor=False).order, np.zeros(self.design.n_columns)
         np.maximum.at(scores, order, len(scores) - np.arange(len(order)))
-        best = np.zeros((groups.max() + 1, len(self.tables)))
+        best = np.zeros((groups.max() + 1, self.n_sides))
         np.maximum.at(best, groups, self.by_owner(scores).T)
         return winners(best.T) * best.max(axis=1)
 
     def separation(self) -> Vector:
         """One minus each variable's mean correlation with its knockoffs, or 0 where they are identical."""
-        size, n_rows = len(self.tables), self.design.n_rows
+        size, n_rows = self.n_sides, self.design.n_rows
 
         def measure(band: slice) -> Vector:
             positions = np.arange(size * band.start, size * band.stop)
@@ -88,6 +74,34 @@ class Rivals:
         with team_for(8 * n_rows * self.design.n_columns):
             _ = self.design.moments  # measured once, before the threads need them
         return np.maximum(np.concatenate(map_bands(measure, self.p, n_rows, n_rows * columns_at_once(n_rows))), 0)
+
+
+class TableRivals(Rivals):
+    """From a table for X and one for each copy."""
+
+    def __init__(self, tables: Sequence[Table], n_reduced: int | None = None) -> None:
+        """With `n_reduced`, the rows are coordinates that stand for that many centred observations."""
+        self.tables, (n, p) = tables, tables[0].shape
+
+        def explain(column: int) -> Exception:
+            return tables[column // p].non_finite_error(column % p)
+
+        blocks = [block for table in tables for block in table.blocks]
+        columns = columns_of(blocks, intercept=n_reduced is None, explain=explain)
+        order, owners = self._arrange(columns)
+        super().__init__(columns.take(order), owners, p, n_reduced or n)
+
+    def _arrange(self, columns: ObservedColumns) -> tuple[Indices, Indices]:
+        """The order and the owners, by each column's product with one random vector."""
+        keys = columns.products(stream(0, "rivals").standard_normal((1, columns.n_rows)))
+        return ordered_by(keys.reshape(len(self.tables), -1).T)
+
+
+def ordered_by(keys: NDArray[Any]) -> tuple[Indices, Indices]:
+    """The order and the owners, from a row for each variable with a key for X and for each copy."""
+    owners, p = np.argsort(keys, axis=1, kind="stable"), len(keys)
+    is_tied = (np.diff(np.sort(keys, axis=1), axis=1) == 0).any(axis=1, keepdims=True)
+    return (owners * p + np.arange(p)[:, None]).ravel(), np.where(is_tied, -1, owners).ravel()
 
 
 def winners(importances: Matrix) -> Vector:

@@ -1,0 +1,67 @@
+"""Where variants lie, and the check that they are in genome order."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfwd._inputs.arrays import real_array
+from fastfwd._inputs.labels import column_label
+from fastfwd._native.arrays import Indices
+
+_REMEDY = "sort them by chromosome and position, as plink --make-bed does"
+
+
+class GenomeMap(NamedTuple):
+    """Either may be unknown."""
+
+    chromosome: NDArray[Any] | None
+    position: NDArray[Any] | None
+
+    def chromosome_numbers(self, p: int) -> Indices:
+        """By variant, from 0 in order of appearance."""
+        if self.chromosome is None:
+            return np.zeros(p, np.int64)
+        return np.cumsum(np.append(False, self.chromosome[1:] != self.chromosome[:-1]))
+
+
+def checked_map(chromosome: Any, position: Any, names: Sequence[Hashable] | None, p: int) -> GenomeMap:
+    if chromosome is not None:
+        chromosome = one_each(np.full(p, chromosome) if np.ndim(chromosome) == 0 else chromosome, "chromosome", p)
+        chromosome = chromosome.astype(str) if chromosome.dtype.kind in "OS" else chromosome
+        for j in np.flatnonzero(chromosome != chromosome)[:1]:
+            raise ValueError(f"chromosome is missing for variant {column_label(names, j)!r}")
+    if position is not None:
+        position = one_each(real_array(position, "position"), "position", p)
+        for j in np.flatnonzero(~np.isfinite(position))[:1]:
+            raise ValueError(f"position is {position[j]} for variant {column_label(names, j)!r}")
+    genome = GenomeMap(chromosome, position)
+    _check_order(genome, names, p)
+    return genome
+
+
+def one_each(values: Any, argument: str, p: int) -> NDArray[Any]:
+    """A read-only copy."""
+    array = np.array(values)
+    if array.shape != (p,):
+        raise ValueError(f"{argument} must have one entry for each of the {p} variants, but has shape {array.shape}")
+    array.flags.writeable = False
+    return array
+
+
+def _check_order(genome: GenomeMap, names: Sequence[Hashable] | None, p: int) -> None:
+    (chromosome, position), is_first = genome, np.diff(genome.chromosome_numbers(p), prepend=-1) > 0
+    if chromosome is not None:
+        starts = np.flatnonzero(is_first)
+        for j in np.delete(starts, np.unique(chromosome[starts], return_index=True)[1])[:1]:
+            raise ValueError(
+                f"variants are out of order: chromosome {chromosome[j]} starts again at {column_label(names, j)!r}, "
+                f"after {chromosome[j - 1]}; {_REMEDY}"
+            )
+    if position is not None:
+        for j in 1 + np.flatnonzero((position[1:] < position[:-1]) & ~is_first[1:])[:1]:
+            raise ValueError(
+                f"variants are out of order: {column_label(names, j)!r} has position {position[j]}, after "
+                f"{position[j - 1]}; {'pass chromosome too, or ' if chromosome is None else ''}{_REMEDY}"
+            )

@@ -1,0 +1,121 @@
+"""Allele counts in genome order, as an input to selection and the filter."""
+
+import copy
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls, Codes, blank_bits, pack_codes
+from fastfwd._inputs import options
+from fastfwd._inputs.data import as_numeric
+from fastfwd._inputs.genome_map import checked_map, one_each
+from fastfwd._inputs.memory import check_memory
+from fastfwd._inputs.plink import open_plink, read_calls
+from fastfwd._inputs.table import Table, TableHolder
+from fastfwd._linalg.matrices import map_bands
+
+
+class Genotypes(TableHolder):
+    """Allele counts, held at two bits each. Pass it as `X` to `forward_select` or `knockoff_filter`.
+
+    Parameters
+    ----------
+    calls : n x p counts of 0, 1 or 2, with variants in genome order, as an array, sparse matrix or data frame. A
+        negative, NaN or masked call is missing, and reads as its column's mean. They are copied.
+    chromosome : A label for each variant, or one for all.
+    position : Each variant's place on its chromosome, in any unit.
+    names : A label for each variant. By default, a data frame's column labels.
+
+    Attributes
+    ----------
+    shape, chromosome, position, names : As given.
+    samples, alleles : From PLINK files, each row's individual ID, and the allele that each variant counts.
+    """
+
+    samples: NDArray[Any] | None = None
+    alleles: NDArray[Any] | None = None
+
+    def __init__(self, calls: Any, chromosome: Any = None, position: Any = None, names: Any = None) -> None:
+        if np.ma.isMaskedArray(calls):
+            calls = np.where(np.ma.getmaskarray(calls), np.int8(-1), calls.data)
+        table = as_numeric(calls, "calls")
+        self._describe(chromosome, position, table.names if names is None else names, table.shape[1])
+        self._calls, self._index = _packed(table), table.index
+
+    def _describe(self, chromosome: Any, position: Any, names: Any, p: int) -> None:
+        self.names: list[Hashable] | None = (
+            None if names is None else one_each(np.array(names, object), "names", p).tolist()
+        )
+        self._map = checked_map(chromosome, position, self.names, p)
+        self.chromosome, self.position = self._map
+        self._fitted: dict[bytes, Any] = {}  # the filter's last model, for the next trait
+
+    @classmethod
+    def from_bed(cls, path: Any, *, progress: bool | None = None) -> Self:
+        """Read PLINK 1 files, given the .bed or the prefix. Calls count allele 1. This needs the bed-reader package."""
+        progress = None if progress is None else options.flag(progress, "progress")
+        self, reader = object.__new__(cls), open_plink(path)
+        self._describe(_compact(reader.chromosome), reader.bp_position, reader.sid, reader.sid_count)
+        self.samples, self.alleles = _compact(reader.iid), np.array(reader.allele_1, object)
+        self._calls, self._index = read_calls(reader, progress), None
+        return self
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._calls.shape
+
+    def to_numpy(self) -> NDArray[np.float64]:
+        """The values that are fitted, with means for missing calls. This takes 8 bytes a call."""
+        check_memory(9 * self.shape[0] * self.shape[1], "Genotypes.to_numpy()", "pass the Genotypes themselves")
+        return self._calls.toarray()
+
+    def _table(self, argument: str) -> Table:
+        table = Table([self._calls], self.shape, argument, self.names, index=self._index)
+        table.row_names = self.samples
+        return table
+
+    def _take_rows(self, kept: NDArray[np.bool_]) -> Self:
+        part = copy.copy(self)
+        part._calls, part.samples = self._calls[kept], None if self.samples is None else self.samples[kept]
+        part._index = None if self._index is None else self._index[kept]
+        return part
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fitted": {}}
+
+    def __repr__(self) -> str:
+        (n, p), n_chromosomes = self.shape, self._map.chromosome_numbers(self.shape[1])[-1] + 1
+        where = f" on {n_chromosomes} chromosomes" if n_chromosomes > 1 else ""
+        missing = self._calls.counts[:, MISSING].sum() / (n * p)
+        return f"Genotypes: {n:,} samples x {p:,} variants{where}, {missing:.1%} of calls missing"
+
+
+def _compact(texts: NDArray[np.str_]) -> NDArray[np.str_]:
+    """The reader gives every column the width of the file's longest word."""
+    return texts.astype(f"U{np.strings.str_len(texts).max()}")
+
+
+def _packed(table: Table) -> Calls:
+    n, p = table.shape
+    check_memory(n * p / 4, f"holding {n:,} x {p:,} calls", "keep fewer variants or samples")
+    bits = blank_bits(n, p)
+    map_bands(lambda band: pack_codes(_codes(table, band), bits[band]), p, n, max(BAND_CALLS, 64 * n))
+    return Calls(bits, n)
+
+
+def _codes(table: Table, band: slice) -> Codes:
+    """A row for each of some columns."""
+    values = table.band(band).T
+    is_called = values >= 0
+    with np.errstate(invalid="ignore"):
+        codes = np.where(is_called, values.astype(np.uint8), np.uint8(MISSING))
+    if (is_bad := is_called & ((codes != values) | (codes > 2))).any():
+        column, row = np.argwhere(is_bad)[0]
+        value = values[column, row]
+        hint = "pass dosages as a plain array" if value < 2 else "write a missing call as a negative number or NaN"
+        raise ValueError(
+            f"calls must be 0, 1 or 2, but {table.place(band.start + column)} has {value:g} at row {row}; {hint}"
+        )
+    return codes

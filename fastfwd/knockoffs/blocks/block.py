@@ -1,0 +1,112 @@
+"""Knockoffs for one block of whole groups, given the columns around it.
+
+With O the precision of the block and its context, and `S = B B'` zero between groups, the rows `V = B' O Z` are the
+groups' innovations. The knockoffs are `Z - B (V - L' E)`, where `L'L = 2 I - B' O B`. For E we shuffle the
+innovations themselves, so that the knockoff of a rare variant is rare too.
+"""
+
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from fastfwd._linalg.cholesky import cholesky, inverse_of
+from fastfwd._linalg.matrices import bands, multiply, plus_diagonal
+from fastfwd._linalg.products import SUBTRACT
+from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
+from fastfwd._native.compiling import kernel
+from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd.knockoffs.samplers.joint import joint_copies
+from fastfwd.knockoffs.samplers.solvers import solve_conditional
+
+RIDGE = 0.002  # lets a block hold copies and exact relations
+_RUN = 48  # rows of a triangular or block-diagonal matrix that are multiplied together
+
+
+class Block(NamedTuple):
+    """A genome has thousands, so their numbers are kept short. The rounding is far below sampling error."""
+
+    columns: Indices  # its own, group by group, and then the context
+    bounds: Indices  # where each group starts, and then where the last ends
+    s_root: Any  # B, sparse
+    weights: NDArray[np.float16]  # B' O
+    collinear: Indices  # its columns that the covariates span
+
+    @classmethod
+    def fit(cls, residuals: Residuals, core: Indices, context: Indices, groups: Indices) -> Self:
+        columns, size = np.append(core, context), len(core)
+        correlation, is_first = residuals.correlation(columns), np.diff(groups[core], prepend=-1) != 0
+        collinear = core[np.diag(correlation)[:size] == 0]
+        precision = inverse_of(plus_diagonal(correlation, RIDGE))
+        assert precision is not None
+        s_root = solve_conditional(precision[:size, :size], np.cumsum(is_first), "maxent")[0].astype(np.float32)
+        weights = (s_root.T @ precision[:size]).astype(np.float16)
+        return cls(columns, np.append(np.flatnonzero(is_first), size), s_root, weights, collinear)
+
+    @property
+    def size(self) -> int:
+        return len(self.weights)
+
+    def draw(self, residuals: Residuals, strata: list[Indices], n_joint: int, random: Generator) -> list[Matrix]:
+        """The block's residuals, and then its knockoff copies. Each has a row for each column."""
+        Z, weights = residuals.rows(self.columns), self.weights.astype(np.float64)
+        s_root = self.s_root.toarray().astype(np.float64)
+        innovations, coupling = multiply(weights, Z), multiply(weights[:, : self.size], s_root)
+        # Projecting the covariates out of the noise will take some of its variance.
+        gains = np.sqrt(Z.shape[1] / residuals.n / np.diag(coupling))
+
+        def noise() -> Matrix:
+            return _shuffled(innovations, gains, self.bounds, strata, random)
+
+        contrasts = [self._spread(s_root, residuals.project(noise()), 0 * innovations) for _ in range(n_joint - 1)]
+        white, root = noise(), _noise_root(coupling)
+        for band in bands(self.size, 1, _RUN):
+            multiply(root[: band.stop, band].T, white[: band.stop], innovations[band], SUBTRACT)
+        X = Z[: self.size]
+        X_k = residuals.project(self._spread(s_root, innovations, X.copy()))
+        return [X, *(joint_copies(X, X_k, contrasts, n_joint) if contrasts else [X_k])]
+
+    def _spread(self, s_root: Matrix, rows: Matrix, out: Matrix) -> Matrix:
+        """`out - B @ rows`, in place."""
+        cuts = np.unique(self.bounds[np.searchsorted(self.bounds, np.append(np.arange(0, self.size, _RUN), self.size))])
+        for start, stop in pairwise(cuts.tolist()):
+            multiply(s_root[start:stop, start:stop], rows[start:stop], out[start:stop], SUBTRACT)
+        return out
+
+
+def _noise_root(coupling: Matrix) -> Matrix:
+    """L, upper triangular. Should rounding have left too little room, the noise grows a little."""
+    margin = 1e-3
+    while (root := cholesky(plus_diagonal(-(coupling + coupling.T) / 2, 2 + margin))) is None:
+        margin *= 4
+    return np.triu(root)
+
+
+def _shuffled(rows: Matrix, gains: Vector, bounds: Indices, strata: list[Indices], random: Generator) -> Matrix:
+    """The observations of each stratum are put in one random cycle, along which each group moves its own distance."""
+    sizes, out = np.array([len(stratum) for stratum in strata]), np.empty(rows.shape)
+    cycles, starts = np.concatenate([random.permutation(stratum) for stratum in strata]), np.append(0, np.cumsum(sizes))
+    distances = random.integers(1, np.maximum(sizes, 2), (len(bounds) - 1, len(sizes)))
+    _rotate(rows, gains, bounds, cycles, starts, distances, np.empty(len(cycles), np.int64), out)
+    return out
+
+
+@kernel
+def _rotate(
+    rows: Matrix, gains: Vector, bounds: Indices, cycles: Indices, starts: Indices, distances: IndexMatrix,
+    sources: Indices, out: Matrix,
+) -> None:  # fmt: skip
+    for group in range(len(distances)):
+        for stratum in range(len(starts) - 1):
+            start, stop = starts[stratum], starts[stratum + 1]
+            for at in range(start, stop):
+                reached = at + distances[group, stratum]
+                sources[np.uint64(cycles[at])] = cycles[
+                    np.uint64(reached if reached < stop else reached - stop + start)
+                ]
+        for j in range(bounds[group], bounds[group + 1]):
+            gain = gains[j]
+            for i in range(len(sources)):
+                out[j, i] = rows[j, np.uint64(sources[i])] * gain

@@ -1,0 +1,61 @@
+"""From a problem to its block sampler, which `Genotypes` keep for the next trait."""
+
+import hashlib
+
+import numpy as np
+
+from fastfwd._greedy.task import NO_COLUMNS
+from fastfwd._inputs.genotypes import Genotypes
+from fastfwd._inputs.memory import check_memory
+from fastfwd._native.arrays import Indices
+from fastfwd.knockoffs.adjustment import basis_of
+from fastfwd.knockoffs.blocks.grouping import local_groups
+from fastfwd.knockoffs.blocks.population import shared_components
+from fastfwd.knockoffs.blocks.proximity import GenomeOrder, Proximity, window_size
+from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd.knockoffs.blocks.sampler import BlockSampler
+from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
+from fastfwd.knockoffs.samples import Tested
+
+_BYTES_A_COLUMN = 450  # of the search, for each variable and for each knockoff
+_BLOCK_COPIES = 12  # float64 matrices of a block's size that exist at once
+
+
+def structure_of(X: Genotypes, tested: Tested) -> tuple[Residuals, Proximity]:
+    """The tested columns given the covariates and the population structure, and how they lie."""
+    residuals = Residuals(tested.variables.design, basis_of(tested.covariates, tested.n))
+    tested.check_rows_left(len(residuals.basis))
+    proximity = GenomeOrder(tested.variables.varying().used, X._map.chromosome_numbers(X.shape[1])[tested.positions])
+    return residuals.given(shared_components(residuals, proximity.ordered)), proximity
+
+
+def fitted_sampler(
+    X: Genotypes, tested: Tested, given: Indices | None, n_joint: int, progress: bool | None
+) -> BlockSampler:
+    """For the `given` groups of the tested columns, or for automatic ones."""
+    key = _fingerprint(tested, given)
+    sampler = X._fitted.get(key)
+    _check_memory(tested, given, n_joint, is_fitted=sampler is not None)
+    if sampler is None:
+        X._fitted.clear()
+        residuals, proximity = structure_of(X, tested)
+        groups = local_groups(residuals, proximity, UNIQUE_VARIANCE, progress) if given is None else given
+        sampler = X._fitted[key] = BlockSampler.fit(residuals, proximity, groups, progress)
+    return sampler
+
+
+def _fingerprint(tested: Tested, given: Indices | None) -> bytes:
+    """Of all that a fit depends on, beside the calls."""
+    digest = hashlib.blake2b()
+    for part in (tested.positions, NO_COLUMNS if given is None else given, basis_of(tested.covariates, tested.n)):
+        digest.update(repr(part.shape).encode() + part.tobytes())
+    return digest.digest()
+
+
+def _check_memory(tested: Tested, given: Indices | None, n_joint: int, is_fitted: bool) -> None:
+    n, p, window = tested.n, len(tested.positions), window_size(tested.n)
+    largest = window + (0 if given is None else int(np.bincount(given).max()))
+    needed = (n_joint + 1) * p * (n + _BYTES_A_COLUMN) + 8 * _BLOCK_COPIES * largest * max(n, largest)
+    remedies = ["keep fewer variants or samples"] + ["draw fewer joint copies"] * (n_joint > 1)
+    remedies += [f"split the group of {largest - window:,} columns"] * (largest > 4 * window)
+    check_memory(needed + 2 * window * p * (not is_fitted), f"the filter on {n:,} x {p:,}", ", or ".join(remedies))

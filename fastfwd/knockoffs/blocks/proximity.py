@@ -1,0 +1,61 @@
+"""Which columns are near which, and the windows of whole groups that follow from that."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from fastfwd._native.arrays import Indices
+from fastfwd.knockoffs.covariance.variables import members_of
+
+_ROWS_A_COLUMN = 5  # with fewer, overfitting passes for dependence
+_NARROWEST, _WIDEST = 6, 480
+
+
+def window_size(n: int) -> int:
+    """How many columns may be regressed on one another."""
+    return int(np.clip(n // _ROWS_A_COLUMN, _NARROWEST, _WIDEST))
+
+
+class Proximity(ABC):
+    """`ordered` lists the columns that vary, with dependent ones close. No window spans two of their `segments`."""
+
+    ordered: Indices
+    segments: Indices
+
+    @abstractmethod
+    def context(self, core: Indices, count: int) -> Indices:
+        """At most `count` other columns that stand between `core` and all the rest."""
+
+    def windows(self, groups: Indices, size: int, phase: float = 0.0) -> list[Indices]:
+        """Runs of about `size` columns, with each group's together. A `phase` of 0.5 moves the cuts half a run."""
+        if not len(self.ordered):
+            return []
+        _, firsts, codes, sizes = np.unique(groups[self.ordered], True, True, True)
+        centres = np.bincount(codes, np.arange(len(codes))) / sizes
+        by_place = np.lexsort((centres, self.segments[firsts]))
+        numbers, first_number = np.empty(len(sizes), np.int64), 0
+        for within in members_of(self.segments[firsts][by_place]):
+            ends = np.cumsum(own := sizes[by_place[within]])
+            count = -(-ends[-1] // size)
+            numbers[by_place[within]] = first_number + (ends - own / 2) * (count / ends[-1]) + phase * (count > 1)
+            first_number += count + 1
+        by_group = np.argsort(np.argsort(by_place)[codes], kind="stable")
+        return np.split(self.ordered[by_group], np.flatnonzero(np.diff(numbers[codes[by_group]])) + 1)
+
+
+class GenomeOrder(Proximity):
+    """Variants depend on those beside them on their chromosome."""
+
+    def __init__(self, varying: Indices, chromosomes: Indices) -> None:
+        self.ordered, self.segments = varying, chromosomes[varying]
+
+    def context(self, core: Indices, count: int) -> Indices:
+        places = np.sort(np.searchsorted(self.ordered, core))
+        starts, stops = places[np.diff(places, prepend=-2) > 1], places[np.diff(places, append=-1) != 1]
+        # Outward from both ends of each run of the core, the nearest first.
+        origins, steps = np.append(starts, stops), np.arange(1, count + 1)[:, None]
+        reached = origins + steps * np.repeat([-1, 1], len(starts))
+        is_near = (reached >= 0) & (reached < len(self.ordered))
+        is_near &= self.segments.take(reached, mode="clip") == self.segments[origins]
+        others = (reached := reached[is_near])[~np.isin(reached, places)]
+        return self.ordered[others[np.sort(np.unique(others, return_index=True)[1])[:count]]]

@@ -1,0 +1,63 @@
+"""The tested columns less what covariates and population structure explain, a few at a time."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastfwd._columns.gram import Resident
+from fastfwd._columns.interface import Columns
+from fastfwd._linalg.matrices import multiply, transpose_scaled
+from fastfwd._linalg.products import SUBTRACT
+from fastfwd._native.arrays import Indices, Matrix, Vector
+
+_SPANNED = 1e-10  # of a column's variance
+
+
+class Residuals(NamedTuple):
+    """Each has unit norm, or is zero if the basis spans its column."""
+
+    design: Columns
+    basis: Matrix  # orthonormal and centred rows
+    n_components: int = 0  # its last rows, which come from X itself
+
+    @property
+    def n(self) -> int:
+        """The observations, less those that the basis uses up."""
+        return self.design.n_rows - len(self.basis)
+
+    def given(self, components: Matrix) -> Self:
+        """With principal components of the residuals taken out too."""
+        return self._replace(basis=np.vstack([self.basis, components]), n_components=len(components))
+
+    def correlation(self, columns: Indices) -> Matrix:
+        count, (gram, along) = len(columns), Resident(self.design.load(columns)).gram(self.basis)
+        gram, along = gram[:count, :count].copy(), along[:, :count]
+        gains = _gains(np.diag(gram), along)
+        return multiply(along.T, along, gram, SUBTRACT) * np.outer(gains, gains)
+
+    def rows(self, columns: Indices) -> Matrix:
+        """A row for each column."""
+        Z, rows = self.design.load(columns), np.empty((len(columns), self.design.n_rows))
+        along = multiply(self.basis, Z)[:, : len(columns)]
+        gains = _gains(1.0 * self.design.varies(columns), along)
+        transpose_scaled(Z, gains, 0 * gains, rows)
+        return multiply(along.T * gains[:, None], self.basis, rows, SUBTRACT)
+
+    def project(self, rows: Matrix) -> Matrix:
+        """Take the basis out of centred rows, in place."""
+        return multiply(multiply(rows, self.basis.T), self.basis, rows, SUBTRACT)
+
+    # As `Columns` has them.
+
+    def load(self, columns: Indices) -> Matrix:
+        return np.ascontiguousarray(self.rows(columns).T)
+
+    def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
+        rows, moments = self.design.standardize(responses)
+        rows = self.project(np.ascontiguousarray(rows))
+        return rows * (np.einsum("ki,ki->k", rows, rows) > _SPANNED**2)[:, None], moments
+
+
+def _gains(squared_norms: Vector, along: Matrix) -> Vector:
+    outside = squared_norms - np.einsum("kj,kj->j", along, along)
+    return 1 / np.sqrt(np.where(outside > _SPANNED, outside, np.inf))
