@@ -7,7 +7,7 @@ import numpy as np
 
 from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls
 from fastfwd._columns.interface import Store
-from fastfwd._columns.moments import NOISE, SCALE, blank_moments, centres_of
+from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, SHIFT, blank_moments, centres_of, standardized
 from fastfwd._columns.observed import Explain, ObservedColumns
 from fastfwd._columns.packed_store import PackedStore
 from fastfwd._columns.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT
@@ -16,9 +16,23 @@ from fastfwd._columns.reading import RawColumns, addresses_of
 from fastfwd._columns.sparse import measure_sparse
 from fastfwd._columns.streaming import stream
 from fastfwd._linalg.matrices import map_bands, row_products
-from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Products, Vector
+from fastfwd._native.arrays import Bytes, IndexMatrix, Indices, Matrix, Products, Vector
+from fastfwd._native.compiling import kernel
+from fastfwd._native.memory import aligned, padded
 
 _STEPS = 63  # of the store's bytes in one allele, so that a mean is stored to within 1 / 126
+
+
+@kernel
+def _look_up(bits: Bytes, table: Matrix, root_weights: Vector, out: Matrix) -> None:
+    """`bits` and `table` have a column for each variant, and `table` a row for each code."""
+    for i in range(len(out)):
+        row, shift, weight = bits[i % len(bits)], 2 * (i // len(bits)), root_weights[i] if root_weights.size else 1.0
+        for j in range(len(row)):
+            zero, one, two, missing, code = table[0, j], table[1, j], table[2, j], table[3, j], (row[j] >> shift) & 3
+            out[i, j] = weight * ((zero if code == 0 else one) if code < 2 else (two if code == 2 else missing))
+        for j in range(len(row), out.shape[1]):
+            out[i, j] = 0.0
 
 
 class GenotypeColumns(ObservedColumns):
@@ -56,11 +70,25 @@ class GenotypeColumns(ObservedColumns):
             rows[places] = others
         return addresses_of([rows.T]), rows
 
+    def load(self, columns: Indices) -> Matrix:
+        """A variant has four values, so each is standardised once."""
+        variants, places, _ = self._split(self._slots[columns])
+        if len(places):
+            return super().load(columns)
+        moments, out = self.moments[:, columns], aligned((self.n_rows, padded(len(columns))))
+        table = standardized(self._code_values(variants).T, *moments[[GAIN, SHIFT, MEAN, SCALE]])
+        _look_up(np.ascontiguousarray(self._calls.bits[variants].T).view(np.int8), table.copy(), self.root_weights, out)
+        return out
+
+    def _code_values(self, variants: Indices) -> Matrix:
+        values = np.tile(np.arange(4.0), (len(variants), 1))
+        values[:, MISSING] = self._calls.means[variants]
+        return values
+
     def _measure(self) -> Matrix:
         """A variant is measured as its four values, each with the weight of the rows that have it."""
         (variants, places, others), p = self._split(self._slots), self.n_columns
-        values, moments = np.tile(np.arange(4.0), (p, 1)), blank_moments(p)
-        values[:, MISSING] = self._calls.means[variants]
+        values, moments = self._code_values(variants), blank_moments(p)
         root_weights = np.sqrt(self._weights_by_code(variants)).ravel()
         measure_sparse(4 * np.arange(p + 1), values.ravel(), root_weights, np.zeros(p), self.total_weight, moments)
         moments[:, places] = self.standardize(others)[1][:, : len(places)]

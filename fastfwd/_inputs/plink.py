@@ -14,7 +14,8 @@ from fastfwd._native.threads import thread_count
 from fastfwd._progress import progress_bar
 
 _HEADER_BYTES = 3
-_UNUSED = dict.fromkeys(["fid", "father", "mother", "sex", "pheno", "cm_position", "allele_2"])
+# Skipping these saves time. With fewer than two columns left of a file, the reader misreads it.
+_UNUSED = dict.fromkeys(["father", "mother", "sex", "pheno", "cm_position", "allele_2"])
 
 
 def open_plink(path: Any) -> Any:

@@ -11,7 +11,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._progress import progress_bar
 from fastfwd.knockoffs.covariance.variables import sum_by
 from fastfwd.knockoffs.curves import find_curves
-from fastfwd.knockoffs.pilot import pilot_fit
+from fastfwd.knockoffs.pilot import usable_responses
 from fastfwd.knockoffs.samples import Sample, Tested
 from fastfwd.knockoffs.scoring import Scorer
 from fastfwd.knockoffs.sources import Draw, Source
@@ -73,10 +73,7 @@ def _best_scales(samples: list[Sample], draws: list[Draw]) -> tuple[Draw, tuple[
         sample, draw = samples[scales[0]], draws[scales[0]]
         return lack_of_fit(draw.rivals, draw.responses[scales[1]]) + sample.n * np.log(sample.unexplained[scales[1]])
 
-    y_scales = list(range(len(samples[0].responses)))
-    # One enormous y is easy to fit, and would pass for the better scale.
-    if len(y_scales) > 1 and pilot_fit(samples[0], samples[0].responses[0]).fits_only_outliers:
-        del y_scales[0]
+    y_scales = usable_responses(samples[0])
     choices = [(i, j) for i in range(len(draws)) for j in y_scales]
     best = min(choices, key=criterion) if len(choices) > 1 else choices[0]
     return draws[best[0]], best

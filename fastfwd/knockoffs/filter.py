@@ -15,6 +15,7 @@ from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import repeatable, stream
 from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, q_by_evalues, q_by_majority
+from fastfwd.knockoffs.blocks.fitting import uses_blocks
 from fastfwd.knockoffs.competition import compete
 from fastfwd.knockoffs.effects import fit_effects
 from fastfwd.knockoffs.genome_result import GenomeResult
@@ -105,8 +106,9 @@ def _filter(
     job = Job(data, problem, knockoffs, chooses_groups, n_copies, n_joint, callable(statistic), progress)
 
     with limit_threads(options.threads(n_threads)):
-        prepare = block_setup if job.is_default and isinstance(X, Genotypes) else whole_setup
-        setup = prepare(job, Tested.of(problem), responses_of(problem, y, job.is_default), random)
+        tested = Tested.of(problem)
+        prepare = block_setup if job.is_default and uses_blocks(X, tested) else whole_setup
+        setup = prepare(job, tested, responses_of(problem, y, job.is_default), random)
         contest, positions, numbers, n_copies = setup[:4]
         source, tested_groups = contest.source, numbers[positions]
 

@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 
 from fastfwd._inputs import options
-from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import limit_threads
-from fastfwd.knockoffs.blocks.fitting import structure_of
-from fastfwd.knockoffs.blocks.grouping import local_groups
+from fastfwd.knockoffs.blocks.fitting import block_groups, uses_blocks
 from fastfwd.knockoffs.covariance.clustering import cluster_variables
 from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
 from fastfwd.knockoffs.samples import Sample, Tested
@@ -45,8 +43,8 @@ def group_variables(
     problem = Problem(X, force, exclude, None, None, True, covariates=covariates)
     with limit_threads(options.threads(n_threads)):
         tested = Tested.of(problem)
-        if isinstance(X, Genotypes):
-            return tested.by_position(local_groups(*structure_of(X, tested), unique_variance, progress))
+        if uses_blocks(X, tested):
+            return tested.by_position(block_groups(X, tested, unique_variance, progress))
         return automatic_groups(tested, tested.sample(np.zeros((1, tested.variables.n))), unique_variance, progress)
 
 

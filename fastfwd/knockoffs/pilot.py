@@ -26,6 +26,7 @@ class Pilot(NamedTuple):
     values: Matrix  # of those columns; like y, centred and of unit norm
     y: Vector
     residual: Vector
+    criterion: float  # of risk inflation
 
     @property
     def fits_only_outliers(self) -> bool:
@@ -38,9 +39,18 @@ class Pilot(NamedTuple):
 def pilot_fit(sample: Sample, y: Vector) -> Pilot:
     """Least squares on the columns that pass the risk inflation criterion."""
     design = sample.variables.design
-    columns = steps_above(design, y, sample.n, 2 * math.log(max(design.n_columns, 8))).order
+    penalty = 2 * math.log(max(design.n_columns, 8))
+    columns = steps_above(design, y, sample.n, penalty).order
     values, target = design.load(columns)[:, : len(columns)], design.standardize(y[None])[0][0]
-    return Pilot(columns, values, target, residuals_on(values, target[:, None])[:, 0])
+    residual = residuals_on(values, target[:, None])[:, 0]
+    rss = max(np.square(residual).sum(), ROUNDING**2)
+    return Pilot(columns, values, target, residual, sample.n * math.log(rss) + penalty * len(columns))
+
+
+def usable_responses(sample: Sample) -> range:
+    """Which scales of y may be chosen. One enormous y is easy to fit, and would pass for the better scale."""
+    count = len(sample.responses)
+    return range(int(count > 1 and pilot_fit(sample, sample.responses[0]).fits_only_outliers), count)
 
 
 def residuals_on(model: Matrix, targets: Matrix) -> Matrix:

@@ -1,5 +1,6 @@
 """From a problem to what knockoffs are built for: the tested columns and y, with all else taken out."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -78,14 +79,16 @@ class Tested(NamedTuple):
                 "test anything"
             )
 
-    def scales(self, tries_scores: bool) -> list[Self]:
+    def scales(
+        self, tries_scores: bool, scored: Callable[[Variables, Indices], Variables] = with_normal_scores
+    ) -> list[Self]:
         """These columns, and with `tries_scores` a second version that has any skewed ones as their normal scores."""
         parts = [part for part in (self.variables, self.covariates) if part is not None]
         skewed = [skewed_columns(part.some_rows()) for part in parts if tries_scores]
         if not any(map(len, skewed)):
             return [self]
-        variables, *covariates = map(with_normal_scores, parts, skewed)
-        return [self, self._replace(variables=variables, covariates=covariates[0] if covariates else None)]
+        covariates = None if self.covariates is None else with_normal_scores(self.covariates, skewed[1])
+        return [self, self._replace(variables=scored(self.variables, skewed[0]), covariates=covariates)]
 
     def given(self, further: Matrix) -> Self:
         """With more covariates."""

@@ -10,9 +10,11 @@ from numpy.random import Generator
 from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.data import as_numeric
+from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._inputs.problem import Problem
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.adjustment import Adjustment
+from fastfwd.knockoffs.blocks.compact import on_best_scales
 from fastfwd.knockoffs.blocks.fitting import fitted_sampler
 from fastfwd.knockoffs.competition import Contest, arrange
 from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
@@ -98,23 +100,28 @@ def whole_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) 
 
 
 def block_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) -> Setup:
-    """With knockoffs from local blocks. A skewed y is replaced by its normal scores."""
-    given = None if job.chooses_groups else tested.terms[tested.positions]
-    sampler = fitted_sampler(job.data.X, tested, given, job.n_joint, job.progress)
-    residuals = sampler.residuals
-    left = residuals.standardize(responses)[0]
+    """With knockoffs from local blocks."""
+    X, positions = job.data.X, tested.positions
+    if isinstance(X, Genotypes):  # a choice of scale would cost passes over the genome, so a skewed y is always scored
+        scales, curved = (0, len(responses) - 1), NO_COLUMNS
+    else:
+        tested, scales, curved = on_best_scales(tested, responses)
+    given = None if job.chooses_groups else tested.terms[positions]
+    sampler = fitted_sampler(X, tested, given, job.n_joint, job.progress)
+    residuals, left = sampler.residuals, sampler.residuals.standardize(responses)[0]
 
     def draw(random: Generator) -> Draw:
         return Draw(sampler.draw(job.n_joint, random, job.progress), left)
 
-    groups, positions = tested.by_position(sampler.groups), tested.positions
-    source = Source(draw, residuals._replace(design=residuals.design.take(sampler.order)), left)
-    untestable = Untestable(
-        positions[tested.variables.scaling.spread == 0], collinear=np.sort(positions[sampler.collinear])
-    )
-    contest = Contest(source, [draw(random)], y_scale=len(responses) - 1)
+    places = np.argsort(sampler.order)
+    originals = residuals._replace(design=residuals.design.take(sampler.order))
+    source = Source(draw, originals, left, totals=[places[members] for members in sampler.totals])
+    contest = Contest(source, [draw(random)], *scales, places[curved])
+    causes = tested.variables.scaling.spread == 0, NO_COLUMNS, sampler.collinear, sampler.unresolved
+    untestable = Untestable(*(np.unique(positions[columns]) for columns in causes))
+    groups = tested.by_position(sampler.groups)
     return Setup(
-        contest, positions[sampler.order], groups, job.n_copies, untestable, n_components=residuals.n_components
+        contest, positions[sampler.order], groups, job.n_copies, untestable, Adjustment(), residuals.n_components
     )
 
 

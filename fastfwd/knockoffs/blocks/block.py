@@ -5,23 +5,25 @@ groups' innovations. The knockoffs are `Z - B (V - L' E)`, where `L'L = 2 I - B'
 innovations themselves, so that the knockoff of a rare variant is rare too.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from fastfwd._linalg.cholesky import cholesky, inverse_of
 from fastfwd._linalg.matrices import bands, multiply, plus_diagonal
 from fastfwd._linalg.products import SUBTRACT
-from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
-from fastfwd._native.compiling import kernel
-from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd._native.arrays import Indices, Matrix
+from fastfwd.knockoffs.blocks.residuals import Residuals, correlation_of
+from fastfwd.knockoffs.blocks.shuffling import Shuffler
 from fastfwd.knockoffs.samplers.joint import joint_copies
 from fastfwd.knockoffs.samplers.solvers import solve_conditional
 
-RIDGE = 0.002  # lets a block hold copies and exact relations
 _RUN = 48  # rows of a triangular or block-diagonal matrix that are multiplied together
 
 
@@ -30,16 +32,25 @@ class Block(NamedTuple):
 
     columns: Indices  # its own, group by group, and then the context
     bounds: Indices  # where each group starts, and then where the last ends
-    s_root: Any  # B, sparse
+    s_root: csr_array  # B, sparse
     weights: NDArray[np.float16]  # B' O
     collinear: Indices  # its columns that the covariates span
 
     @classmethod
-    def fit(cls, residuals: Residuals, core: Indices, context: Indices, groups: Indices) -> Self:
+    def fit(
+        cls,
+        residuals: Residuals,
+        core: Indices,
+        context: Indices,
+        groups: Indices,
+        totals: Sequence[Indices],
+        ridge: float,
+    ) -> Self:
         columns, size = np.append(core, context), len(core)
-        correlation, is_first = residuals.correlation(columns), np.diff(groups[core], prepend=-1) != 0
+        correlation, is_first = correlation_of(residuals.covariance(columns)), np.diff(groups[core], prepend=-1) != 0
         collinear = core[np.diag(correlation)[:size] == 0]
-        precision = inverse_of(plus_diagonal(correlation, RIDGE))
+        _drop_chance_links(correlation, residuals.n, [np.flatnonzero(np.isin(columns, members)) for members in totals])
+        precision = inverse_of(plus_diagonal(correlation, ridge))
         assert precision is not None
         s_root = solve_conditional(precision[:size, :size], np.cumsum(is_first), "maxent")[0].astype(np.float32)
         weights = (s_root.T @ precision[:size]).astype(np.float16)
@@ -49,7 +60,7 @@ class Block(NamedTuple):
     def size(self) -> int:
         return len(self.weights)
 
-    def draw(self, residuals: Residuals, strata: list[Indices], n_joint: int, random: Generator) -> list[Matrix]:
+    def draw(self, residuals: Residuals, shuffler: Shuffler, n_joint: int, random: Generator) -> list[Matrix]:
         """The block's residuals, and then its knockoff copies. Each has a row for each column."""
         Z, weights = residuals.rows(self.columns), self.weights.astype(np.float64)
         s_root = self.s_root.toarray().astype(np.float64)
@@ -58,7 +69,7 @@ class Block(NamedTuple):
         gains = np.sqrt(Z.shape[1] / residuals.n / np.diag(coupling))
 
         def noise() -> Matrix:
-            return _shuffled(innovations, gains, self.bounds, strata, random)
+            return shuffler.shuffled(innovations, gains, self.bounds, random)
 
         contrasts = [self._spread(s_root, residuals.project(noise()), 0 * innovations) for _ in range(n_joint - 1)]
         white, root = noise(), _noise_root(coupling)
@@ -84,29 +95,13 @@ def _noise_root(coupling: Matrix) -> Matrix:
     return np.triu(root)
 
 
-def _shuffled(rows: Matrix, gains: Vector, bounds: Indices, strata: list[Indices], random: Generator) -> Matrix:
-    """The observations of each stratum are put in one random cycle, along which each group moves its own distance."""
-    sizes, out = np.array([len(stratum) for stratum in strata]), np.empty(rows.shape)
-    cycles, starts = np.concatenate([random.permutation(stratum) for stratum in strata]), np.append(0, np.cumsum(sizes))
-    distances = random.integers(1, np.maximum(sizes, 2), (len(bounds) - 1, len(sizes)))
-    _rotate(rows, gains, bounds, cycles, starts, distances, np.empty(len(cycles), np.int64), out)
-    return out
+def _drop_chance_links(correlation: Matrix, n: int, together: list[Indices]) -> None:
+    """Zero the correlations between sets of columns that no clear one joins. Each of `together` lies in one set.
 
-
-@kernel
-def _rotate(
-    rows: Matrix, gains: Vector, bounds: Indices, cycles: Indices, starts: Indices, distances: IndexMatrix,
-    sources: Indices, out: Matrix,
-) -> None:  # fmt: skip
-    for group in range(len(distances)):
-        for stratum in range(len(starts) - 1):
-            start, stop = starts[stratum], starts[stratum + 1]
-            for at in range(start, stop):
-                reached = at + distances[group, stratum]
-                sources[np.uint64(cycles[at])] = cycles[
-                    np.uint64(reached if reached < stop else reached - stop + start)
-                ]
-        for j in range(bounds[group], bounds[group + 1]):
-            gain = gains[j]
-            for i in range(len(sources)):
-                out[j, i] = rows[j, np.uint64(sources[i])] * gain
+    Fitting them would blend a column that is on its own with noise, and take the tails from its knockoff.
+    """
+    is_linked = n * correlation**2 > 2 * np.log(len(correlation) + 1)
+    for members in together:
+        is_linked[members[:1], members] = True
+    sets = connected_components(csr_array(is_linked), directed=False)[1]
+    correlation *= sets[:, None] == sets

@@ -1,6 +1,7 @@
 """From a problem to its block sampler, which `Genotypes` keep for the next trait."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 
@@ -9,39 +10,61 @@ from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._inputs.memory import check_memory
 from fastfwd._native.arrays import Indices
 from fastfwd.knockoffs.adjustment import basis_of
+from fastfwd.knockoffs.blocks.compact import is_compact
 from fastfwd.knockoffs.blocks.grouping import local_groups
+from fastfwd.knockoffs.blocks.linkage import Linkage
 from fastfwd.knockoffs.blocks.population import shared_components
 from fastfwd.knockoffs.blocks.proximity import GenomeOrder, Proximity, window_size
 from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.blocks.sampler import BlockSampler
+from fastfwd.knockoffs.covariance.components import MAX_COMPONENTS
 from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
 from fastfwd.knockoffs.samples import Tested
 
+_GENOME_COMPONENTS = 10  # among relatives, more would take too much of each effect with them
+# A ridge parts knockoffs further from their variables. It must be small beside a group's unique variance, of which only
+# automatic groups are sure to have much.
+_RIDGE_AUTO, _RIDGE_GIVEN = 0.015, 0.001
 _BYTES_A_COLUMN = 450  # of the search, for each variable and for each knockoff
 _BLOCK_COPIES = 12  # float64 matrices of a block's size that exist at once
 
 
-def structure_of(X: Genotypes, tested: Tested) -> tuple[Residuals, Proximity]:
-    """The tested columns given the covariates and the population structure, and how they lie."""
-    residuals = Residuals(tested.variables.design, basis_of(tested.covariates, tested.n))
-    tested.check_rows_left(len(residuals.basis))
-    proximity = GenomeOrder(tested.variables.varying().used, X._map.chromosome_numbers(X.shape[1])[tested.positions])
-    return residuals.given(shared_components(residuals, proximity.ordered)), proximity
+def uses_blocks(X: Any, tested: Tested) -> bool:
+    return isinstance(X, Genotypes) or is_compact(tested.variables)
 
 
-def fitted_sampler(
-    X: Genotypes, tested: Tested, given: Indices | None, n_joint: int, progress: bool | None
-) -> BlockSampler:
+def block_groups(X: Any, tested: Tested, unique_variance: float, progress: bool | None) -> Indices:
+    """Automatic groups of the tested columns."""
+    return local_groups(*_structure(X, tested, progress), tested.positions, unique_variance, progress)
+
+
+def fitted_sampler(X: Any, tested: Tested, given: Indices | None, n_joint: int, progress: bool | None) -> BlockSampler:
     """For the `given` groups of the tested columns, or for automatic ones."""
-    key = _fingerprint(tested, given)
-    sampler = X._fitted.get(key)
+    kept, key = X._fitted if isinstance(X, Genotypes) else {}, _fingerprint(tested, given)
+    sampler = kept.get(key)
     _check_memory(tested, given, n_joint, is_fitted=sampler is not None)
     if sampler is None:
-        X._fitted.clear()
-        residuals, proximity = structure_of(X, tested)
-        groups = local_groups(residuals, proximity, UNIQUE_VARIANCE, progress) if given is None else given
-        sampler = X._fitted[key] = BlockSampler.fit(residuals, proximity, groups, progress)
+        kept.clear()
+        structure = _structure(X, tested, progress)
+        groups = local_groups(*structure, tested.positions, UNIQUE_VARIANCE, progress) if given is None else given
+        sampler = kept[key] = BlockSampler.fit(
+            *structure, groups, _RIDGE_AUTO if given is None else _RIDGE_GIVEN, progress
+        )
     return sampler
+
+
+def _structure(X: Any, tested: Tested, progress: bool | None) -> tuple[Residuals, Proximity]:
+    """The tested columns given the covariates and their shared components, and how they lie."""
+    residuals = Residuals(tested.variables.design, basis_of(tested.covariates, tested.n))
+    tested.check_rows_left(len(residuals.basis))
+    varying = tested.variables.varying().used
+    if isinstance(X, Genotypes):
+        chromosomes = X._map.chromosome_numbers(X.shape[1])[tested.positions]
+        return residuals.given(shared_components(residuals, varying, _GENOME_COMPONENTS)), GenomeOrder(
+            varying, chromosomes
+        )
+    residuals = residuals.given(shared_components(residuals, varying, MAX_COMPONENTS))
+    return residuals, Linkage(residuals, varying, progress)
 
 
 def _fingerprint(tested: Tested, given: Indices | None) -> bytes:

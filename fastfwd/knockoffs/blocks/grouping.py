@@ -6,17 +6,24 @@ from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import thread_map
 from fastfwd._progress import progress_bar
 from fastfwd.knockoffs.blocks.proximity import Proximity, window_size
-from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd.knockoffs.blocks.residuals import Residuals, correlation_of
 from fastfwd.knockoffs.covariance.merging import merge_groups
 
 
-def local_groups(residuals: Residuals, proximity: Proximity, unique_variance: float, progress: bool | None) -> Indices:
-    """Group numbers, in order of first appearance. A second sweep joins what the first one's cuts parted."""
-    leaders, p = np.arange(residuals.design.n_columns), len(proximity.ordered)
+def local_groups(
+    residuals: Residuals, proximity: Proximity, terms: Indices, unique_variance: float, progress: bool | None
+) -> Indices:
+    """Group numbers, in order of first appearance. Columns of one term stay together.
+
+    A second sweep joins what the first one's cuts parted.
+    """
+    leaders, p = np.searchsorted(terms, terms), len(proximity.ordered)
 
     def merge(window: Indices) -> None:
-        found = merge_groups(residuals.correlation(window), leaders[window], residuals.n, unique_variance, p)
-        leaders[window] = window[found]
+        covariance = residuals.covariance(window)
+        # What population structure explains of a group is not its own either.
+        wanted = unique_variance / max(np.diag(covariance).mean(), 0.5)
+        leaders[window] = window[merge_groups(correlation_of(covariance), leaders[window], residuals.n, wanted, p)]
         advance(len(window))
 
     with progress_bar(2 * p, progress, "column", title="Grouping") as advance:

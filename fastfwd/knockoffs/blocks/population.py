@@ -2,31 +2,29 @@
 
 import numpy as np
 
-from fastfwd._linalg.matrices import map_bands, multiply
-from fastfwd._native.arrays import Indices, Matrix
+from fastfwd._linalg.matrices import bands, map_bands, multiply
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._random import stream
 from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.covariance.components import left_singular
 from fastfwd.knockoffs.covariance.heavy_tails import row_scales
 
-MOST_COMPONENTS = 20
 _ROWS_A_COMPONENT = 20
 _SAMPLED = 16_000  # columns
 _SPARE = 6  # directions iterated beyond those that may be kept
 _ITERATIONS = 3
 _SHARED = 2.0  # times an ordinary direction's variance, among columns that had no part in finding the component
 _BAND = 256  # columns
-_STRATUM_ROWS, _MOST_STRATA = 100, 50
 
 
-def shared_components(residuals: Residuals, ordered: Indices) -> Matrix:
-    """Principal components, as orthonormal rows.
+def shared_components(residuals: Residuals, ordered: Indices, most: int) -> Matrix:
+    """At most `most` principal components, as orthonormal rows.
 
     Local linkage makes large components too. So their number is how many of those found on the first half of the
     `ordered` columns also hold on the second.
     """
     first, second = np.array_split(_evenly(ordered, _SAMPLED), 2)
-    n_rows, most = residuals.design.n_rows, min(MOST_COMPONENTS, min(residuals.n, len(second)) // _ROWS_A_COMPONENT)
+    n_rows, most = residuals.design.n_rows, min(most, min(residuals.n, len(second)) // _ROWS_A_COMPONENT)
     if not most:
         return np.empty((0, n_rows))
     scores = stream(0, "population").standard_normal((n_rows, most + _SPARE))
@@ -60,10 +58,7 @@ def _spread(residuals: Residuals, columns: Indices, scores: Matrix) -> Matrix:
     return np.sum(map_bands(part, len(columns), n_rows, n_rows * max(_BAND, len(columns) // 8)), axis=0)
 
 
-def row_strata(residuals: Residuals, ordered: Indices) -> list[Indices]:
-    """Rows of like scale, among which noise may be shuffled. They are all one stratum unless scales differ."""
-    sample, n_rows = _evenly(ordered, 8 * _BAND), residuals.design.n_rows
-    scales = row_scales(residuals.rows(sample[start : start + _BAND]) for start in range(0, len(sample), _BAND))
-    if scales is None:
-        return [np.arange(n_rows)]
-    return np.array_split(np.argsort(scales, kind="stable"), np.clip(n_rows // _STRATUM_ROWS, 1, _MOST_STRATA))
+def observation_scales(residuals: Residuals, ordered: Indices) -> Vector | None:
+    """`row_scales`, from a sample of the columns."""
+    sample = _evenly(ordered, 8 * _BAND)
+    return row_scales(residuals.rows(sample[band]) for band in bands(len(sample), 1, _BAND))

@@ -1,13 +1,17 @@
 """Which columns are near which, and the windows of whole groups that follow from that."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
+from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._native.arrays import Indices
+from fastfwd.knockoffs.covariance.clustering import joined_labels
 from fastfwd.knockoffs.covariance.variables import members_of
 
 _ROWS_A_COLUMN = 5  # with fewer, overfitting passes for dependence
+_CONTEXT = 1 / 3  # of a window
 _NARROWEST, _WIDEST = 6, 480
 
 
@@ -21,16 +25,26 @@ class Proximity(ABC):
 
     ordered: Indices
     segments: Indices
+    totals: Sequence[Indices] = ()  # sets of columns that must share a window: a near sum of others, and then those
+    unresolved: Indices = NO_COLUMNS  # near sums whose terms are unknown, which no window holds
 
     @abstractmethod
     def context(self, core: Indices, count: int) -> Indices:
         """At most `count` other columns that stand between `core` and all the rest."""
 
+    def blocks(self, groups: Indices, n: int) -> list[tuple[Indices, Indices]]:
+        """Cores of whole groups, each with its context. The two together fill a window."""
+        n_context = round(_CONTEXT * window_size(n))
+        return [(core, self.context(core, n_context)) for core in self.windows(groups, window_size(n) - n_context)]
+
     def windows(self, groups: Indices, size: int, phase: float = 0.0) -> list[Indices]:
         """Runs of about `size` columns, with each group's together. A `phase` of 0.5 moves the cuts half a run."""
         if not len(self.ordered):
             return []
-        _, firsts, codes, sizes = np.unique(groups[self.ordered], True, True, True)
+        units = groups
+        for members in self.totals:
+            units = joined_labels(units, members, np.full(len(members), members[0]))
+        _, firsts, codes, sizes = np.unique(units[self.ordered], True, True, True)
         centres = np.bincount(codes, np.arange(len(codes))) / sizes
         by_place = np.lexsort((centres, self.segments[firsts]))
         numbers, first_number = np.empty(len(sizes), np.int64), 0
@@ -39,7 +53,7 @@ class Proximity(ABC):
             count = -(-ends[-1] // size)
             numbers[by_place[within]] = first_number + (ends - own / 2) * (count / ends[-1]) + phase * (count > 1)
             first_number += count + 1
-        by_group = np.argsort(np.argsort(by_place)[codes], kind="stable")
+        by_group = np.lexsort((groups[self.ordered], np.argsort(by_place)[codes]))
         return np.split(self.ordered[by_group], np.flatnonzero(np.diff(numbers[codes[by_group]])) + 1)
 
 

@@ -29,17 +29,16 @@ class Residuals(NamedTuple):
         """With principal components of the residuals taken out too."""
         return self._replace(basis=np.vstack([self.basis, components]), n_components=len(components))
 
-    def correlation(self, columns: Indices) -> Matrix:
+    def covariance(self, columns: Indices) -> Matrix:
+        """Of the residuals of columns that had a variance of 1."""
         count, (gram, along) = len(columns), Resident(self.design.load(columns)).gram(self.basis)
-        gram, along = gram[:count, :count].copy(), along[:, :count]
-        gains = _gains(np.diag(gram), along)
-        return multiply(along.T, along, gram, SUBTRACT) * np.outer(gains, gains)
+        return multiply(along[:, :count].T, along[:, :count], gram[:count, :count].copy(), SUBTRACT)
 
     def rows(self, columns: Indices) -> Matrix:
         """A row for each column."""
         Z, rows = self.design.load(columns), np.empty((len(columns), self.design.n_rows))
         along = multiply(self.basis, Z)[:, : len(columns)]
-        gains = _gains(1.0 * self.design.varies(columns), along)
+        gains = _gains(self.design.varies(columns) - np.einsum("kj,kj->j", along, along))
         transpose_scaled(Z, gains, 0 * gains, rows)
         return multiply(along.T * gains[:, None], self.basis, rows, SUBTRACT)
 
@@ -58,6 +57,10 @@ class Residuals(NamedTuple):
         return rows * (np.einsum("ki,ki->k", rows, rows) > _SPANNED**2)[:, None], moments
 
 
-def _gains(squared_norms: Vector, along: Matrix) -> Vector:
-    outside = squared_norms - np.einsum("kj,kj->j", along, along)
-    return 1 / np.sqrt(np.where(outside > _SPANNED, outside, np.inf))
+def correlation_of(covariance: Matrix) -> Matrix:
+    gains = _gains(np.diag(covariance))
+    return covariance * np.outer(gains, gains)
+
+
+def _gains(variances: Vector) -> Vector:
+    return 1 / np.sqrt(np.where(variances > _SPANNED, variances, np.inf))

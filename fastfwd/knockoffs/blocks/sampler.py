@@ -1,6 +1,6 @@
 """The fitted blocks of all the tested columns, and draws from them that never exist in float64."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,42 +9,46 @@ from numpy.random import SFC64, Generator
 from fastfwd._columns.quantized import QuantizedColumns, quantize
 from fastfwd._greedy.path import Path
 from fastfwd._greedy.task import NO_COLUMNS
+from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import thread_map
 from fastfwd._progress import progress_bar
 from fastfwd.knockoffs.blocks.block import Block
-from fastfwd.knockoffs.blocks.population import row_strata
-from fastfwd.knockoffs.blocks.proximity import Proximity, window_size
+from fastfwd.knockoffs.blocks.population import observation_scales
+from fastfwd.knockoffs.blocks.proximity import Proximity
 from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd.knockoffs.blocks.shuffling import Shuffler
 from fastfwd.knockoffs.statistics.rivals import Rivals, ordered_by
 
-_CONTEXT = 1 / 3  # of a window
+_WELL_SEPARATED = 0.12
 
 
 class BlockSampler(NamedTuple):
-    """`order` has the blocks' columns, and then the constant ones."""
+    """`order` has the blocks' columns, and then those that are their own knockoffs."""
 
     residuals: Residuals
-    strata: list[Indices]
+    shuffler: Shuffler
     blocks: list[Block]
     groups: Indices
     order: Indices
+    totals: Sequence[Indices]
+    unresolved: Indices
 
     @classmethod
-    def fit(cls, residuals: Residuals, proximity: Proximity, groups: Indices, progress: bool | None) -> Self:
-        size = window_size(residuals.n)
-        n_context = round(_CONTEXT * size)
-
-        def fit_block(core: Indices) -> Block:
-            block = Block.fit(residuals, core, proximity.context(core, n_context), groups)
-            advance(len(core))
+    def fit(
+        cls, residuals: Residuals, proximity: Proximity, groups: Indices, ridge: float, progress: bool | None
+    ) -> Self:
+        def fit_block(columns: tuple[Indices, Indices]) -> Block:
+            block = Block.fit(residuals, *columns, groups, proximity.totals, ridge)
+            advance(block.size)
             return block
 
-        cores = proximity.windows(groups, size - n_context)
         with progress_bar(len(proximity.ordered), progress, "column", title="Fitting") as advance:
-            blocks = thread_map(fit_block, cores, None)
-        order = np.concatenate([*cores, np.setdiff1d(np.arange(len(groups)), proximity.ordered)])
-        return cls(residuals, row_strata(residuals, proximity.ordered), blocks, groups, order)
+            blocks = thread_map(fit_block, proximity.blocks(groups, residuals.n), None)
+        rest = np.setdiff1d(np.arange(len(groups)), proximity.ordered)
+        order = np.concatenate([*(block.columns[: block.size] for block in blocks), rest])
+        shuffler = Shuffler.of(observation_scales(residuals, proximity.ordered), residuals.design.n_rows)
+        return cls(residuals, shuffler, blocks, groups, order, proximity.totals, proximity.unresolved)
 
     @property
     def collinear(self) -> Indices:
@@ -60,7 +64,7 @@ class BlockSampler(NamedTuple):
 
         def draw_block(number: int) -> None:
             start, stop = starts[number : number + 2]
-            sides = self.blocks[number].draw(residuals, self.strata, n_joint, Generator(SFC64(seeds[number])))
+            sides = self.blocks[number].draw(residuals, self.shuffler, n_joint, Generator(SFC64(seeds[number])))
             rounded = np.vstack([quantize(side) for side in sides])
             order, owners[n_sides * start : n_sides * stop] = ordered_by(_keys(rounded).reshape(n_sides, -1).T)
             design.put(n_sides * start, rounded[order])
@@ -69,9 +73,9 @@ class BlockSampler(NamedTuple):
 
         with progress_bar(starts[-1], progress, "column", title="Drawing") as advance:
             thread_map(draw_block, range(len(self.blocks)), None)
-        zeros = quantize(np.zeros((n_sides, n_rows)))
-        for constant in range(starts[-1], p):
-            design.put(n_sides * constant, zeros)
+        for band in bands(p - starts[-1], n_rows):
+            rounded = quantize(residuals.rows(self.order[starts[-1] :][band]))
+            design.put(n_sides * (starts[-1] + band.start), rounded.repeat(n_sides, axis=0))
         return _DrawnRivals(design, owners, residuals.n, separation, progress)
 
 
@@ -95,6 +99,8 @@ class _DrawnRivals(Rivals):
     ) -> None:
         super().__init__(design, owners, len(separation), n)
         self._separation, self._progress = separation, progress
+        # A variant that others predict almost perfectly is a toss-up with its knockoff, however large its effect.
+        self.weights = np.sqrt(np.minimum(separation / _WELL_SEPARATED, 1))
 
     def separation(self) -> Vector:
         return self._separation

@@ -25,7 +25,7 @@ def cluster_variables(
     """Group numbers, in order of first appearance, from n observations. Columns of one term stay together."""
     first_copy, scaling = variables.first_copies(), variables.varying()
     scaling = scaling.subset(first_copy[scaling.used] == scaling.used)
-    joined = _join(terms, np.arange(variables.p), first_copy)
+    joined = joined_labels(terms, np.arange(variables.p), first_copy)
     if 2 * variables.p < n and variables.p <= _LARGEST_BLOCK:
         blocks = iter([(scaling.used, variables.correlation()[np.ix_(scaling.used, scaling.used)])])
     else:
@@ -37,7 +37,7 @@ def cluster_variables(
         if len(columns):
             start = _with_relations(correlation, joined[columns])
             leaders[columns] = columns[merge_groups(correlation, start, n, unique_variance, len(scaling.used))]
-    return _join(joined, np.arange(variables.p), leaders)
+    return joined_labels(joined, np.arange(variables.p), leaders)
 
 
 def groups_of(variables: Variables, groups: Any, progress: bool | None) -> Indices:
@@ -47,7 +47,7 @@ def groups_of(variables: Variables, groups: Any, progress: bool | None) -> Indic
     return group_numbers(Labels(variables.table.names, variables.p, groups).groups, variables.p)
 
 
-def _join(labels: Indices, first: Indices, second: Indices) -> Indices:
+def joined_labels(labels: Indices, first: Indices, second: Indices) -> Indices:
     """The finest partition that respects `labels` and the pairs, numbered in order of first appearance."""
     p = len(labels)
     _, leaders, codes = np.unique(labels, return_index=True, return_inverse=True)
@@ -64,9 +64,9 @@ def _with_relations(correlation: Matrix, labels: Indices) -> Indices:
     relations, p = relations_of(correlation), len(labels)
     dependent, independent = np.nonzero(relations.involves)
     first, second = relations.dependent[dependent], relations.independent[independent]
-    chains = _join(np.arange(p), first, second)
+    chains = joined_labels(np.arange(p), first, second)
     is_short = np.bincount(chains[relations.dependent], minlength=p)[chains[first]] <= _LONGEST_CHAIN
-    return _join(labels, first[is_short], second[is_short])
+    return joined_labels(labels, first[is_short], second[is_short])
 
 
 def _blocks(Z: Matrix, size: int, progress: bool | None) -> list[Indices]:

@@ -1,5 +1,6 @@
 """Each variable's strongest correlations, from one pass over all pairs."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -78,18 +79,28 @@ class Shortlist(NamedTuple):
 
 
 def correlated_pairs(E: Matrix, progress: bool | None) -> Shortlist:
-    """Each variable's strongest correlations that stand out among p, from the engine's 16-bit products."""
-    p, n = E.shape
+    """`strongest_pairs` of the rows of a matrix."""
+    return strongest_pairs(E.__getitem__, E.shape, _STORE_COLUMNS, progress)
+
+
+def strongest_pairs(
+    rows_of: Callable[[slice], Matrix], shape: tuple[int, ...], n_held: int, progress: bool | None
+) -> Shortlist:
+    """Each variable's strongest correlations that stand out among p, from the engine's 16-bit products.
+
+    `rows_of` gives variables of unit norm, and is asked for at most `n_held` at once.
+    """
+    p, n = shape
     least, squares = np.sqrt(-np.expm1(-2 * np.log(max(p, 2)) / n)), np.zeros(p)
     partners, strengths, floors = (np.full((p, SHORTLIST), -1), np.full((p, SHORTLIST), least), np.full(p, least))
-    groups = list(bands(p, 1, _STORE_COLUMNS))
+    groups = list(bands(p, 1, min(n_held, _STORE_COLUMNS)))
     with team_for(n * p * p), progress_bar(sum(group.stop for group in groups), progress, "block") as advance:
         for group in groups:
-            store = columns_of([E[group].T], intercept=False).screening_store()
+            store = columns_of([rows_of(group).T], intercept=False).screening_store()
             products, units = np.empty((_BLOCK_VECTORS, store.width + 16), np.float32), store.scales[UNIT]
             for block in bands(group.stop, 1, _BLOCK_VECTORS):
                 row_units = np.empty(block.stop - block.start)
-                store.multiply(E[block], products, row_units)
+                store.multiply(rows_of(block), products, row_units)
                 keep_strongest(
                     products, row_units, units, block.start, group.start, partners, strengths, floors, squares
                 )

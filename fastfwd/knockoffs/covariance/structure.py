@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from fastfwd._columns.formats import columns_of
 from fastfwd._linalg.matrices import inverse_root, multiply, plus_diagonal, sparse_product
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.covariance.components import leading_components
@@ -81,7 +82,7 @@ def _fit_graph(
     unexplained = (left * units) ** 2 / diagonal / np.maximum(1 - leverages, 1e-6)
     totals = find_totals(
         [
-            *residual_clues(E, 1 / diagonal, degrees, shortlist.diffuse),
+            *residual_clues(columns_of([E.T]), 1 / diagonal, degrees, shortlist.diffuse),
             factor_clue(X.design.take(scaling.used), unexplained, leverages),
         ]
     )

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._columns.formats import columns_of
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._linalg.cholesky import inverse
 from fastfwd._linalg.matrices import team_for
-from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.arrays import Indices, Vector
 
 _LEAST_DEGREE = 10
 _LEAST_LEVERAGE = 0.1
@@ -60,18 +59,18 @@ class _Regression(NamedTuple):
 _NOTHING_FOUND = _Regression(np.arange(0), np.arange(0), 1.0)
 
 
-def residual_clues(E: Matrix, unexplained: Vector, degrees: Indices, diffuse: Vector) -> list[Clue]:
+def residual_clues(design: Columns, unexplained: Vector, degrees: Indices, diffuse: Vector) -> list[Clue]:
     """Strong items give a total many neighbours, and weak ones a large sum of squared correlations.
 
-    `diffuse` is that sum beside the shortlist. Rows of E have unit norm.
+    `diffuse` is that sum beside the shortlist.
     """
-    p, n = E.shape
+    p, n = design.n_columns, design.n_rows
 
     def surprises(sums: Vector) -> Vector:
         excess = sums - np.median(sums)
         return (excess > _LEAST_EXCESS) * excess / max(1.48 * np.median(np.abs(excess)), np.sqrt(2 * p) / n)
 
-    design, weak, overall = columns_of([E.T]), surprises(diffuse), surprises(diffuse - unexplained)
+    weak, overall = surprises(diffuse), surprises(diffuse - unexplained)
     # One strong neighbour raises the overall sum too, so that counts only beside some weak ones.
     is_conclusive = np.maximum(weak, overall * (weak > 1.5)) > np.sqrt(2 * np.log(max(p, 300))) + 1.25
     return [

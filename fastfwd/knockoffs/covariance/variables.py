@@ -24,7 +24,7 @@ class Scaling(NamedTuple):
     centre: Vector
     spread: Vector
 
-    def subset(self, chosen: NDArray[Any]) -> "Scaling":
+    def subset(self, chosen: NDArray[Any] | slice) -> "Scaling":
         return Scaling(self.used[chosen], self.centre[chosen], self.spread[chosen])
 
 
@@ -82,6 +82,10 @@ class Variables(NamedTuple):
     def correlation(self) -> Matrix:
         """Of all columns, in one pass. A constant has a row of zeros."""
         with team_for(self.n * self.p**2):
+            if not self.design.is_dense:
+                parts = np.array_split(np.arange(self.p), -(-self.p // columns_at_once(self.n)))
+                gram = np.vstack([self.design.products(self.design.load(part)[:, : len(part)].T) for part in parts])
+                return (gram + gram.T) / 2
             gram = self.design.gram_source(may_copy=False).gram(np.empty((0, self.n)))[0]
         return np.ascontiguousarray(gram[: self.p, : self.p])
 

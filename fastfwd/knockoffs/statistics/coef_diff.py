@@ -44,7 +44,7 @@ def _difference(rivals: Rivals, y: Vector, path: Path, groups: Indices | None) -
         with team_for(2 * rivals.design.n_rows * len(sizes) + rivals.design.n_rows * len(path.order) ** 2):
             columns, coef = _refit(rivals.design, y, path, rivals.n)
         sizes[columns] = np.abs(coef)
-    importances = rivals.by_owner(sizes)
+    importances = rivals.by_owner(sizes) * rivals.weights
     if groups is not None:
         importances = np.array([sum_by(groups, row) for row in importances])
     ordered = np.sort(importances, axis=0)

@@ -28,6 +28,8 @@ class Rivals:
     and changes only `owners`: by position, 0 for X, 1 to m for a copy, and -1 where the columns are identical.
     """
 
+    weights: Vector | float = 1.0  # of each variable's coefficients in W; no swap may change them
+
     def __init__(self, design: Columns, owners: Indices, p: int, n: int) -> None:
         """The rows stand for n centred observations."""
         self.design, self.owners, self.p, self.n, self.n_sides = design, owners, p, n, design.n_columns // p

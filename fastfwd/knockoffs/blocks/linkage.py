@@ -1,0 +1,83 @@
+"""Proximity for columns in no known order, from their strongest correlations."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
+
+from fastfwd._linalg.cholesky import inverse_of
+from fastfwd._linalg.matrices import plus_diagonal
+from fastfwd._native.arrays import Indices, Vector
+from fastfwd._native.threads import thread_map
+from fastfwd.knockoffs.blocks.proximity import Proximity
+from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd.knockoffs.covariance.shortlist import strongest_pairs
+from fastfwd.knockoffs.covariance.totals import find_totals, residual_clues
+
+_FEWEST_HELD, _HELD_SHARE = 256, 32  # columns that are expanded at once: that many, or one in this many
+
+
+class Linkage(Proximity):
+    """Finding it compares all pairs of columns."""
+
+    def __init__(self, residuals: Residuals, varying: Indices, progress: bool | None) -> None:
+        p, self._varying = len(varying), varying
+        rows, columns, strengths, diffuse = strongest_pairs(
+            lambda band: residuals.rows(varying[band]), (p, residuals.n), max(_FEWEST_HELD, p // _HELD_SHARE), progress
+        )
+        # Single precision keeps rounding from deciding between equally strong pairs.
+        links = csr_array(
+            (strengths.astype(np.float32), (rows.astype(np.int32), columns.astype(np.int32))), shape=(p, p)
+        )
+        self._links = links.maximum(links.T).tocsr()
+        self.ordered, self.segments = varying[_along_spanning_trees(self._links)], np.zeros(p, np.int64)
+        if p:
+            self._find_totals(residuals, diffuse)
+
+    def _find_totals(self, residuals: Residuals, diffuse: Vector) -> None:
+        """The links of a total to its many items are too weak to be sure of keeping them together."""
+        varying, unexplained = self._varying, np.ones(residuals.design.n_columns)
+
+        def measure(core: Indices, context: Indices) -> None:
+            covariance = residuals.covariance(np.append(core, context))
+            precision = inverse_of(plus_diagonal(covariance, 1e-6))
+            assert precision is not None
+            unexplained[core] = residuals.n / max(residuals.n - len(precision), 1) / np.diag(precision)[: len(core)]
+
+        thread_map(lambda block: measure(*block), self.blocks(np.arange(len(unexplained)), residuals.n), None)
+        clues = residual_clues(
+            residuals.design.take(varying), unexplained[varying], np.diff(self._links.indptr), diffuse
+        )
+        found = find_totals(clues)
+        self.totals = [varying[members] for members in found.cliques + found.exact]
+        self.unresolved = varying[np.unique(np.concatenate([np.array(found.noisy, np.int64), *found.too_large]))]
+        self.ordered = self.ordered[~np.isin(self.ordered, self.unresolved)]
+        self.segments = self.segments[: len(self.ordered)]
+
+    def context(self, core: Indices, count: int) -> Indices:
+        own = np.searchsorted(self._varying, core)
+        links = self._links[own]
+        others = links.indices[np.argsort(-links.data, kind="stable")]
+        others = others[~np.isin(others, own)]
+        return self._varying[others[np.sort(np.unique(others, return_index=True)[1])[:count]]]
+
+
+def _along_spanning_trees(links: csr_array) -> Indices:
+    """Depth first through the strongest links. Short branches come first, so that they stay beside their trunk."""
+    p = links.shape[0]
+    if not p:
+        return np.empty(0, np.int64)
+    forest = minimum_spanning_tree(-links).tocoo()
+    roots = np.unique(connected_components(forest, directed=False)[1], return_index=True)[1]
+    ends = np.append(forest.row, np.full(len(roots), p)).astype(np.int32), np.append(forest.col, roots).astype(np.int32)
+    tree = csr_array((np.ones(len(ends[0])), ends), shape=(p + 1, p + 1))  # node p joins the trees
+    visits, parents = (each.tolist() for each in breadth_first_order(tree, p, directed=False))
+    sizes = [1] * (p + 1)
+    for node in visits[:0:-1]:
+        sizes[parents[node]] += sizes[node]
+    places, taken = [0] * (p + 1), [1] * (p + 1)
+    for node in sorted(range(p), key=sizes.__getitem__):
+        places[node] = taken[parents[node]]  # after its parent's
+        taken[parents[node]] += sizes[node]
+    for node in visits[1:]:
+        places[node] += places[parents[node]]
+    return np.argsort(places[:p])
