@@ -8,8 +8,8 @@ import numpy as np
 
 class Cohort(NamedTuple):
     calls: np.ndarray  # n x p
-    chromosome: np.ndarray
-    position: np.ndarray
+    chromosome: np.ndarray | None
+    position: np.ndarray | None
     population: np.ndarray
 
 

@@ -154,6 +154,23 @@ def derived_features(rng: Generator, n: int, p: int) -> Draw:
     return Draw(np.hstack([base, np.abs(base - base.mean(axis=0)), base * np.roll(base, 2, axis=1)]))
 
 
+def word_counts(rng: Generator, n: int, p: int) -> Draw:
+    """Documents of varying length on fifteen topics. y is linear in the logs of the counts."""
+    shares = rng.dirichlet(np.full(15, 0.3), n) @ rng.dirichlet(np.full(p, 0.2), 15)
+    counts = rng.poisson(shares * rng.lognormal(np.log(p / 8), 0.7, (n, 1)))
+    return Draw(counts, features=np.log1p(counts))
+
+
+def rounded(draw: Callable[[Generator, int, int], Draw], steps: float) -> Callable[[Generator, int, int], Draw]:
+    """Another design as bytes, with this many steps in one of its units."""
+
+    def draw_bytes(rng: Generator, n: int, p: int) -> Draw:
+        drawn = draw(rng, n, p)
+        return drawn._replace(X=np.rint(steps * drawn.X).clip(-127, 127).astype(np.int8))
+
+    return draw_bytes
+
+
 def wild_noise(rng: Generator, n: int, p: int) -> Draw:
     """One y in fifty has forty times the noise."""
     return Draw(ff.make_design(n, p, rng=rng), np.where(rng.random(n) < 0.02, 40.0, 1.0))
@@ -184,20 +201,20 @@ def riboflavin(rng: Generator, n: int, p: int) -> Draw:
 
 
 @cache
-def _stored(name: str, key: str) -> np.ndarray:
+def stored(name: str, key: str) -> np.ndarray:
     return np.load(REFERENCE / name)[key]
 
 
 def mice(step: int) -> Callable[[Generator, int, int], Draw]:
     """Genotypes of related mice (Valdar et al. 2006)."""
-    return lambda rng, n, p: Draw(_stored("mice_geno.npz", "G")[:, ::step][:, :p])
+    return lambda rng, n, p: Draw(stored("mice_geno.npz", "G")[:, ::step][:, :p])
 
 
 def genomes(name: str) -> Callable[[Generator, int, int], Draw]:
     """Europeans of the 1000 Genomes Project. A missing call becomes its column's mean."""
 
     def draw(rng: Generator, n: int, p: int) -> Draw:
-        calls = np.ma.masked_less(_stored(name, "G"), 0)
+        calls = np.ma.masked_less(stored(name, "G"), 0)
         return Draw(np.where(calls.mask, calls.mean(axis=0).data, calls.data))
 
     return draw
@@ -205,7 +222,7 @@ def genomes(name: str) -> Callable[[Generator, int, int], Draw]:
 
 def lymphoma(rng: Generator, n: int, p: int) -> Draw:
     """Gene expression (Lenz et al. 2008)."""
-    return Draw(_stored("dlbcl.npz", "X1000"))
+    return Draw(stored("dlbcl.npz", "X1000"))
 
 
 def diabetes(rng: Generator, n: int, p: int) -> Draw:
@@ -283,10 +300,18 @@ REAL = {
     "Lymphoma": Design(lymphoma, 414, 3833, slowness=8),
     "Riboflavin": Design(riboflavin, 71, 4088, 10, 30, slowness=10),
 }
-TABLES = {"standard": STANDARD, "hard": HARD, "grouped": GROUPED, "real": REAL}
-DESIGNS = STANDARD | HARD | GROUPED | REAL
+LARGE = {"n": 1400, "p": 6000, "n_signals": 40, "amplitude": 12, "slowness": 8}
+COMPACT = {
+    "Thresholded AR(1) counts, large": Design(thresholded_counts, **LARGE),
+    "Rare events, large": Design(rare_events, **LARGE),
+    "Word counts, large": Design(word_counts, **LARGE),
+    "40 factors, large": Design(rounded(factors(40), 1), **LARGE),
+    "Total of 45 items, large": Design(rounded(with_total(45, 25, 0.25), 8), **LARGE),
+}
+TABLES = {"standard": STANDARD, "hard": HARD, "grouped": GROUPED, "compact": COMPACT, "real": REAL}
+DESIGNS = STANDARD | HARD | GROUPED | COMPACT | REAL
 RESPONSES = ("scattered", "clustered", "weak", "binary", "nonlinear", "none")
-_WEAK = 0.4  # of the amplitude
+WEAK = 0.4  # of the amplitude
 
 
 @cache
@@ -313,10 +338,10 @@ def simulate(rng: Generator, name: str, response: str, shuffle: bool = True) -> 
         others = rng.choice(np.setdiff1d(varying, planted), k - len(planted), replace=False)
         truth = np.append(np.array(planted, int), others)
         signs = np.append(np.ones(len(planted)), rng.choice([-1.0, 1.0], len(others)))
-    effects = _standardized((X if features is None else features)[:, truth])
+    effects = standardized((X if features is None else features)[:, truth])
     if response == "nonlinear":
-        effects = _standardized(np.tanh(effects))
-    y = effects @ (signs * design.amplitude * (_WEAK if response == "weak" else 1) / np.sqrt(n))
+        effects = standardized(np.tanh(effects))
+    y = effects @ (signs * design.amplitude * (WEAK if response == "weak" else 1) / np.sqrt(n))
     y = rng.poisson(np.exp(1 + y)) if design.is_count else y + noise * rng.standard_normal(n)
 
     options = dict(design.options)
@@ -329,5 +354,5 @@ def simulate(rng: Generator, name: str, response: str, shuffle: bool = True) -> 
     return Case(X[:, order], y, np.argsort(order)[truth], options)
 
 
-def _standardized(columns: np.ndarray) -> np.ndarray:
+def standardized(columns: np.ndarray) -> np.ndarray:
     return (columns - columns.mean(axis=0)) / columns.std(axis=0)

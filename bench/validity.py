@@ -14,9 +14,11 @@ from numpy.random import Generator
 
 import fastfwd as ff
 from bench.designs import DESIGNS, REFERENCE, RESPONSES, STANDARD, TABLES, known_sampler, simulate
+from bench.genome_designs import COALESCENT, PANELS, REAL_PANELS, simulate_trait
 from bench.timing import print_table
 
 TARGET = 0.1
+ROWS, ALL_TABLES = DESIGNS | PANELS, TABLES | {"coalescent": COALESCENT, "real-genomes": REAL_PANELS}
 SLOW_RESPONSES = ("scattered", "weak")  # all that a design runs if it is at least `SLOW`
 SLOW = 8
 LASSO_DESIGNS = [name for name in STANDARD if DESIGNS[name].covariance] + ["40 factors", "Smooth 2-D grid"]
@@ -25,7 +27,7 @@ STATISTICS = ("mp", "omp", "partial_f", "coef_diff")
 
 def trial(rng: Generator, design: str, response: str, covariance: str | None, statistic: str | None) -> dict:
     """Power is the share of signals in a selected group. A selected group is false if it holds none."""
-    X, y, truth, options = simulate(rng, design, response)
+    X, y, truth, options = (simulate_trait if design in PANELS else simulate)(rng, design, response)
     if statistic:
         options["statistic"] = statistic
     if covariance:
@@ -68,7 +70,7 @@ def exceeds(cell: dict) -> bool:
 
 def measure(name: str, arguments: argparse.Namespace) -> dict[str, dict]:
     """A design's cells, by response."""
-    slowness = DESIGNS[name].slowness
+    slowness = ROWS[name].slowness
     responses = [each for each in arguments.responses if slowness < SLOW or each in SLOW_RESPONSES]
     grid = {
         "design": [name],
@@ -84,7 +86,7 @@ def measure(name: str, arguments: argparse.Namespace) -> dict[str, dict]:
 
 def validity_rows(names: list[str], arguments: argparse.Namespace, failed: list[str]) -> Iterator[list[str]]:
     for name in names:
-        cells, design = measure(name, arguments), DESIGNS[name]
+        cells, design = measure(name, arguments), ROWS[name]
         failed += [name] * any(map(exceeds, cells.values()))
         rates = [
             estimate(cells[r], "fdp", 3) + " (over)" * exceeds(cells[r]) if r in cells else ""
@@ -98,7 +100,7 @@ def validity_rows(names: list[str], arguments: argparse.Namespace, failed: list[
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", metavar="design", help="; ".join([*TABLES, *DESIGNS]))
+    parser.add_argument("designs", nargs="*", metavar="design", help="; ".join([*ALL_TABLES, *ROWS]))
     parser.add_argument("--responses", nargs="+", choices=RESPONSES, default=RESPONSES)
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=-1)
@@ -115,8 +117,8 @@ def main() -> int:
         print_table(["Power", *metrics], ([c["design"], *(estimate(c, m, 2) for m in metrics)] for c in cells))
         return any(cell["coef_diff"] < cell["lasso"] - 0.05 for cell in cells)
 
-    wanted = arguments.designs or [table for table in TABLES if table != "real" or REFERENCE.is_dir()]
-    names, failed = [name for each in wanted for name in TABLES.get(each, [each])], []
+    wanted = arguments.designs or [table for table in ALL_TABLES if not table.startswith("real") or REFERENCE.is_dir()]
+    names, failed = [name for each in wanted for name in ALL_TABLES.get(each, [each])], []
     header = [
         "Design",
         "n x p",

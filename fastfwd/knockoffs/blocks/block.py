@@ -5,7 +5,6 @@ groups' innovations. The knockoffs are `Z - B (V - L' E)`, where `L'L = 2 I - B'
 innovations themselves, so that the knockoff of a rare variant is rare too.
 """
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -19,6 +18,7 @@ from fastfwd._linalg.cholesky import cholesky, inverse_of
 from fastfwd._linalg.matrices import bands, multiply, plus_diagonal
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import Indices, Matrix
+from fastfwd.knockoffs.blocks.proximity import Proximity
 from fastfwd.knockoffs.blocks.residuals import Residuals, correlation_of
 from fastfwd.knockoffs.blocks.shuffling import Shuffler
 from fastfwd.knockoffs.samplers.joint import joint_copies
@@ -43,13 +43,15 @@ class Block(NamedTuple):
         core: Indices,
         context: Indices,
         groups: Indices,
-        totals: Sequence[Indices],
+        proximity: Proximity,
         ridge: float,
     ) -> Self:
         columns, size = np.append(core, context), len(core)
         correlation, is_first = correlation_of(residuals.covariance(columns)), np.diff(groups[core], prepend=-1) != 0
         collinear = core[np.diag(correlation)[:size] == 0]
-        _drop_chance_links(correlation, residuals.n, [np.flatnonzero(np.isin(columns, members)) for members in totals])
+        # Fitting chance correlations would blend a lone column with noise, and take the tails from its knockoff.
+        linked_sets = connected_components(proximity.links(columns, correlation, residuals.n), directed=False)[1]
+        correlation *= linked_sets[:, None] == linked_sets
         precision = inverse_of(plus_diagonal(correlation, ridge))
         assert precision is not None
         s_root = solve_conditional(precision[:size, :size], np.cumsum(is_first), "maxent")[0].astype(np.float32)
@@ -93,15 +95,3 @@ def _noise_root(coupling: Matrix) -> Matrix:
     while (root := cholesky(plus_diagonal(-(coupling + coupling.T) / 2, 2 + margin))) is None:
         margin *= 4
     return np.triu(root)
-
-
-def _drop_chance_links(correlation: Matrix, n: int, together: list[Indices]) -> None:
-    """Zero the correlations between sets of columns that no clear one joins. Each of `together` lies in one set.
-
-    Fitting them would blend a column that is on its own with noise, and take the tails from its knockoff.
-    """
-    is_linked = n * correlation**2 > 2 * np.log(len(correlation) + 1)
-    for members in together:
-        is_linked[members[:1], members] = True
-    sets = connected_components(csr_array(is_linked), directed=False)[1]
-    correlation *= sets[:, None] == sets

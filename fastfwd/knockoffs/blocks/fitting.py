@@ -24,7 +24,7 @@ from fastfwd.knockoffs.samples import Tested
 _GENOME_COMPONENTS = 10  # among relatives, more would take too much of each effect with them
 # A ridge parts knockoffs further from their variables. It must be small beside a group's unique variance, of which only
 # automatic groups are sure to have much.
-_RIDGE_AUTO, _RIDGE_GIVEN = 0.015, 0.001
+_RIDGE_AUTO, _RIDGE_GIVEN = 0.025, 0.001
 _BYTES_A_COLUMN = 450  # of the search, for each variable and for each knockoff
 _BLOCK_COPIES = 12  # float64 matrices of a block's size that exist at once
 

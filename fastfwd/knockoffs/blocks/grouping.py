@@ -9,6 +9,8 @@ from fastfwd.knockoffs.blocks.proximity import Proximity, window_size
 from fastfwd.knockoffs.blocks.residuals import Residuals, correlation_of
 from fastfwd.knockoffs.covariance.merging import merge_groups
 
+_ALLOWANCE = 0.93  # two sweeps merge further than one, so each asks for less
+
 
 def local_groups(
     residuals: Residuals, proximity: Proximity, terms: Indices, unique_variance: float, progress: bool | None
@@ -22,7 +24,7 @@ def local_groups(
     def merge(window: Indices) -> None:
         covariance = residuals.covariance(window)
         # What population structure explains of a group is not its own either.
-        wanted = unique_variance / max(np.diag(covariance).mean(), 0.5)
+        wanted = _ALLOWANCE * unique_variance / max(np.diag(covariance).mean(), 0.5)
         leaders[window] = window[merge_groups(correlation_of(covariance), leaders[window], residuals.n, wanted, p)]
         advance(len(window))
 

@@ -5,11 +5,12 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 
 from fastfwd._linalg.cholesky import inverse_of
-from fastfwd._linalg.matrices import plus_diagonal
-from fastfwd._native.arrays import Indices, Vector
+from fastfwd._linalg.matrices import bands, plus_diagonal
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import thread_map
 from fastfwd.knockoffs.blocks.proximity import Proximity
 from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd.knockoffs.covariance.graph import EdgeTest
 from fastfwd.knockoffs.covariance.shortlist import strongest_pairs
 from fastfwd.knockoffs.covariance.totals import find_totals, residual_clues
 
@@ -21,17 +22,20 @@ class Linkage(Proximity):
 
     def __init__(self, residuals: Residuals, varying: Indices, progress: bool | None) -> None:
         p, self._varying = len(varying), varying
-        rows, columns, strengths, diffuse = strongest_pairs(
-            lambda band: residuals.rows(varying[band]), (p, residuals.n), max(_FEWEST_HELD, p // _HELD_SHARE), progress
-        )
+
+        def rows_of(band: slice) -> Matrix:
+            return residuals.rows(varying[band])
+
+        n_held = max(_FEWEST_HELD, p // _HELD_SHARE)
+        rows, columns, strengths, diffuse = strongest_pairs(rows_of, (p, residuals.n), n_held, progress)
+        test = EdgeTest(map(rows_of, bands(p, 1, _FEWEST_HELD)), residuals.n)
+        is_clear = 1 - strengths**2 < test.cutoffs(rows, columns, 2 * np.log(p + 1))
+        ends = rows[is_clear].astype(np.int32), columns[is_clear].astype(np.int32)
         # Single precision keeps rounding from deciding between equally strong pairs.
-        links = csr_array(
-            (strengths.astype(np.float32), (rows.astype(np.int32), columns.astype(np.int32))), shape=(p, p)
-        )
+        links = csr_array((strengths[is_clear].astype(np.float32), ends), shape=(p, p))
         self._links = links.maximum(links.T).tocsr()
         self.ordered, self.segments = varying[_along_spanning_trees(self._links)], np.zeros(p, np.int64)
-        if p:
-            self._find_totals(residuals, diffuse)
+        self._find_totals(residuals, diffuse)
 
     def _find_totals(self, residuals: Residuals, diffuse: Vector) -> None:
         """The links of a total to its many items are too weak to be sure of keeping them together."""
@@ -53,6 +57,15 @@ class Linkage(Proximity):
         self.ordered = self.ordered[~np.isin(self.ordered, self.unresolved)]
         self.segments = self.segments[: len(self.ordered)]
 
+    def links(self, columns: Indices, correlation: Matrix, n: int) -> csr_array:
+        """Columns share a window because they correlate, so a link must have stood out among all pairs."""
+        own = np.searchsorted(self._varying, columns)
+        is_linked = self._links[own][:, own].toarray() > 0
+        for members in self.totals:
+            within = np.flatnonzero(np.isin(columns, members))
+            is_linked[within[:1], within] = True
+        return csr_array(is_linked)
+
     def context(self, core: Indices, count: int) -> Indices:
         own = np.searchsorted(self._varying, core)
         links = self._links[own]
@@ -64,8 +77,6 @@ class Linkage(Proximity):
 def _along_spanning_trees(links: csr_array) -> Indices:
     """Depth first through the strongest links. Short branches come first, so that they stay beside their trunk."""
     p = links.shape[0]
-    if not p:
-        return np.empty(0, np.int64)
     forest = minimum_spanning_tree(-links).tocoo()
     roots = np.unique(connected_components(forest, directed=False)[1], return_index=True)[1]
     ends = np.append(forest.row, np.full(len(roots), p)).astype(np.int32), np.append(forest.col, roots).astype(np.int32)

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastfwd._greedy.task import NO_COLUMNS
-from fastfwd._native.arrays import Indices
+from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.covariance.clustering import joined_labels
 from fastfwd.knockoffs.covariance.variables import members_of
 
@@ -31,6 +32,10 @@ class Proximity(ABC):
     @abstractmethod
     def context(self, core: Indices, count: int) -> Indices:
         """At most `count` other columns that stand between `core` and all the rest."""
+
+    def links(self, columns: Indices, correlation: Matrix, n: int) -> csr_array:
+        """Which pairs of some columns correlate more than chance would make them."""
+        return csr_array(n * correlation**2 > 2 * np.log(len(columns) + 1))
 
     def blocks(self, groups: Indices, n: int) -> list[tuple[Indices, Indices]]:
         """Cores of whole groups, each with its context. The two together fill a window."""

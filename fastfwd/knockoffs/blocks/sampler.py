@@ -39,7 +39,7 @@ class BlockSampler(NamedTuple):
         cls, residuals: Residuals, proximity: Proximity, groups: Indices, ridge: float, progress: bool | None
     ) -> Self:
         def fit_block(columns: tuple[Indices, Indices]) -> Block:
-            block = Block.fit(residuals, *columns, groups, proximity.totals, ridge)
+            block = Block.fit(residuals, *columns, groups, proximity, ridge)
             advance(block.size)
             return block
 

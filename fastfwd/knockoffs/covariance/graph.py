@@ -1,6 +1,7 @@
 """Which variables depend on which, given all the others: each one's neighbours, by forward selection."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ def find_edges(E: Matrix, shortlist: Shortlist) -> tuple[Indices, Indices, Vecto
     no marginal correlation with it. An edge needs only one of its ends to choose the other.
     """
     p = len(E)
-    test, high = _Test(E), 2 * np.log(max(p, 2))
+    test, high = EdgeTest(parts_of(E), E.shape[1]), 2 * np.log(max(p, 2))
     rows, columns, strengths = shortlist[:3]
     stands_out = 1 - strengths**2 < test.cutoffs(rows, columns, high)
     rows, columns = rows[stands_out], columns[stands_out]
@@ -45,12 +46,13 @@ def find_edges(E: Matrix, shortlist: Shortlist) -> tuple[Indices, Indices, Vecto
     return first, second, rss
 
 
-class _Test:
+class EdgeTest:
     """Likelihood ratio tests of an edge, allowing for heavy tails: rare events often coincide by chance."""
 
-    def __init__(self, E: Matrix) -> None:
-        self.n = E.shape[1]
-        kurtosis = self.n * np.concatenate([np.square(part * part).sum(axis=1) for part in parts_of(E)])
+    def __init__(self, parts: Iterable[Matrix], n: int) -> None:
+        """`parts` hold all the variables as rows of unit norm."""
+        self.n = n
+        kurtosis = n * np.concatenate([np.square(part * part).sum(axis=1) for part in parts])
         self.heaviness = np.sqrt(np.maximum(kurtosis - 3, 0))
 
     def cutoffs(self, rows: Indices, columns: Indices, penalty: float) -> Vector:
