@@ -13,15 +13,13 @@ from fastfwd.knockoffs.adjustment import basis_of
 from fastfwd.knockoffs.blocks.compact import is_compact
 from fastfwd.knockoffs.blocks.grouping import local_groups
 from fastfwd.knockoffs.blocks.linkage import Linkage
-from fastfwd.knockoffs.blocks.population import shared_components
+from fastfwd.knockoffs.blocks.population import factor_components, population_components
 from fastfwd.knockoffs.blocks.proximity import GenomeOrder, Proximity, window_size
 from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.blocks.sampler import BlockSampler
-from fastfwd.knockoffs.covariance.components import MAX_COMPONENTS
 from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
 from fastfwd.knockoffs.samples import Tested
 
-_GENOME_COMPONENTS = 10  # among relatives, more would take too much of each effect with them
 # A ridge parts knockoffs further from their variables. It must be small beside a group's unique variance, of which only
 # automatic groups are sure to have much.
 _RIDGE_AUTO, _RIDGE_GIVEN = 0.025, 0.001
@@ -60,10 +58,8 @@ def _structure(X: Any, tested: Tested, progress: bool | None) -> tuple[Residuals
     varying = tested.variables.varying().used
     if isinstance(X, Genotypes):
         chromosomes = X._map.chromosome_numbers(X.shape[1])[tested.positions]
-        return residuals.given(shared_components(residuals, varying, _GENOME_COMPONENTS)), GenomeOrder(
-            varying, chromosomes
-        )
-    residuals = residuals.given(shared_components(residuals, varying, MAX_COMPONENTS))
+        return residuals.given(population_components(residuals, varying)), GenomeOrder(varying, chromosomes)
+    residuals = residuals.given(factor_components(residuals, varying))
     return residuals, Linkage(residuals, varying, progress)
 
 

@@ -5,10 +5,13 @@ import numpy as np
 from fastfwd._linalg.matrices import bands, map_bands, multiply
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._random import stream
+from fastfwd.knockoffs.adjustment import basis_of
 from fastfwd.knockoffs.blocks.residuals import Residuals
-from fastfwd.knockoffs.covariance.components import left_singular
+from fastfwd.knockoffs.covariance.components import MAX_COMPONENTS, count_above_gap, left_singular
 from fastfwd.knockoffs.covariance.heavy_tails import row_scales
+from fastfwd.knockoffs.covariance.variables import variables_of
 
+_MOST_OF_A_GENOME = 10  # among relatives, more would take too much of each effect with them
 _ROWS_A_COMPONENT = 20
 _SAMPLED = 16_000  # columns
 _SPARE = 6  # directions iterated beyond those that may be kept
@@ -17,45 +20,75 @@ _SHARED = 2.0  # times an ordinary direction's variance, among columns that had 
 _BAND = 256  # columns
 
 
-def shared_components(residuals: Residuals, ordered: Indices, most: int) -> Matrix:
-    """At most `most` principal components, as orthonormal rows.
+def population_components(residuals: Residuals, ordered: Indices) -> Matrix:
+    """Principal components of variants in genome order, as orthonormal rows.
 
     Local linkage makes large components too. So their number is how many of those found on the first half of the
-    `ordered` columns also hold on the second.
+    genome also hold on the second.
     """
-    first, second = np.array_split(_evenly(ordered, _SAMPLED), 2)
-    n_rows, most = residuals.design.n_rows, min(most, min(residuals.n, len(second)) // _ROWS_A_COMPONENT)
-    if not most:
-        return np.empty((0, n_rows))
-    scores = stream(0, "population").standard_normal((n_rows, most + _SPARE))
-    for _ in range(_ITERATIONS):
-        scores = left_singular(_spread(residuals, first, scores))[0]
-    held_out = _spread(residuals, second, scores)
-    count = min(most, np.count_nonzero(np.einsum("ik,ik->k", scores, held_out) > _SHARED * len(second) / residuals.n))
-    if not count:
-        return np.empty((0, n_rows))
-    scores = left_singular(held_out + _spread(residuals, first, scores))[0]
-    scores, values = left_singular(_spread(residuals, np.append(first, second), scores))
-    count = min(count, np.count_nonzero(values > 1e-8 * values[0]))
-    return np.ascontiguousarray(scores[:, :count].T)
+    first, second = np.array_split(sample := _evenly(ordered, _SAMPLED), 2)
+    if not (most := min(_MOST_OF_A_GENOME, min(residuals.n, len(second)) // _ROWS_A_COMPONENT)):
+        return residuals.basis[:0]
+    spectrum = _Spectrum(residuals, sample)
+    scores = spectrum.iterate(first, spectrum.start(most), _ITERATIONS)[0]
+    held_out = np.einsum("ik,ik->k", scores, spectrum.times(second, scores))
+    count = min(most, np.count_nonzero(held_out > _SHARED * len(second) * spectrum.ordinary))
+    return spectrum.directions(spectrum.iterate(sample, scores, 2 * (count > 0))[0][:, :count])
+
+
+def factor_components(residuals: Residuals, varying: Indices) -> Matrix:
+    """The same for columns in no known order: the components above the last gap in the spectrum."""
+    sample = _evenly(varying, _SAMPLED)
+    if not (most := min(MAX_COMPONENTS, min(residuals.n, len(sample)) // 4 - _SPARE)) > 0:
+        return residuals.basis[:0]
+    spectrum = _Spectrum(residuals, sample)
+    scores, squared_values = spectrum.iterate(sample, spectrum.start(most), _ITERATIONS + 1)
+    return spectrum.directions(scores[:, : count_above_gap(np.sqrt(squared_values), most)])
+
+
+class _Spectrum:
+    """Subspace iteration, with the rows brought to one scale so that a large row makes no component."""
+
+    def __init__(self, residuals: Residuals, sample: Indices) -> None:
+        self.residuals, scales = residuals, observation_scales(residuals, sample)
+        self.scales = np.ones((residuals.design.n_rows, 1)) if scales is None else scales[:, None]
+        self.ordinary = 1 / np.square(self.scales).sum()  # a column's variance along a direction of no account
+
+    def start(self, most: int) -> Matrix:
+        return stream(0, "population").standard_normal((len(self.scales), most + _SPARE))
+
+    def times(self, columns: Indices, scores: Matrix) -> Matrix:
+        """`Z @ Z.T @ scores`, for some columns."""
+        weighted, n_rows = scores / self.scales, len(scores)
+
+        def part(band: slice) -> Matrix:
+            total = np.zeros(scores.shape)
+            for start in range(band.start, band.stop, _BAND):
+                rows = self.residuals.rows(columns[start : min(start + _BAND, band.stop)])
+                total += multiply(rows.T, multiply(rows, weighted))
+            return total
+
+        return (
+            np.sum(map_bands(part, len(columns), n_rows, n_rows * max(_BAND, len(columns) // 8)), axis=0) / self.scales
+        )
+
+    def iterate(self, columns: Indices, scores: Matrix, count: int) -> tuple[Matrix, Vector]:
+        """Better scores, and the squares of their variances."""
+        squared_values = np.empty(0)
+        for _ in range(count):
+            scores, squared_values = left_singular(self.times(columns, scores))
+        return scores, squared_values
+
+    def directions(self, scores: Matrix) -> Matrix:
+        """In the rows' own scales, as rows that extend the residuals' basis."""
+        if not scores.size:
+            return self.residuals.basis[:0]
+        rows = self.residuals.standardize(np.ascontiguousarray((scores * self.scales).T))[0]
+        return basis_of(variables_of(rows.T), len(scores))
 
 
 def _evenly(columns: Indices, most: int) -> Indices:
     return columns[:: 1 + len(columns) // most]
-
-
-def _spread(residuals: Residuals, columns: Indices, scores: Matrix) -> Matrix:
-    """`Z @ Z.T @ scores`, for some columns."""
-
-    def part(band: slice) -> Matrix:
-        total = np.zeros(scores.shape)
-        for start in range(band.start, band.stop, _BAND):
-            rows = residuals.rows(columns[start : min(start + _BAND, band.stop)])
-            total += multiply(rows.T, multiply(rows, scores))
-        return total
-
-    n_rows = len(scores)
-    return np.sum(map_bands(part, len(columns), n_rows, n_rows * max(_BAND, len(columns) // 8)), axis=0)
 
 
 def observation_scales(residuals: Residuals, ordered: Indices) -> Vector | None:

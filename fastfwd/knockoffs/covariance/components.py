@@ -42,10 +42,15 @@ def leading_components(Z: Matrix) -> Components:
         scores, values = left_singular(np.ascontiguousarray(multiply(directions.T, Z).T))
         if iteration and values[0] < _FLAT * values[most]:
             break
-    k = int(np.flatnonzero(np.append(True, values[:most] > _GAP * values[1 : most + 1]))[-1])
+    k = count_above_gap(values, most)
     total = np.einsum("ji,ji->", Z, Z)
     ordinary = max(total - values[:k].sum(), 1e-12 * total) / (p - k)
     return Components(np.ascontiguousarray(scores[:, :k].T), np.minimum(ordinary / values[:k], 1))
+
+
+def count_above_gap(values: Vector, most: int) -> int:
+    """How many of some descending variances, at most `most`, stand above the last gap."""
+    return int(np.flatnonzero(np.append(True, values[:most] > _GAP * values[1 : most + 1]))[-1])
 
 
 def left_singular(columns: Matrix) -> tuple[Matrix, Vector]:
