@@ -29,7 +29,7 @@ def is_compact(variables: Variables) -> bool:
 
     Tall data does not count: its fixed-X knockoffs need no model, and as a rule no copy.
     """
-    if variables.n * variables.p < LARGE or is_tall(variables):  # so is a table that never varies
+    if variables.n * variables.p < LARGE or is_tall(variables):
         return False
     glanced = np.linspace(0, variables.p - 1, _GLANCED).astype(int).tolist()
     values = np.array([variables.table.column(j) for j in glanced], float)

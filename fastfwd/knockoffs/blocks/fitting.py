@@ -13,7 +13,7 @@ from fastfwd.knockoffs.adjustment import basis_of
 from fastfwd.knockoffs.blocks.compact import is_compact
 from fastfwd.knockoffs.blocks.grouping import local_groups
 from fastfwd.knockoffs.blocks.linkage import Linkage
-from fastfwd.knockoffs.blocks.population import factor_components, population_components
+from fastfwd.knockoffs.blocks.population import factor_components, observation_scales, population_components
 from fastfwd.knockoffs.blocks.proximity import GenomeOrder, Proximity, window_size
 from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.blocks.sampler import BlockSampler
@@ -60,6 +60,7 @@ def _structure(X: Any, tested: Tested, progress: bool | None) -> tuple[Residuals
         chromosomes = X._map.chromosome_numbers(X.shape[1])[tested.positions]
         return residuals.given(population_components(residuals, varying)), GenomeOrder(varying, chromosomes)
     residuals = residuals.given(factor_components(residuals, varying))
+    residuals = residuals._replace(scales=observation_scales(residuals, varying))
     return residuals, Linkage(residuals, varying, progress)
 
 

@@ -24,7 +24,7 @@ class Linkage(Proximity):
         p, self._varying = len(varying), varying
 
         def rows_of(band: slice) -> Matrix:
-            return residuals.rows(varying[band])
+            return residuals.levelled(varying[band])
 
         n_held = max(_FEWEST_HELD, p // _HELD_SHARE)
         rows, columns, strengths, diffuse = strongest_pairs(rows_of, (p, residuals.n), n_held, progress)

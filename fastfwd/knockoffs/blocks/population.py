@@ -32,7 +32,7 @@ def population_components(residuals: Residuals, ordered: Indices) -> Matrix:
     spectrum = _Spectrum(residuals, sample)
     scores = spectrum.iterate(first, spectrum.start(most), _ITERATIONS)[0]
     held_out = np.einsum("ik,ik->k", scores, spectrum.times(second, scores))
-    count = min(most, np.count_nonzero(held_out > _SHARED * len(second) * spectrum.ordinary))
+    count = min(most, int(np.count_nonzero(held_out > _SHARED * len(second) * spectrum.ordinary)))
     return spectrum.directions(spectrum.iterate(sample, scores, 2 * (count > 0))[0][:, :count])
 
 

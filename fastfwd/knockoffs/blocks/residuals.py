@@ -6,7 +6,7 @@ import numpy as np
 
 from fastfwd._columns.gram import Resident
 from fastfwd._columns.interface import Columns
-from fastfwd._linalg.matrices import multiply, transpose_scaled
+from fastfwd._linalg.matrices import multiply, row_products, transpose_scaled
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
@@ -19,6 +19,7 @@ class Residuals(NamedTuple):
     design: Columns
     basis: Matrix  # orthonormal and centred rows
     n_components: int = 0  # its last rows, which come from X itself
+    scales: Vector | None = None  # of the observations; with them, norms and covariances are those of `levelled` rows
 
     @property
     def n(self) -> int:
@@ -31,6 +32,8 @@ class Residuals(NamedTuple):
 
     def covariance(self, columns: Indices) -> Matrix:
         """Of the residuals of columns that had a variance of 1."""
+        if self.scales is not None:
+            return row_products(rows := self.levelled(columns), rows)
         count, (gram, along) = len(columns), Resident(self.design.load(columns)).gram(self.basis)
         return multiply(along[:, :count].T, along[:, :count], gram[:count, :count].copy(), SUBTRACT)
 
@@ -40,7 +43,18 @@ class Residuals(NamedTuple):
         along = multiply(self.basis, Z)[:, : len(columns)]
         gains = _gains(self.design.varies(columns) - np.einsum("kj,kj->j", along, along))
         transpose_scaled(Z, gains, 0 * gains, rows)
-        return multiply(along.T * gains[:, None], self.basis, rows, SUBTRACT)
+        multiply(along.T * gains[:, None], self.basis, rows, SUBTRACT)
+        if self.scales is not None:
+            rows *= _gains(np.einsum("ji,ji,i->j", rows, rows, self._levels() ** 2))[:, None]
+        return rows
+
+    def levelled(self, columns: Indices) -> Matrix:
+        """`rows`, with the observations on one scale. Otherwise a few large ones would decide every correlation."""
+        return self.rows(columns) if self.scales is None else self.rows(columns) * self._levels()
+
+    def _levels(self) -> Vector:
+        assert self.scales is not None
+        return np.sqrt(np.mean(self.scales**2)) / self.scales
 
     def project(self, rows: Matrix) -> Matrix:
         """Take the basis out of centred rows, in place."""
@@ -49,7 +63,7 @@ class Residuals(NamedTuple):
     # As `Columns` has them.
 
     def load(self, columns: Indices) -> Matrix:
-        return np.ascontiguousarray(self.rows(columns).T)
+        return np.ascontiguousarray(self._replace(scales=None).rows(columns).T)
 
     def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
         rows, moments = self.design.standardize(responses)
