@@ -54,7 +54,8 @@ def knockoff_filter(
     Parameters
     ----------
     X, y : n x p variables, as an array or a data frame, and the response. A text or categorical column is
-        tested whole. Or `CrossProducts` and no y, which are filtered with fixed-X knockoffs.
+        tested whole. Or `CrossProducts` and no y, which are filtered with fixed-X knockoffs. `Genotypes` are
+        filtered in local blocks, and give a `GenomeResult`.
     knockoffs : None estimates a sampler from X, and tries normal scores and curves for skewed data. Otherwise a
         sampler, "fixed" for fixed-X knockoffs, an n x p array, or a sequence of such arrays.
     statistic : "coef_diff", "partial_f", "omp", "mp", or any `f(X, X_k, y) -> W` that flips the sign of
@@ -69,7 +70,8 @@ def knockoff_filter(
         "joint" keeps it too, and can select as few as `1 / (n_copies * fdr)`. "frequency" takes the variables
         that more than half the copies select, and has no guarantee.
     groups : Columns that are tested together: a dict from names to columns, lists of columns, a label for each
-        column, or "auto" for those of `group_variables`. The FDR then counts groups.
+        column, or "auto" for those of `group_variables`, which is the default for `Genotypes`. The FDR then counts
+        groups.
     force, exclude : Columns, by label or position, that are in every model or in none. Neither is tested.
     covariates : Further columns, factors included, that are in every model and are never tested.
     missing : "drop" first leaves out each row with a gap in y or in a column that is read.

@@ -11,6 +11,7 @@ from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.genotypes import Genotypes
+from fastfwd._inputs.memory import check_memory
 from fastfwd._inputs.problem import Problem
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.adjustment import Adjustment
@@ -32,6 +33,8 @@ from fastfwd.knockoffs.sources import (
     outside_source,
     sampler_source,
 )
+
+_BYTES_A_VALUE = 40  # with knockoffs for all columns at once
 
 
 class Job(NamedTuple):
@@ -79,6 +82,9 @@ def is_own(knockoffs: Any) -> bool:
 def whole_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) -> Setup:
     """With knockoffs for all columns at once."""
     data, problem, knockoffs, _, n_copies, n_joint, needs_rows, progress = job
+    if isinstance(data.X, Genotypes):
+        needed = _BYTES_A_VALUE * tested.n * len(tested.positions)
+        check_memory(needed, "expanding the Genotypes for your own knockoffs or statistic", "use the default ones")
     scales = tested.scales(job.is_default)
     samples = [each.sample(responses) for each in scales]
     groups = _groups(job, tested, samples[0])
