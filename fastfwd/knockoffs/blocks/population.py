@@ -23,17 +23,21 @@ _BAND = 256  # columns
 def population_components(residuals: Residuals, ordered: Indices) -> Matrix:
     """Principal components of variants in genome order, as orthonormal rows.
 
-    Local linkage makes large components too. So their number is how many of those found on the first half of the
-    genome also hold on the second.
+    Local linkage makes large components too. So of the directions that are large on the start of the genome, only
+    those count that are large on its end as well.
     """
-    first, second = np.array_split(sample := _evenly(ordered, _SAMPLED), 2)
+    sample = _evenly(ordered, _SAMPLED)
+    first, _, second = np.split(sample, [len(sample) * 9 // 20, len(sample) * 11 // 20])
     if not (most := min(_MOST_OF_A_GENOME, min(residuals.n, len(second)) // _ROWS_A_COMPONENT)):
         return residuals.basis[:0]
     spectrum = _Spectrum(residuals, sample)
     scores = spectrum.iterate(first, spectrum.start(most), _ITERATIONS)[0]
-    held_out = np.einsum("ik,ik->k", scores, spectrum.times(second, scores))
-    count = min(most, int(np.count_nonzero(held_out > _SHARED * len(second) * spectrum.ordinary)))
-    return spectrum.directions(spectrum.iterate(sample, scores, 2 * (count > 0))[0][:, :count])
+    variances, turns = np.linalg.eigh(multiply(scores.T, spectrum.times(second, scores)))
+    count = min(most, int(np.count_nonzero(variances > _SHARED * len(second) * spectrum.ordinary)))
+    if not count:
+        return residuals.basis[:0]
+    scores = spectrum.iterate(second, multiply(scores, turns[:, -count:]), 1)[0]
+    return spectrum.directions(spectrum.iterate(sample, scores, 1)[0])
 
 
 def factor_components(residuals: Residuals, varying: Indices) -> Matrix:
