@@ -37,7 +37,7 @@ def mice() -> Cohort:
 def genomes(name: str) -> Callable[[], Cohort]:
     def cohort() -> Cohort:
         population = np.unique(stored(name, "pop"), return_inverse=True)[1]
-        return Cohort(stored(name, "G"), None, stored(name, "pos"), population)
+        return Cohort(stored(name, "G"), None, None, population)
 
     return cohort
 

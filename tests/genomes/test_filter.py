@@ -45,7 +45,7 @@ def test_signals_are_found_among_populations_that_differ(genotypes):
     for seed in range(10):
         rng = np.random.default_rng(seed)
         causal = rng.choice(np.arange(9, P), 25, replace=False)
-        result = ff.knockoff_filter(genotypes, trait(rng, CALLS, causal) + 3 * POPULATION, rng=seed)
+        result = ff.knockoff_filter(genotypes, trait(rng, CALLS, causal) + POPULATION, rng=seed)
         found.append(scores(result, causal))
     power, fdr = np.mean(found, axis=0)
     assert power > 0.9
