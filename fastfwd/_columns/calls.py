@@ -36,7 +36,7 @@ class Calls:
 
     def __init__(self, bits: Codes, n_rows: int) -> None:
         self.bits, self.shape = bits, (n_rows, len(bits))
-        self.counts = np.zeros((len(bits), 4))  # of each code
+        self.counts = np.zeros((len(bits), 4), np.int32)  # of each code
         map_bands(self._count, len(bits), n_rows, 8 * BAND_CALLS)
         self.means = (self.counts[:, 1] + 2 * self.counts[:, 2]) / np.maximum(n_rows - self.counts[:, MISSING], 1)
 

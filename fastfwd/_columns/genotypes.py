@@ -98,7 +98,7 @@ class GenotypeColumns(ObservedColumns):
 
     def _weights_by_code(self, variants: Indices) -> Matrix:
         if not self.root_weights.size:
-            return self._calls.counts[variants]
+            return self._calls.counts[variants].astype(np.float64)
         weights = np.square(self.root_weights)
 
         def add_up(band: slice) -> Matrix:

@@ -5,6 +5,7 @@ from fastfwd._greedy.basis import BLOCK
 from fastfwd._greedy.routes.gram_cache import PANEL
 
 RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
+_MOST_PRODUCTS = 3 << 24  # from one pass over bytes
 
 
 def is_resident(design: Columns) -> bool:
@@ -65,7 +66,7 @@ class Pace:
         if design.bytes_per_value() == 1:
             # Beside bytes, the shortlist and the products of a pass would each outweigh a tenth of the input.
             self.largest_size = min(self.largest_size, design.n_columns / 200)
-            self.longest = min(BLOCK, max(3, design.n_rows // 48) | 1)
+            self.longest = min(BLOCK, max(3, design.n_rows // 48) | 1, max(15, _MOST_PRODUCTS // design.n_columns) | 1)
 
     def record(self, proposed: int, kept: int) -> None:
         could_keep = kept if kept < proposed else max(1.5 * kept + 1, self.run_length)

@@ -54,7 +54,8 @@ class Block(NamedTuple):
         correlation *= linked_sets[:, None] == linked_sets
         precision = inverse_of(plus_diagonal(correlation, ridge))
         assert precision is not None
-        s_root = solve_conditional(precision[:size, :size], np.cumsum(is_first), "maxent")[0].astype(np.float32)
+        s_root = solve_conditional(precision[:size, :size], np.cumsum(is_first), "maxent")[0]
+        s_root = csr_array(s_root.toarray(), dtype=np.float32)  # which also shortens its indices
         weights = (s_root.T @ precision[:size]).astype(np.float16)
         return cls(columns, np.append(np.flatnonzero(is_first), size), s_root, weights, collinear)
 

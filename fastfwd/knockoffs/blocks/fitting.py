@@ -18,6 +18,7 @@ from fastfwd.knockoffs.blocks.proximity import GenomeOrder, Proximity, window_si
 from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.blocks.sampler import BlockSampler
 from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
+from fastfwd.knockoffs.covariance.variables import is_split
 from fastfwd.knockoffs.samples import Tested
 
 # A ridge parts knockoffs further from their variables. It must be small beside a group's unique variance, of which only
@@ -44,10 +45,13 @@ def fitted_sampler(X: Any, tested: Tested, given: Indices | None, n_joint: int, 
     if sampler is None:
         kept.clear()
         structure = _structure(X, tested, progress)
-        groups = local_groups(*structure, tested.positions, UNIQUE_VARIANCE, progress) if given is None else given
-        sampler = kept[key] = BlockSampler.fit(
-            *structure, groups, _RIDGE_AUTO if given is None else _RIDGE_GIVEN, progress
-        )
+        if given is None:
+            groups = local_groups(*structure, tested.positions, UNIQUE_VARIANCE, progress)
+            sampler = BlockSampler.fit(*structure, groups, _RIDGE_AUTO, progress)
+        else:
+            duplicated = np.flatnonzero(is_split(tested.variables.first_copies(), given))
+            sampler = BlockSampler.fit(*structure, given, _RIDGE_GIVEN, progress)._replace(duplicated=duplicated)
+        kept[key] = sampler
     return sampler
 
 

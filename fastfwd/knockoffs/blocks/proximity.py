@@ -13,7 +13,7 @@ from fastfwd.knockoffs.covariance.variables import members_of
 
 _ROWS_A_COLUMN = 5  # with fewer, overfitting passes for dependence
 _CONTEXT = 1 / 3  # of a window
-_NARROWEST, _WIDEST = 6, 480
+_NARROWEST, _WIDEST = 6, 400
 
 
 def window_size(n: int) -> int:

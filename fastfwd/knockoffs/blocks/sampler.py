@@ -33,6 +33,7 @@ class BlockSampler(NamedTuple):
     order: Indices
     totals: Sequence[Indices]
     unresolved: Indices
+    duplicated: Indices = NO_COLUMNS  # columns with a copy in another group, which get no W
 
     @classmethod
     def fit(
@@ -76,6 +77,8 @@ class BlockSampler(NamedTuple):
         for band in bands(p - starts[-1], n_rows):
             rounded = quantize(residuals.rows(self.order[starts[-1] :][band]))
             design.put(n_sides * (starts[-1] + band.start), rounded.repeat(n_sides, axis=0))
+        is_muted = np.isin(self.order, self.duplicated)
+        owners[is_muted.repeat(n_sides)], separation[is_muted] = -1, 0
         return _DrawnRivals(design, owners, residuals.n, separation, progress)
 
 
