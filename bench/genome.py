@@ -6,6 +6,7 @@
 import argparse
 import multiprocessing
 import resource
+import signal
 import sys
 import tempfile
 import time
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,38 +61,54 @@ def write_cohort(folder: Path, n: int, p: int) -> Path:
     return bed
 
 
-def filter_traits(bed: Path, warm_up: Path) -> list[tuple[float, float, float, float]]:
-    """For each trait: seconds, the process's peak bytes, power and the share of false groups."""
-    for path in (warm_up, bed):
-        data, rows, start = np.load(path.with_suffix(".npz")), [], time.perf_counter()
-        genotypes = ff.Genotypes.from_bed(path)
-        for seed, (y, causal) in enumerate(zip(data["traits"], data["causal"], strict=True)):
-            result = ff.knockoff_filter(genotypes, y, covariates=data["covariates"], rng=seed)
-            repr(result)
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-            false_share = ff.evaluate(result.selected_groups, np.unique(result.groups[causal]))[1]
-            rows.append((time.perf_counter() - start, peak, ff.evaluate(result.selected, causal)[0], false_share))
-            start = time.perf_counter()
-    return rows
+class Run(NamedTuple):
+    seconds: float
+    peak_bytes: int  # of the process so far
+    longest_wait: float  # before a signal, such as Ctrl-C, was heard
+    power: float
+    false_share: float
 
 
-def run_filter(folder: Path, n: int, p: int) -> list[tuple[float, float, float, float]]:
-    files = write_cohort(folder, n, p), write_cohort(folder, N // 10, PIECE)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
-        return fresh.submit(filter_traits, *files).result()
+def filter_traits(bed: Path) -> list[Run]:
+    """The first trait's time includes reading the files."""
+    data, runs, heard = np.load(bed.with_suffix(".npz")), [], [time.perf_counter()]
+    signal.signal(signal.SIGALRM, lambda *_: heard.append(time.perf_counter()))
+    signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+    genotypes = ff.Genotypes.from_bed(bed)
+    for seed, (y, causal) in enumerate(zip(data["traits"], data["causal"], strict=True)):
+        result = ff.knockoff_filter(genotypes, y, covariates=data["covariates"], rng=seed)
+        repr(result)
+        times = [*heard, time.perf_counter()]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        power = ff.evaluate(result.selected, causal)[0]
+        false_share = ff.evaluate(result.selected_groups, np.unique(result.groups[causal]))[1]
+        runs.append(Run(times[-1] - times[0], peak, np.diff(times).max(), power, false_share))
+        heard[:] = [time.perf_counter()]
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return runs
+
+
+def run_filter(folder: Path, n: int, p: int) -> list[Run]:
+    """In a fresh process, after a small cohort has filled the compile cache in another."""
+    for bed in (write_cohort(folder, N // 10, PIECE), write_cohort(folder, n, p)):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
+            runs = fresh.submit(filter_traits, bed).result()
+    return runs
 
 
 def whole(folder: Path) -> Iterator[list[str]]:
-    (first, _, power, false_share), (second, peak, *_) = run_filter(folder, N, P)
+    first, second = run_filter(folder, N, P)
     rng, out = np.random.default_rng(0), np.empty(N * P // 200)
-    floor = 200 * best_seconds(lambda: rng.standard_normal(out=out))
-    job = f"Filter, {N} x {P:,} (power {power:.2f}, FDP {false_share:.2f})"
-    yield [job, format_seconds(first), f"{first / floor:.2g}x drawing the normals", "at most 6x"]
+    floor, peak = 200 * best_seconds(lambda: rng.standard_normal(out=out)), second.peak_bytes
+    job = f"Filter, {N} x {P:,} (power {first.power:.2f}, FDP {first.false_share:.2f})"
+    yield [job, format_seconds(first.seconds), f"{first.seconds / floor:.2g}x drawing the normals", "at most 6x"]
     yield ["Its peak memory", f"{peak / 1e9:.1f} GB", f"{(peak - 1e9) / N / P:.2f} bytes a call, plus 1 GB", "2.5"]
-    yield ["A second trait", format_seconds(second), f"{second / first:.2f}x the first", "at most 0.5x"]
+    yield ["Longest wait for Ctrl-C", format_seconds(first.longest_wait), "", "1 s"]
+    ratio = second.seconds / first.seconds
+    yield ["A second trait", format_seconds(second.seconds), f"{ratio:.2f}x the first", "at most 0.5x"]
     for name, shape in [("variants", (N, P // 10)), ("rows", (N // 10, P))]:
-        tenth = run_filter(folder, *shape)[0][0]
-        yield [f"A tenth of the {name}", format_seconds(tenth), f"all take {first / tenth:.1f}x", "at most 12x"]
+        tenth = run_filter(folder, *shape)[0].seconds
+        yield [f"A tenth of the {name}", format_seconds(tenth), f"all take {first.seconds / tenth:.1f}x", "at most 12x"]
 
 
 def selection(folder: Path) -> Iterator[list[str]]:

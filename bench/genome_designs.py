@@ -51,6 +51,7 @@ COALESCENT = {
     "Four populations, 150 signals": Panel(simulated(4), 3000, 12_000, 150, 20),
     "2% missing calls": Panel(simulated(2), 3000, 12_000, missing=0.02),
     "Signals at block edges": Panel(simulated(2), 3000, 12_000, amplitude=20, at_edges=True),
+    "Twenty strong signals": Panel(simulated(2), 3000, 12_000, 20, 30),
     "Rare variants": Panel(simulated(3, 0.002), 3000, 12_000, rarest_signals=True),
 }
 REAL_PANELS = {

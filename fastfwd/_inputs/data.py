@@ -119,7 +119,8 @@ def _check_length(length: int, table: Table, argument: str) -> None:
 def _check_index(index: Any, table: Table, argument: str) -> None:
     if index is not None and table.row_names is not None:
         labels, names = list(index), table.row_names.tolist()
-        if labels != names and not set(names).isdisjoint(labels):
+        texts = list(map(str, labels))  # IDs that are numbers come as text from a file
+        if texts != names and (set(texts) == set(names) or not set(names).isdisjoint(labels)):
             raise ValueError(
                 f"the index of {argument} has the IDs of {table.argument}'s samples, but not in their order; align "
                 f"them with {argument}.loc[{table.argument}.samples]"

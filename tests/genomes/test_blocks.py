@@ -148,6 +148,17 @@ def test_the_result_does_not_depend_on_how_counts_are_held():
 
 
 @pytest.mark.usefixtures("all_large")
+def test_copies_are_listed_and_get_no_statistic():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 3, (300, 200))
+    X[:, 150] = 2 - X[:, 0]
+    result = ff.knockoff_filter(X, trait(rng, X, np.arange(15)), rng=0)
+    assert result.duplicated.tolist() == [0, 150]
+    assert not result.W[0, [0, 150]].any()
+    assert set(range(1, 15)) <= set(result.selected)
+
+
+@pytest.mark.usefixtures("all_large")
 def test_a_total_stays_with_its_items():
     false_shares = []
     for seed in range(6):

@@ -140,6 +140,15 @@ def test_y_must_match_the_samples(bed, method):
     np.testing.assert_array_equal(method(genotypes, y).selected, method(genotypes, y.to_numpy()).selected)
 
 
+def test_ids_that_are_numbers_are_checked_too(tmp_path):
+    to_bed(tmp_path / "a.bed", WITH_NAN, {"iid": [str(i) for i in range(1, 38)]})
+    genotypes, y = ff.Genotypes.from_bed(tmp_path / "a.bed"), pd.Series(imputed(CALLS)[:, 4], range(1, 38))
+    for aligned in (y, y.reset_index(drop=True)):
+        assert ff.forward_select(genotypes, aligned, size=1).selected.tolist() == [4]
+    with pytest.raises(ValueError, match="not in their order"):
+        ff.forward_select(genotypes, y[::-1])
+
+
 def test_a_job_too_large_for_memory_is_refused_at_once(monkeypatch):
     genotypes = ff.Genotypes(np.tile(CALLS, (30, 2000)))
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**8))

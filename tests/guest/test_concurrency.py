@@ -107,8 +107,9 @@ def test_the_default_thread_count_is_first_needed_after_the_main_thread_has_ende
         "ff.stat_forward_selection(X[:, :5000], X[:, 5000:], y, n_threads=2)",
         "ff.forward_select_many(X[:, :2000], X[:, 2000:], size=200, n_threads=2)",
         "ff.knockoff_filter(X[:, :300], y, n_copies=1000, rng=0, n_threads=2)",
+        "ff.knockoff_filter(ff.Genotypes(X[:, :4000] % 3), y, n_copies=1000, rng=0, n_threads=2)",
     ],
-    ids=["path", "statistic", "many", "filter"],
+    ids=["path", "statistic", "many", "filter", "genome"],
 )
 def test_ctrl_c_stops_a_long_call_and_the_next_call_works(expected, call):
     code = f"""

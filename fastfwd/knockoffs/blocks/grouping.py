@@ -7,6 +7,7 @@ from fastfwd._native.threads import thread_map
 from fastfwd._progress import progress_bar
 from fastfwd.knockoffs.blocks.proximity import Proximity, window_size
 from fastfwd.knockoffs.blocks.residuals import Residuals, correlation_of
+from fastfwd.knockoffs.covariance.clustering import joined_labels
 from fastfwd.knockoffs.covariance.merging import merge_groups
 
 _ALLOWANCE = 0.93  # two sweeps merge further than one, so each asks for less
@@ -31,5 +32,4 @@ def local_groups(
     with progress_bar(2 * p, progress, "column", title="Grouping") as advance:
         for phase in (0.0, 0.5):
             thread_map(merge, proximity.windows(leaders, window_size(residuals.n), phase), None)
-    _, firsts, codes = np.unique(leaders, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[codes]
+    return joined_labels(terms, np.arange(len(terms)), leaders)

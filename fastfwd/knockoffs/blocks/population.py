@@ -43,7 +43,7 @@ def population_components(residuals: Residuals, ordered: Indices) -> Matrix:
 def factor_components(residuals: Residuals, varying: Indices) -> Matrix:
     """The same for columns in no known order: the components above the last gap in the spectrum."""
     sample = _evenly(varying, _SAMPLED)
-    if not (most := min(MAX_COMPONENTS, min(residuals.n, len(sample)) // 4 - _SPARE)) > 0:
+    if (most := min(MAX_COMPONENTS, min(residuals.n, len(sample)) // 4 - _SPARE)) <= 0:
         return residuals.basis[:0]
     spectrum = _Spectrum(residuals, sample)
     scores, squared_values = spectrum.iterate(sample, spectrum.start(most), _ITERATIONS + 1)
@@ -72,9 +72,8 @@ class _Spectrum:
                 total += multiply(rows.T, multiply(rows, weighted))
             return total
 
-        return (
-            np.sum(map_bands(part, len(columns), n_rows, n_rows * max(_BAND, len(columns) // 8)), axis=0) / self.scales
-        )
+        parts = map_bands(part, len(columns), n_rows, n_rows * max(_BAND, len(columns) // 8))
+        return np.sum(parts, axis=0) / self.scales
 
     def iterate(self, columns: Indices, scores: Matrix, count: int) -> tuple[Matrix, Vector]:
         """Better scores, and the squares of their variances."""

@@ -90,10 +90,8 @@ def _keys(rounded: np.ndarray) -> np.ndarray:
 
 def _distances(X: Matrix, X_k: Matrix) -> Vector:
     """One minus the correlation of each row of X with its knockoff. 0 for a row of zeros."""
-    products, norms = (
-        np.einsum("ji,ji->j", X, X_k),
-        np.sqrt(np.einsum("ji,ji->j", X, X) * np.einsum("ji,ji->j", X_k, X_k)),
-    )
+    products = np.einsum("ji,ji->j", X, X_k)
+    norms = np.sqrt(np.einsum("ji,ji->j", X, X) * np.einsum("ji,ji->j", X_k, X_k))
     return np.maximum(1 - np.divide(products, norms, out=np.ones(len(X)), where=products != 0), 0)
 
 
