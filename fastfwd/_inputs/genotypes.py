@@ -66,6 +66,11 @@ class Genotypes(TableHolder):
     def shape(self) -> tuple[int, int]:
         return self._calls.shape
 
+    @property
+    def missing_rate(self) -> float:
+        """The fraction of all calls that are missing."""
+        return int(self._calls.counts[:, MISSING].sum(dtype=np.int64)) / (self.shape[0] * self.shape[1])
+
     def to_numpy(self) -> NDArray[np.float64]:
         """The values that are fitted, with means for missing calls. This takes 8 bytes a call."""
         check_memory(9 * self.shape[0] * self.shape[1], "Genotypes.to_numpy()", "pass the Genotypes themselves")
@@ -88,8 +93,7 @@ class Genotypes(TableHolder):
     def __repr__(self) -> str:
         (n, p), n_chromosomes = self.shape, self._map.chromosome_numbers(self.shape[1])[-1] + 1
         where = f" on {n_chromosomes} chromosomes" if n_chromosomes > 1 else ""
-        missing = self._calls.counts[:, MISSING].sum() / (n * p)
-        return f"Genotypes: {n:,} samples x {p:,} variants{where}, {missing:.1%} of calls missing"
+        return f"Genotypes: {n:,} samples x {p:,} variants{where}, {self.missing_rate:.1%} of calls missing"
 
 
 def _compact(texts: NDArray[np.str_]) -> NDArray[np.str_]:

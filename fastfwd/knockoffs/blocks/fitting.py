@@ -24,6 +24,7 @@ from fastfwd.knockoffs.samples import Tested
 # A ridge parts knockoffs further from their variables. It must be small beside a group's unique variance, of which only
 # automatic groups are sure to have much.
 _RIDGE_AUTO, _RIDGE_GIVEN = 0.025, 0.001
+_GAP_VARIANCE = 2.0  # the unique variance that gaps add, over their rate
 _BYTES_A_COLUMN = 450  # of the search, for each variable and for each knockoff
 _BLOCK_COPIES = 12  # float64 matrices of a block's size that exist at once
 
@@ -34,7 +35,7 @@ def uses_blocks(X: Any, tested: Tested) -> bool:
 
 def block_groups(X: Any, tested: Tested, unique_variance: float, progress: bool | None) -> Indices:
     """Automatic groups of the tested columns."""
-    return local_groups(*_structure(X, tested, progress), tested.positions, unique_variance, progress)
+    return local_groups(*_structure(X, tested, progress), tested.positions, _beyond_gaps(X, unique_variance), progress)
 
 
 def fitted_sampler(X: Any, tested: Tested, given: Indices | None, n_joint: int, progress: bool | None) -> BlockSampler:
@@ -46,13 +47,18 @@ def fitted_sampler(X: Any, tested: Tested, given: Indices | None, n_joint: int, 
         kept.clear()
         structure = _structure(X, tested, progress)
         if given is None:
-            groups = local_groups(*structure, tested.positions, UNIQUE_VARIANCE, progress)
+            groups = local_groups(*structure, tested.positions, _beyond_gaps(X, UNIQUE_VARIANCE), progress)
             sampler = BlockSampler.fit(*structure, groups, _RIDGE_AUTO, progress)
         else:
             duplicated = np.flatnonzero(is_split(tested.variables.first_copies(), given))
             sampler = BlockSampler.fit(*structure, given, _RIDGE_GIVEN, progress)._replace(duplicated=duplicated)
         kept[key] = sampler
     return sampler
+
+
+def _beyond_gaps(X: Any, unique_variance: float) -> float:
+    """Missing calls make a variant, and those that predict it, look more distinct than they are."""
+    return unique_variance + (_GAP_VARIANCE * X.missing_rate if isinstance(X, Genotypes) else 0.0)
 
 
 def _structure(X: Any, tested: Tested, progress: bool | None) -> tuple[Residuals, Proximity]:
