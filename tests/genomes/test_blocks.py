@@ -33,7 +33,7 @@ def test_swapping_groups_keeps_the_joint_covariance(n_joint):
         np.array([0, 1, 10, 11]),
     )
     block = Block.fit(residuals, core, context, groups, GenomeOrder(np.arange(12), np.zeros(12, int)), 1e-3)
-    sides = block.draw(residuals, Shuffler.of(None, n), n_joint, rng)
+    sides = block.draw(residuals, Shuffler.of(None, np.empty((n, 0))), n_joint, rng)
     assert np.einsum("ji,ji->j", sides[0], sides[-1]).max() < 0.9
     everything = np.vstack([sides[0], sides[-1], residuals.rows(context), *sides[1:-1]])
     covariance = everything @ everything.T
@@ -48,7 +48,7 @@ def test_the_knockoff_of_a_lone_rare_variant_is_as_rare():
     block = Block.fit(
         residuals_of(X), np.arange(10), np.arange(0), np.arange(10), GenomeOrder(np.arange(10), np.zeros(10, int)), 1e-3
     )
-    Z, Z_k = block.draw(residuals_of(X), Shuffler.of(None, 2000), 1, np.random.default_rng(1))
+    Z, Z_k = block.draw(residuals_of(X), Shuffler.of(None, np.empty((2000, 0))), 1, np.random.default_rng(1))
     assert np.median(np.abs(np.sort(Z_k) - np.sort(Z)).max(axis=1) / Z.max(axis=1)) < 0.05
     assert np.abs(np.einsum("ji,ji->j", Z, Z_k)).max() < 0.2
 

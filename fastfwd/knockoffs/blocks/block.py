@@ -68,14 +68,16 @@ class Block(NamedTuple):
         Z, weights = residuals.rows(self.columns), self.weights.astype(np.float64)
         s_root = self.s_root.toarray().astype(np.float64)
         innovations, coupling = multiply(weights, Z), multiply(weights[:, : self.size], s_root)
-        # Projecting the covariates out of the noise will take some of its variance.
-        gains = np.sqrt(Z.shape[1] / residuals.n / np.diag(coupling))
+        variances = np.diag(coupling).copy()
+        spare = np.sqrt(Z.shape[1] / residuals.n)  # projecting the covariates out of the noise takes some of it
 
         def noise() -> Matrix:
-            return shuffler.shuffled(innovations, gains, self.bounds, random)
+            return shuffler.noise(innovations, variances, self.bounds, random)
 
-        contrasts = [self._spread(s_root, residuals.project(noise()), 0 * innovations) for _ in range(n_joint - 1)]
-        white, root = noise(), _noise_root(coupling)
+        contrasts = [
+            self._spread(spare * s_root, residuals.project(noise()), 0 * innovations) for _ in range(n_joint - 1)
+        ]
+        white, root = noise(), spare * _noise_root(coupling)
         for band in bands(self.size, 1, _RUN):
             multiply(root[: band.stop, band].T, white[: band.stop], innovations[band], SUBTRACT)
         X = Z[: self.size]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastfwd._linalg.matrices import bands, map_bands, multiply
+from fastfwd._linalg.matrices import bands, map_bands, multiply, row_products
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._random import stream
 from fastfwd.knockoffs.adjustment import basis_of
@@ -98,3 +98,14 @@ def observation_scales(residuals: Residuals, ordered: Indices) -> Vector | None:
     """`row_scales`, from a sample of the columns."""
     sample = _evenly(ordered, 8 * _BAND)
     return row_scales(residuals.rows(sample[band]) for band in bands(len(sample), 1, _BAND))
+
+
+def ancestry_of(residuals: Residuals, ordered: Indices) -> Matrix:
+    """Each observation's place along those directions of the basis, covariates included, in which the columns differ."""
+    sample, gram = _evenly(ordered, 8 * _BAND), np.zeros((len(residuals.basis), len(residuals.basis)))
+    for band in bands(len(sample) * bool(gram.size), 1, _BAND):
+        along = multiply(residuals.basis, residuals.design.load(sample[band]))
+        gram += row_products(along, along)
+    variances, axes = np.linalg.eigh(gram)
+    is_shared = variances > _SHARED * len(sample) / residuals.design.n_rows
+    return multiply(residuals.basis.T, axes[:, is_shared] * np.sqrt(variances[is_shared]))

@@ -14,7 +14,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import thread_map
 from fastfwd._progress import progress_bar
 from fastfwd.knockoffs.blocks.block import Block
-from fastfwd.knockoffs.blocks.population import observation_scales
+from fastfwd.knockoffs.blocks.population import ancestry_of, observation_scales
 from fastfwd.knockoffs.blocks.proximity import Proximity
 from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.blocks.shuffling import Shuffler
@@ -48,7 +48,9 @@ class BlockSampler(NamedTuple):
             blocks = thread_map(fit_block, proximity.blocks(groups, residuals.n), None)
         rest = np.setdiff1d(np.arange(len(groups)), proximity.ordered)
         order = np.concatenate([*(block.columns[: block.size] for block in blocks), rest])
-        shuffler = Shuffler.of(observation_scales(residuals, proximity.ordered), residuals.design.n_rows)
+        shuffler = Shuffler.of(
+            observation_scales(residuals, proximity.ordered), ancestry_of(residuals, proximity.ordered)
+        )
         return cls(residuals, shuffler, blocks, groups, order, proximity.totals, proximity.unresolved)
 
     @property
