@@ -5,7 +5,18 @@ from graphlib import TopologicalSorter
 
 from tests.guest.processes import ROOT
 
-LAYERS = ["_native", "_linalg", "_columns", "_greedy", "_inputs", "_display", "selection", "knockoffs", "simulation"]
+LAYERS = [
+    "_native",
+    "_linalg",
+    "_columns",
+    "_greedy",
+    "_families",
+    "_inputs",
+    "_display",
+    "selection",
+    "knockoffs",
+    "simulation",
+]
 FILES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("fastfwd/**/*.py")}
 
 

@@ -96,6 +96,15 @@ class ObservedColumns(Columns):
         part.total_weight = float(np.square(part.root_weights).sum()) if self.total_weight else 0.0
         return part
 
+    def unweighted(self) -> Self:
+        """The same columns with weight 1 on every row that has any."""
+        if not self.root_weights.size:
+            return self
+        part, is_used = copy.copy(self), self.root_weights > 0
+        part.root_weights, part.weight_unit = NO_WEIGHTS if is_used.all() else is_used.astype(float), 1.0
+        part.total_weight, part._moments = float(is_used.sum()) if self.total_weight else 0.0, None
+        return part
+
     def standardize(self, responses: Matrix) -> tuple[Matrix, Matrix]:
         out = np.empty((len(responses), whole_vectors(self.n_rows)))
         moments = blank_moments(len(responses))

@@ -127,17 +127,22 @@ class SparseColumns(ObservedColumns):
 
     def multiply(self, vectors: Matrix, out: np.ndarray) -> None:
         """`products`, written to `out` of any float type."""
-        matrix, (count, n), p = self._matrix, vectors.shape, self.n_columns
+        (count, n), p = vectors.shape, self.n_columns
         weighted = aligned((n + 1, whole_vectors(count)))
         weighted[:n, :count] = (vectors * self.root_weights if self.root_weights.size else vectors).T
         weighted[:, count:] = 0
         weighted[n] = weighted[:n].sum(axis=0)
-        starts, band = matrix.indptr.astype(np.int64), aligned((min(p, _BAND), weighted.shape[1]))
-        rows = matrix.indices.view(np.uint32) if matrix.indices.itemsize == 4 else matrix.indices.astype(np.uint32)
+        entries, band = self.entries(), aligned((min(p, _BAND), weighted.shape[1]))
         for first in range(0, p, _BAND):
             part = band[: p - first]
-            multiply_sparse(board(), first, starts, rows, matrix.data, self.moments, weighted, part)
+            multiply_sparse(board(), first, *entries, self.moments, weighted, part)
             out[:count, first : first + len(part)] = part[:, :count].T
+
+    def entries(self) -> tuple[Indices, Rows, Vector]:
+        """Where each column starts, and the rows and values from there on."""
+        matrix = self._matrix
+        rows = matrix.indices.view(np.uint32) if matrix.indices.itemsize == 4 else matrix.indices.astype(np.uint32)
+        return matrix.indptr.astype(np.int64), rows, matrix.data
 
     def screening_store(self, is_brief: bool = False) -> Store:
         return SparseStore(self)
@@ -165,6 +170,12 @@ class SparseStore:
         self.design.multiply(vectors, products)
         units[:] = 1.0
         return _FLOAT32_ERROR
+
+    def weigh(self, vectors: Matrix, weights: Vector, products: Products, units: Vector, powers: Matrix) -> float:
+        from fastfwd._columns.powers import weigh_sparse
+
+        weigh_sparse(*self.design.entries(), self.design.moments, np.ascontiguousarray(weights), weights.sum(), powers)
+        return self.multiply(vectors, products, units)
 
     def requantize(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
         raise NotImplementedError

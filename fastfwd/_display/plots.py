@@ -71,7 +71,9 @@ def plot_path(
     return ax
 
 
-def plot_cross_validation(error: NDArray[np.float64], standard_error: NDArray[np.float64], best: int, ax: Any) -> Any:
+def plot_cross_validation(
+    error: NDArray[np.float64], standard_error: NDArray[np.float64], best: int, name: str, ax: Any
+) -> Any:
     """The held-out error by size, in a band of one standard error."""
     ax, sizes = axes_for(ax, []), np.arange(len(error))
     band = error - standard_error, error + standard_error
@@ -79,7 +81,7 @@ def plot_cross_validation(error: NDArray[np.float64], standard_error: NDArray[np
     ax.plot(sizes, error, "o-", color=CHOSEN, ms=4 if len(sizes) <= _MAX_LABELS else 0, lw=1, label="mean")
     ax.axvline(best, color=RULE, ls="--", lw=1, label="least error")
     ax.xaxis.get_major_locator().set_params(integer=True)
-    ax.set(title=f"Cross-validation: {_count(best, 'term')} chosen", xlabel="terms", ylabel="held-out squared error")
+    ax.set(title=f"Cross-validation: {_count(best, 'term')} chosen", xlabel="terms", ylabel=f"held-out {name}")
     ax.legend(loc="best", frameon=False)
     return ax
 

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs import options
 from fastfwd._inputs.cross_products import CrossProducts
+from fastfwd._inputs.data import as_offset
 from fastfwd._inputs.faults import BadColumnsError
 from fastfwd._inputs.missing import complete_rows, offer_to_drop, take_rows
+from fastfwd._inputs.outcomes import FAMILY_NAMES, with_gaps_as_nan
 from fastfwd._inputs.problem import Problem
 
 Result = TypeVar("Result")
@@ -34,6 +36,26 @@ class Data(NamedTuple):
     covariates: Any
     by_row: Any = None
     n_dropped: int = 0
+    family: str = "gaussian"
+    offset: Any = None
+
+    def of_family(self, family: Any, offset: Any = None) -> "Data":
+        """A Cox model is the same with or without an intercept, and its factors are coded as with one."""
+        if offset is None and type(family) is str and family == "gaussian":
+            return self
+        family = options.choice(family, "family", FAMILY_NAMES)
+        intercept = options.flag(self.intercept, "intercept") or family == "cox"
+        return self._replace(family=family, offset=offset, intercept=intercept)
+
+    def checked_offset(self, problem: Problem) -> NDArray[np.float64] | None:
+        if self.offset is not None and problem.is_summary:
+            raise ValueError("CrossProducts take no offset; subtract it from y before summing")
+        return None if self.offset is None else as_offset(self.offset, problem.table)
+
+    def less_offset(self, y: NDArray[np.float64], problem: Problem) -> NDArray[np.float64]:
+        """What least squares fits, for one response or for a column each."""
+        offset = self.checked_offset(problem)
+        return y if offset is None else (y.T - offset).T
 
     def _unwrap_weights(self) -> tuple[Any, bool]:
         """The weights, and whether they are counts."""
@@ -59,7 +81,8 @@ class Data(NamedTuple):
 
     def _complete_rows(self) -> NDArray[np.bool_]:
         weights, _ = self._unwrap_weights()
-        return complete_rows(self.X, self.force, self.exclude, self.groups, [self.y, weights, self.covariates])
+        others = [with_gaps_as_nan(self.y, self.family), weights, self.covariates, self.offset]
+        return complete_rows(self.X, self.force, self.exclude, self.groups, others)
 
     def _without_gaps(self) -> "Data":
         kept = self._complete_rows()
@@ -74,6 +97,7 @@ class Data(NamedTuple):
             y=take_rows(self.y, kept, "y"),
             weights=Counts(weights) if are_counts else weights,
             covariates=take_rows(self.covariates, kept, "covariates"),
+            offset=self.offset if np.isscalar(self.offset) else take_rows(self.offset, kept, "offset"),
             by_row=take_rows(self.by_row, kept, "folds"),
             n_dropped=int(np.count_nonzero(~kept)),
         )

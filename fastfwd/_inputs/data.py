@@ -86,6 +86,11 @@ def as_response(y: Any, table: Table, argument: str = "y") -> NDArray[np.float64
     return values
 
 
+def as_offset(offset: Any, table: Table) -> NDArray[np.float64]:
+    """One number for each row of `table`, or one for all."""
+    return as_response(np.full(table.shape[0], offset) if np.isscalar(offset) else offset, table, "offset")
+
+
 def as_responses(Y: Any, table: Table, argument: str = "Y") -> NDArray[np.float64]:
     """A finite float64 matrix with one response a column, in any layout. It may be the caller's array."""
     responses = as_numeric(Y, argument)

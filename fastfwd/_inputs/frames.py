@@ -207,19 +207,23 @@ def open_frame(values: Any, argument: str) -> Frame | None:
     return Frame(native, argument) if native is values else open_frame(native, argument)
 
 
-def read_vector(values: Any, argument: str) -> tuple[Any, Any, str]:
-    """The numbers of a series or one-column frame, its pandas index, and its name for messages.
-
-    Anything else comes back as it is.
-    """
+def open_vector(values: Any, argument: str) -> tuple[Any, Any, str] | None:
+    """A series or the one column of a frame, its pandas index, and its name for messages. None for anything else."""
     if dependencies.is_into_series(values):
         wrapped = nw.from_native(values, series_only=True)
         series, name, index = as_series(wrapped.to_native()), wrapped.name, nw.maybe_get_index(wrapped)
     elif (frame := open_frame(values, argument)) and frame.shape[1] == 1:
         series, name, index = frame.series(0), str(frame.names[0]), frame.index
     else:
+        return None
+    return series, index, argument if name in (None, "") else f"{argument} ({name!r})"
+
+
+def read_vector(values: Any, argument: str) -> tuple[Any, Any, str]:
+    """`open_vector` with the column as numbers. Anything else comes back as it is."""
+    if not (opened := open_vector(values, argument)):
         return values, None, argument
-    place = argument if name in (None, "") else f"{argument} ({name!r})"
+    series, index, place = opened
     column = read_numbers(series)
     if column.faults:
         raise BadColumnsError(describe(column.faults, place))

@@ -13,6 +13,7 @@ from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_columns, as_response, as_weights, check_same_rows, open_table
 from fastfwd._inputs.labels import Groups, Labels, column_label, group_leaders
 from fastfwd._inputs.layout import Indices, Layout, first_coded
+from fastfwd._inputs.outcomes import family_hint
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Levels, Roles, Table
 from fastfwd._native.arrays import Vector
 
@@ -82,7 +83,11 @@ class Problem:
                 if y is None
                 else "y must be left out, since CrossProducts holds it"
             )
-        return as_response(y, self.table) if self._summary is None else self._summary.y
+        try:
+            return as_response(y, self.table) if self._summary is None else self._summary.y
+        except (ValueError, TypeError) as error:
+            error.args = (f"{error}{family_hint(y)}",)
+            raise
 
 
 def take_columns(blocks: Sequence[Any], columns: Indices, argument: str) -> Table:

@@ -1,7 +1,6 @@
 """Choosing the number of terms by cross-validation, with the search repeated inside each fold."""
 
 from collections.abc import Hashable
-from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,12 +12,12 @@ from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.problem import Problem
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._random import stream
+from fastfwd.selection.moving import Scheme
 from fastfwd.selection.result import Curve, Selection
 from fastfwd.selection.rules import StoppingRule
 from fastfwd.selection.search import search, search_moves
 from fastfwd.selection.space import ModelSpace
 from fastfwd.selection.terms import Terms
-from fastfwd.selection.two_way import Scheme
 
 
 class Fold(NamedTuple):
@@ -68,24 +67,29 @@ def _codes_of(labels: Any, n: int) -> Indices:
     return np.array([code_of.setdefault(label, len(code_of)) for label in values.tolist()])
 
 
+def row_counts(problem: Problem) -> Vector:
+    """What each row adds to the sample size."""
+    weights = np.ones(problem.table.shape[0]) if problem.weights is None else problem.weights
+    return weights if problem.n == weights.sum() else (weights > 0).astype(float)
+
+
+def capped_rule(problem: Problem, rule: StoppingRule, folds: list[Fold], has_products: bool) -> StoppingRule:
+    """The rule for the search in each fold, which runs to the largest size that is compared."""
+    counts, n_terms = row_counts(problem), problem.n_candidates
+    least_n = problem.n - max(counts[fold.held_out].sum() for fold in folds)
+    if has_products:
+        n_terms = n_terms * (n_terms + 1 + 2 * len(problem.forced)) // 2
+    return rule._replace(level=len(folds), limit=min(n_terms, int(least_n) // 2 if rule.limit is None else rule.limit))
+
+
 def cross_validate(
     problem: Problem, space: ModelSpace, y: Vector, rule: StoppingRule, folds: list[Fold], scheme: Scheme | None,
     n_threads: int | None,
 ) -> Selection:  # fmt: skip
     """With a `scheme`, the searches add products too."""
-    design, weights = (
-        cast(ObservedColumns, problem.design),
-        np.ones(len(y)) if problem.weights is None else problem.weights,
-    )
-    counts = weights if problem.n == weights.sum() else weights > 0  # what each row adds to the sample size
-    least_n = problem.n - max(counts[fold.held_out].sum() for fold in folds)
-    n_terms = (
-        problem.n_candidates * (problem.n_candidates + 1 + 2 * len(problem.forced)) // 2
-        if scheme
-        else problem.n_candidates
-    )
-    most = min(n_terms, int(least_n) // 2 if rule.limit is None else rule.limit)
-    rule = rule._replace(level=len(folds), limit=most)
+    design, counts = cast(ObservedColumns, problem.design), row_counts(problem)
+    weights = np.ones(len(y)) if problem.weights is None else problem.weights
+    rule = capped_rule(problem, rule, folds, scheme is not None)
 
     def fit_without(columns: ObservedColumns, rows: Indices) -> Selection:
         lost = float(counts[rows].sum())
@@ -96,20 +100,29 @@ def cross_validate(
         own_weights[rows] = 0
         return search_moves(Terms(problem, columns, own_weights), space, y, own, scheme, None)
 
-    whole, *fits = search_folds(design, y, [fold.held_out for fold in folds], most, fit_without, n_threads)
-    unit, errors = whole._steps.path.y_norm or 1.0, np.empty((len(folds), whole.n_steps + 1))
-    for row, fold, fit in zip(errors, folds, fits, strict=True):
-        predicted = fit._path_model.predict_from(partial(_read, design, space, fold.tested))
-        own = np.einsum("i,ij->j", weights[fold.tested], np.square((predicted - y[fold.tested, None]) / unit))
-        row[:] = own[np.minimum(np.arange(len(row)), fit.n_steps)]  # a path that ends early keeps its last model
-    sizes = np.array([weights[fold.tested].sum() for fold in folds])
+    whole, *fits = search_folds(design, y, [fold.held_out for fold in folds], rule.limit or 0, fit_without, n_threads)
+    unit, errors = whole._steps.path.y_norm or 1.0, []
+    for (_, rows), fit in zip(folds, fits, strict=True):
+        residuals = (held_out_predictions(fit, design, rows) - y[rows, None]) / unit
+        errors.append(np.einsum("i,ij->j", weights[rows], np.square(residuals)))
+    return choose_size(whole, errors, np.array([weights[fold.tested].sum() for fold in folds]), unit)
+
+
+def held_out_predictions(fit: Selection, design: ObservedColumns, rows: Indices) -> Matrix:
+    """The linear predictor on some rows, with a column for each model on the path."""
+    keep = fit._space.keep
+    return fit._path_model.predict_from(
+        lambda slots: design.values_at(slots if keep is None else np.searchsorted(keep, slots), rows)
+    )
+
+
+def choose_size(whole: Selection, by_fold: list[Vector], sizes: Vector, unit: float) -> Selection:
+    """From each fold's summed errors by model, in squares of `unit`, and the weight of its tested rows."""
+    steps = np.arange(whole.n_steps + 1)
+    errors = np.array([own[np.minimum(steps, len(own) - 1)] for own in by_fold])  # a short path keeps its last model
     mean = errors.sum(axis=0) / sizes.sum()
     with np.errstate(invalid="ignore", over="ignore", under="ignore"):
-        spread = np.sqrt(sizes @ np.square(errors / sizes[:, None] - mean) / sizes.sum() / np.float64(len(folds) - 1))
+        spread = np.sqrt(sizes @ np.square(errors / sizes[:, None] - mean) / sizes.sum() / np.float64(len(sizes) - 1))
         curve = Curve(mean * unit * unit, spread * unit * unit)
-    best = int(np.argmax(mean <= mean.min() * (1 + 1e-12)))
-    return Selection(best, "cv", whole._steps, whole._space, curve)
-
-
-def _read(design: ObservedColumns, space: ModelSpace, rows: Indices, slots: Indices) -> Matrix:
-    return design.values_at(slots if space.keep is None else np.searchsorted(space.keep, slots), rows)
+    best = int(np.argmax(mean <= mean.min() + 1e-12 * abs(mean.min())))
+    return type(whole)(best, "cv", whole._steps, whole._space, curve)

@@ -1,7 +1,7 @@
 """Forward selection for one response."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
@@ -10,17 +10,23 @@ from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._native.arrays import Vector
 from fastfwd.selection.cross_validation import Fold, cross_validate, fold_labels, make_folds
+from fastfwd.selection.moving import Scheme
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import RuleOptions, check_rule
 from fastfwd.selection.search import rule_for, search, search_moves
 from fastfwd.selection.space import ModelSpace, space_of
 from fastfwd.selection.terms import Terms
-from fastfwd.selection.two_way import Scheme
+
+if TYPE_CHECKING:
+    from fastfwd.selection.families import FamilySelector
 
 Criterion = Literal["aic", "bic", "ebic", "cv"]
+FamilyName = Literal["gaussian", "binomial", "poisson", "cox"]
 Missing = Literal["raise", "drop"]
 ColumnLabels = Hashable | Iterable[Hashable]
 Grouping = Mapping[Any, ColumnLabels] | Iterable[Any]
+
+_FORWARD = Scheme("Forward selection", True, None, False)
 
 
 def forward_select(
@@ -35,6 +41,8 @@ def forward_select(
     force: ColumnLabels = NOTHING,
     exclude: ColumnLabels = NOTHING,
     groups: Grouping | None = None,
+    family: FamilyName = "gaussian",
+    offset: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
     covariates: Any = None,
@@ -79,9 +87,15 @@ def forward_select(
     groups : dict, list of lists, or one label for each column, optional
         Columns that enter together as one term: ``{"age": ["age", "age2"]}``, ``[[0, 1], [4, 5]]`` or
         ``[0, 0, 1, 2, 3, 3]``.
+    family : {"gaussian", "binomial", "poisson", "cox"}
+        Least squares; logistic regression of any two values, the later being 1; log-linear regression of counts; or
+        Cox regression of an n x 2 y of time and event. Outside least squares, the best candidate is the one that
+        lowers the deviance most, and its test is the likelihood ratio's.
+    offset : array-like, length n, optional
+        Added to the linear predictor, as in R's ``glm``.
     weights : array-like, length n, optional
-        Precisions, as in R's ``lm``: row i has variance proportional to ``1 / weights[i]``. A zero drops
-        the row.
+        Precisions, as in R's ``lm``: row i has variance proportional to ``1 / weights[i]``. In a family they
+        multiply the rows' log-likelihoods. A zero drops the row.
     intercept : bool
         Whether the model has an intercept.
     covariates : array-like or data frame, optional
@@ -119,7 +133,7 @@ def forward_select(
     """
     method = ForwardMethod.checked(size, f_enter, p_enter, criterion, max_size, interactions, folds, rng, n_threads)
     data = Data(X, y, force, exclude, groups, weights, intercept, covariates, method.fold_labels)
-    return data.run(missing, method.select)
+    return data.of_family(family, offset).run(missing, method.select)
 
 
 class ForwardMethod(NamedTuple):
@@ -137,7 +151,7 @@ class ForwardMethod(NamedTuple):
         rng: Any, n_threads: Any,
     ) -> Self:  # fmt: skip
         rule = check_rule(size, f_enter, p_enter, criterion, max_size)
-        scheme = Scheme("Forward selection", True, None, True) if options.flag(interactions, "interactions") else None
+        scheme = _FORWARD._replace(interactions=True) if options.flag(interactions, "interactions") else None
         return cls(rule, scheme, folds, rng, options.threads(n_threads))
 
     @property
@@ -145,9 +159,16 @@ class ForwardMethod(NamedTuple):
         return fold_labels(self.folds) if self.rule[0] == "cv" else None
 
     def select(self, data: Data) -> Selection:
+        if data.family != "gaussian":
+            return self.for_family(data).select(self.folds, self.rng, self.n_threads)
         problem = data.problem()
-        y = problem.response(data.y)
-        return self.search(problem, space_of(problem, data.n_dropped), y, self.make_folds(data, problem, y))
+        y = data.less_offset(problem.response(data.y), problem)
+        return self.search(problem, space_of(problem, data), y, self.make_folds(data, problem, y))
+
+    def for_family(self, data: Data) -> "FamilySelector":
+        from fastfwd.selection.families import FamilySelector  # least squares never loads the families
+
+        return FamilySelector(data, self.rule, None, self.scheme or _FORWARD)
 
     def make_folds(self, data: Data, problem: Problem, y: Vector) -> list[Fold]:
         return make_folds(self.folds, data.by_row, problem, y, self.rng) if self.rule[0] == "cv" else []

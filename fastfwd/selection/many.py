@@ -17,7 +17,7 @@ from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_responses
 from fastfwd._inputs.problem import NOTHING
 from fastfwd.selection.f_distribution import Floats
-from fastfwd.selection.forward import ColumnLabels, Criterion, ForwardMethod, Grouping, Missing
+from fastfwd.selection.forward import ColumnLabels, Criterion, FamilyName, ForwardMethod, Grouping, Missing
 from fastfwd.selection.model import LinearFit
 from fastfwd.selection.report import describe
 from fastfwd.selection.result import Selection
@@ -69,9 +69,9 @@ class Selections(Sequence[Selection]):
         """Each response's intercept."""
         return self._model.intercept()
 
-    def predict(self, X: Any, covariates: Any = None) -> Floats:
+    def predict(self, X: Any, covariates: Any = None, offset: Any = None) -> Floats:
         """The predictions for each row of `X`, with a column for each response."""
-        return self._model.predict(X, covariates)
+        return self[0]._mean(self._model.predict(X, covariates, offset))
 
     @cached_property
     def _model(self) -> LinearFit:
@@ -115,6 +115,8 @@ def forward_select_many(
     force: ColumnLabels = NOTHING,
     exclude: ColumnLabels = NOTHING,
     groups: Grouping | None = None,
+    family: FamilyName = "gaussian",
+    offset: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
     covariates: Any = None,
@@ -131,9 +133,10 @@ def forward_select_many(
     X : array-like, sparse matrix or data frame, n x p
     Y : array-like or numeric data frame, n x m
         One response a column.
-    size, f_enter, p_enter, criterion, max_size, force, exclude, groups, weights, intercept, covariates, missing,
-    interactions, folds, rng, n_threads
+    size, f_enter, p_enter, criterion, max_size, force, exclude, groups, family, offset, weights, intercept,
+    covariates, missing, interactions, folds, rng, n_threads
         As in `forward_select`, and the same for every response. So are the folds, and the rows that are dropped.
+        The family cannot be "cox".
 
     Returns
     -------
@@ -144,16 +147,18 @@ def forward_select_many(
     if isinstance(X, CrossProducts):
         raise TypeError("X is CrossProducts, which holds one response; use forward_select")
     data = Data(X, Y, force, exclude, groups, weights, intercept, covariates, method.fold_labels)
-    return data.run(missing, partial(_select_each, method))
+    return data.of_family(family, offset).run(missing, partial(_select_each, method))
 
 
 def _select_each(method: ForwardMethod, data: Data) -> Selections:
+    if data.family != "gaussian":
+        selector = method.for_family(data)
+        return Selections(
+            selector.select_many(method.folds, method.rng, method.n_threads), selector.space, selector.rule
+        )
     problem = data.problem()
-    Y, space, rule = (
-        as_responses(data.y, problem.table),
-        space_of(problem, data.n_dropped),
-        rule_for(problem, method.rule),
-    )
+    Y = data.less_offset(as_responses(data.y, problem.table), problem)
+    space, rule = space_of(problem, data), rule_for(problem, method.rule)
     if (folds := method.make_folds(data, problem, Y[:, 0])) or method.scheme:
         return Selections([method.search(problem, space, np.ascontiguousarray(y), folds) for y in Y.T], space, rule)
     if problem.term_of is not None:

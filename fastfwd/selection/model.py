@@ -1,4 +1,4 @@
-"""Least-squares fits in the user's units, and their predictions."""
+"""Linear fits in the user's units, and their predictions."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 
 from fastfwd._columns.moments import GAIN, MEAN, SHIFT, centres_of
 from fastfwd._inputs.arrays import plural
-from fastfwd._inputs.data import as_columns
+from fastfwd._inputs.data import as_columns, as_offset
 from fastfwd._inputs.layout import Layout
 from fastfwd._inputs.prediction import as_fitted
 from fastfwd._inputs.table import Table
@@ -44,7 +44,9 @@ class LinearFit:
         matrix.sort_indices()
         return matrix
 
-    def predict(self, X: Any, covariates: Any) -> Floats:
+    def predict(self, X: Any, covariates: Any, offset: Any = None) -> Floats:
+        if offset is None and self.space.has_offset:
+            raise ValueError("the model was fitted with an offset, so predict needs one too; offset=0 leaves it out")
         if np.isnan(self.y_centre).any():
             raise ValueError("predict needs the means, so give CrossProducts its x_mean and y_mean")
         space, slots = self.space, self.slots
@@ -63,6 +65,9 @@ class LinearFit:
         if is_product.any():
             total += self._apply(is_product, partial(_slot_values, space.layout, X))
         total += self._constant()
+        if offset is not None:
+            rows = Table([], (len(total), 0), "X", index=X.index if hasattr(X, "iloc") else None)
+            np.add(total.T, as_offset(offset, rows), out=total.T)
         return total
 
     def predict_from(self, read: Callable[[Indices], Matrix]) -> Floats:

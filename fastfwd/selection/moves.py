@@ -1,13 +1,12 @@
 """The record of a search that may also remove terms, or add products."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._columns.moments import N_MOMENTS
 from fastfwd._greedy.factorization import Estimate
-from fastfwd._greedy.path import Path
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.rules import StoppingRule
@@ -31,7 +30,7 @@ class Moves(SearchSteps):
 
     def __init__(
         self, title: str, rule: StoppingRule, removal_rule: StoppingRule | None, start: list[int], moves: list[Move],
-        models: list[Model], moments: dict[int, Vector], path: Path,
+        models: list[Model], moments: dict[int, Vector], path: Any,
     ) -> None:  # fmt: skip
         self.title, self.rule, self.removal_rule, self.path = title, rule, removal_rule, path
         self._start, self._moves, self._models = start, moves, models

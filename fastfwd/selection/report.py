@@ -13,7 +13,6 @@ from fastfwd._native.arrays import Indices
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.rules import StoppingRule
 
-_HEADER = ("step", "term", "df", "RSS", "F", "p", "R-squared", "AIC", "BIC")
 _MAX_ROWS = 60
 _MAX_FORCED = 10
 _CAUTION = "The p-values are entry scores that ignore the search. They are not tests of the final model."
@@ -21,12 +20,23 @@ _REASONS = {
     "size": "the requested size is reached",
     "max_size": "the cap on the size is reached",
     "perfect_fit": "the model fits y exactly",
+    "separation": "the model separates y perfectly, so its coefficients have no finite estimates",
     "no_residual_df": "another term would leave no residual degree of freedom",
     "no_candidates": "no eligible candidate is left",
     "cv": "this size has the least cross-validated error",
     "removal_rule": "no term is left that the rule would remove",
     "cycle": "the search has come back to an earlier model",
 }
+
+
+class Wording(NamedTuple):
+    """What tables and plots call a family's numbers."""
+
+    loss: str = "RSS"
+    score: str = "F"
+    share: str = "R-squared"
+    score_axis: str = "partial F"
+    error_axis: str = "squared error"
 
 
 class Rejected(NamedTuple):
@@ -52,6 +62,11 @@ class StepTable(NamedTuple):
     r_squared: Floats
     aic: Floats
     bic: Floats
+    wording: Wording
+
+    @property
+    def _header(self) -> tuple[str, ...]:
+        return "step", "term", "df", self.wording.loss, self.wording.score, "p", self.wording.share, "AIC", "BIC"
 
     def to_frame(self, library: str) -> Any:
         columns = {
@@ -59,7 +74,7 @@ class StepTable(NamedTuple):
             **({} if self.is_removal is None else {"move": np.where(self.is_removal, "-", "+")}),
             "term": self.labels,
             "df": self.df,
-            "rss": self.rss[1:],
+            self.wording.loss.lower(): self.rss[1:],
             "f": self.f,
             "p_value": self.p_value,
             "r_squared": self.r_squared[1:],
@@ -69,16 +84,16 @@ class StepTable(NamedTuple):
         return to_frame(columns, library)
 
     def as_text(self) -> str:
-        return text_page(self.above, text_table(_HEADER, self._rows(), left={1}), self.below)
+        return text_page(self.above, text_table(self._header, self._rows(), left={1}), self.below)
 
     def as_html(self) -> str:
-        return html_page(self.above, html_table(_HEADER, self._rows(), left={1}), self.below)
+        return html_page(self.above, html_table(self._header, self._rows(), left={1}), self.below)
 
     def _rows(self) -> list[list[str]]:
         steps = range(len(self.rss))
         if len(steps) <= _MAX_ROWS:
             return list(map(self._row, steps))
-        return [*map(self._row, steps[: _MAX_ROWS - 20]), ["..."] * len(_HEADER), *map(self._row, steps[-10:])]
+        return [*map(self._row, steps[: _MAX_ROWS - 20]), ["..."] * len(self._header), *map(self._row, steps[-10:])]
 
     def _row(self, step: int) -> list[str]:
         rss = rss_text(self.rss[step], self.rss.max())
@@ -103,7 +118,7 @@ def describe(rule: StoppingRule, removal_rule: StoppingRule | None = None) -> st
         if removal_rule and removal_rule.level != rule.level:
             text += f" to enter and {removal_rule.level:g} to stay"
         text += "" if rule.limit is None else f", at most {plural(rule.limit, 'term')}"
-    return f"{text}; {rule.n:.12g} rows, {plural(rule.n_candidates, 'candidate')}"
+    return f"{text}; {rule.sample}, {plural(rule.n_candidates, 'candidate')}"
 
 
 def heading_lines(
@@ -117,11 +132,11 @@ def heading_lines(
     return lines
 
 
-def closing_lines(stop_reason: str, best: Rejected | None) -> list[str]:
+def closing_lines(stop_reason: str, best: Rejected | None, score: str) -> list[str]:
     if best is None:
         return [f"Stopped ({stop_reason}): {_REASONS[stop_reason]}.", _CAUTION]
     return [
-        f"Rejected: {label_text(best.name)} (df {best.df}, F = {best.f:.5g}, p = {best.p_value:.3g}).",
-        f"Stopped (entry_rule): that was the best candidate, and it needed F >= {best.needed:.5g}.",
+        f"Rejected: {label_text(best.name)} (df {best.df}, {score} = {best.f:.5g}, p = {best.p_value:.3g}).",
+        f"Stopped (entry_rule): that was the best candidate, and it needed {score} >= {best.needed:.5g}.",
         _CAUTION,
     ]

@@ -15,7 +15,7 @@ from fastfwd._inputs.layout import Indices, Layout
 from fastfwd._native.arrays import Matrix
 from fastfwd.selection.f_distribution import Floats, log_p_value, p_value
 from fastfwd.selection.model import LinearFit
-from fastfwd.selection.report import Rejected, StepTable, closing_lines, heading_lines
+from fastfwd.selection.report import Rejected, StepTable, Wording, closing_lines, heading_lines
 from fastfwd.selection.space import ModelSpace
 from fastfwd.selection.steps import SearchSteps, in_user_units
 from fastfwd.selection.summary import ModelSummary, summarize
@@ -63,7 +63,7 @@ class Selection:
         How many moves were made. In forward selection, that is how many terms entered, not counting forced ones.
     stop_reason : str
         The first that applies of "size", "max_size", "perfect_fit", "no_residual_df", "no_candidates" and
-        "entry_rule"; or "cv", "removal_rule" or "cycle".
+        "entry_rule"; or "cv", "removal_rule" or "cycle". A binary or survival response may end in "separation".
     """
 
     n_steps: int
@@ -71,6 +71,7 @@ class Selection:
     _steps: SearchSteps
     _space: ModelSpace
     _curve: Curve | None = None
+    _wording = Wording()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_layout" in state:  # pickled by 0.1.0
@@ -108,13 +109,23 @@ class Selection:
         return [f"{sign} {label}" for sign, label in zip(signs, self._moved(self.n_steps), strict=True)]
 
     @property
+    def family(self) -> str:
+        """The family of the response."""
+        return "gaussian"
+
+    @property
+    def deviance(self) -> Floats:
+        """By model. For least squares it is the RSS, and for Cox minus twice the log partial likelihood."""
+        return self.rss
+
+    @property
     def n_dropped(self) -> int:
         """How many rows ``missing="drop"`` left out."""
         return self._space.n_dropped
 
     @property
     def cv_error(self) -> Floats | None:
-        """After ``criterion="cv"``, the mean squared error on held-out rows, for each size from 0 up."""
+        """After ``criterion="cv"``, the mean squared error or deviance on held-out rows, for each size from 0 up."""
         return None if self._curve is None else self._curve.error
 
     @property
@@ -187,13 +198,13 @@ class Selection:
         """After "entry_rule", the best candidate that failed. Otherwise None."""
         if self.stop_reason != "entry_rule":
             return None
-        tried = Selection(self.n_steps + 1, "size", self._steps, self._space)
+        tried = type(self)(self.n_steps + 1, "size", self._steps, self._space)
         scores = (float(values[-1]) for values in (tried.rss, tried.f, tried.p_value))
         return Candidate(tried.terms[-1][0], tried.names[-1], int(tried.df[-1]), *scores)
 
     @cached_property
     def coef(self) -> Floats:
-        """Least-squares coefficients in the user's units, with zeros outside the model.
+        """Coefficients in the user's units, with zeros outside the model.
 
         For numeric X it has length p. A factor has an entry for each indicator, and the products that the search
         met come last; `coef_names` labels them. Covariates are only in `coefficients`.
@@ -236,31 +247,33 @@ class Selection:
         """The fitted intercept; 0 with ``intercept=False``."""
         return float(self._model.intercept())
 
-    def predict(self, X: Any, covariates: Any = None) -> Floats:
-        """The final model's prediction for each row of `X`.
+    def predict(self, X: Any, covariates: Any = None, offset: Any = None) -> Floats:
+        """The final model's prediction for each row of `X`: a mean, a probability or a relative risk.
 
         Only the model's columns are read. A frame's are matched by label if the fit was on a frame, and arrays
-        by position. A level that the fit did not see is an error.
+        by position. A level that the fit did not see is an error. A fit with an `offset` needs one here too.
         """
-        return self._model.predict(X, covariates)
+        return self._mean(self.linear_predictor(X, covariates, offset))
 
-    def predict_path(self, X: Any, covariates: Any = None) -> Floats:
+    def linear_predictor(self, X: Any, covariates: Any = None, offset: Any = None) -> Floats:
+        """`predict` on the scale of the coefficients: the log odds, log mean or log relative risk of a family."""
+        return self._model.predict(X, covariates, offset)
+
+    def predict_path(self, X: Any, covariates: Any = None, offset: Any = None) -> Floats:
         """`predict` with a column for each model on the path, from the starting one on."""
-        return self._path_model.predict(X, covariates)
+        return self._mean(self._path_model.predict(X, covariates, offset))
 
     def at(self, k: int) -> "Selection":
         """The same result cut after step `k`, from 0 to `n_steps`, with no new search."""
         k = options.count(k, "k")
         if k > self.n_steps:
             raise ValueError(f"k must be at most {self.n_steps}, the number of steps taken; got {k}")
-        return self if k == self.n_steps else Selection(k, "size", self._steps, self._space)
+        return self if k == self.n_steps else type(self)(k, "size", self._steps, self._space)
 
     def summary(self) -> ModelSummary:
         """The final model's table of estimates and standard errors, which prints as text or HTML."""
-        kept = slice(1 - self._layout.intercept, None)
-        labels, estimates = ["(intercept)", *self.coefficients], np.append(self.intercept, self._model.values)
         fit = self._residual_sd, self.df_resid[-1], self._steps.rule.dimension, self.r_squared[-1]
-        return summarize(labels[kept], estimates[kept], self._std_errors[kept], *map(float, fit))
+        return summarize(*self._estimates(), *map(float, fit))
 
     def to_frame(self, library: Literal["pandas", "polars"] = "pandas") -> Any:
         """The step table as a data frame, with a row for each move."""
@@ -272,12 +285,11 @@ class Selection:
 
         steps, count = self._steps, self.n_steps + (self.rejected is not None)
         if self._curve is not None:
-            return plot_cross_validation(*self._curve, self.n_steps, ax)
+            return plot_cross_validation(*self._curve, self.n_steps, self._wording.error_axis, ax)
         needed = steps.cutoffs(count) if steps.rule.has_cutoff else None
         f, is_rejected = steps.scores(count)[0], self.rejected is not None
-        return plot_path(
-            self._moved(count), f, needed, is_rejected, "partial F", ax, steps.is_removal(count), steps.title
-        )
+        name = self._wording.score_axis
+        return plot_path(self._moved(count), f, needed, is_rejected, name, ax, steps.is_removal(count), self._title)
 
     def __repr__(self) -> str:
         return self._table().as_text()
@@ -287,14 +299,36 @@ class Selection:
 
     def _table(self) -> StepTable:
         steps, best = self._steps, self.rejected
-        heading = heading_lines(steps.title, steps.rule, steps.removal_rule, self.forced_names, self.n_dropped)
+        heading = heading_lines(self._title, steps.rule, steps.removal_rule, self.forced_names, self.n_dropped)
         rejected = None
         if best is not None:
             rejected = Rejected(best.name, best.df, best.f, best.p_value, steps.cutoffs(self.n_steps + 1)[-1])
         is_removal = steps.is_removal(self.n_steps) if steps.removal_rule else None
         by_step = self._moved(self.n_steps), is_removal, self.df, self.f, self.log_p_value, self.p_value
         by_model = self.rss, self.r_squared, self.aic, self.bic
-        return StepTable(heading, closing_lines(self.stop_reason, rejected), *by_step, *by_model)
+        closing = closing_lines(self.stop_reason, rejected, self._wording.score)
+        return StepTable(heading, closing, *by_step, *by_model, self._wording)
+
+    def _estimates(self) -> tuple[list[Hashable], Floats, Floats]:
+        """The labels, values and standard errors of any intercept and of the coefficients."""
+        kept = slice(1 - self._has_intercept, None)
+        labels, estimates = ["(intercept)", *self.coefficients], np.append(self.intercept, self._model.values)
+        return labels[kept], estimates[kept], self._std_errors[kept]
+
+    @property
+    def _title(self) -> str:
+        return self._steps.title
+
+    @property
+    def _has_intercept(self) -> bool:
+        return self._layout.intercept
+
+    def _mean(self, eta: Floats) -> Floats:
+        return eta
+
+    def _centres(self, models: Any) -> Any:
+        """The linear predictor of some models at the columns' means."""
+        return self._steps.path.y_centre
 
     @property
     def _layout(self) -> Layout:
@@ -324,13 +358,13 @@ class Selection:
     def _model(self) -> LinearFit:
         estimate, moments = self._steps.estimate(self.n_steps)
         slots, values = self._space.slots_of(estimate.columns), estimate.coef * self._units(moments)
-        return LinearFit(self._space, slots, values, moments, self._steps.path.y_centre)
+        return LinearFit(self._space, slots, values, moments, self._centres(self.n_steps))
 
     @cached_property
     def _path_model(self) -> LinearFit:
         columns, table, moments = self._steps.coef_table(self.n_steps)
         slots, values = self._space.slots_of(columns), table * self._units(moments)[:, None]
-        return LinearFit(self._space, slots, values, moments, self._steps.path.y_centre)
+        return LinearFit(self._space, slots, values, moments, self._centres(slice(self.n_steps + 1)))
 
     @property
     def _residual_sd(self) -> float:

@@ -15,7 +15,7 @@ from fastfwd.selection.f_distribution import Floats, critical_ratio, f_ratio, lo
 
 CRITERIA = ("aic", "bic", "ebic")
 # A score that equals its cutoff on paper enters, however the arithmetic rounded it.
-_ALLOWANCE = 1 + 1e-12
+ALLOWANCE = 1 + 1e-12
 _GRID_RATIO = 1.01
 
 RuleOptions = tuple[str, float, int | None]
@@ -53,6 +53,11 @@ class StoppingRule(NamedTuple):
     @property
     def has_cutoff(self) -> bool:
         return self.kind != "size" and self.kind != "cv"
+
+    @property
+    def sample(self) -> str:
+        """The size of the data, in words."""
+        return f"{self.n:.12g} rows"
 
     @property
     def gamma(self) -> float:
@@ -97,9 +102,9 @@ class StoppingRule(NamedTuple):
         if not self.has_cutoff:
             return np.ones(np.shape(drop), bool)
         if self.kind == "p_enter":
-            f = f_ratio(drop * _ALLOWANCE, left, df, df_resid)
-            return p_value(f, df, df_resid) <= self.level * _ALLOWANCE
-        return drop * _ALLOWANCE >= left * self.needed_ratio(df, df_resid, step)
+            f = f_ratio(drop * ALLOWANCE, left, df, df_resid)
+            return p_value(f, df, df_resid) <= self.level * ALLOWANCE
+        return drop * ALLOWANCE >= left * self.needed_ratio(df, df_resid, step)
 
     def columns_pass(self, drops: Floats, left: Floats, n_forced: int) -> NDArray[np.bool_]:
         """`passes` for consecutive steps of one column each."""
@@ -113,7 +118,7 @@ class StoppingRule(NamedTuple):
 def _column_ratios(rule: StoppingRule, n_forced: int, count: int) -> Floats:
     """Cached because working them out takes a third of a small call."""
     steps = np.arange(count)
-    return rule.needed_ratio(1, rule.dimension - n_forced - 1 - steps, steps) / _ALLOWANCE
+    return rule.needed_ratio(1, rule.dimension - n_forced - 1 - steps, steps) / ALLOWANCE
 
 
 @lru_cache(maxsize=32)

@@ -13,13 +13,15 @@ from fastfwd._inputs.problem import Problem
 from fastfwd._linalg.matrices import team_for
 from fastfwd._native.threads import limit_threads
 from fastfwd.selection.f_distribution import Floats
+from fastfwd.selection.moves import Moves
+from fastfwd.selection.moving import Scheme
 from fastfwd.selection.resolution import check_resolved
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import RuleOptions, StoppingRule, loose_fractions, term_goal
 from fastfwd.selection.space import ModelSpace
 from fastfwd.selection.steps import ForwardSteps, cut_columns, stop_reason
 from fastfwd.selection.terms import Terms
-from fastfwd.selection.two_way import Scheme, TwoWaySearch
+from fastfwd.selection.two_way import TwoWaySearch
 
 
 def rule_for(problem: Problem, options: RuleOptions) -> StoppingRule:
@@ -77,5 +79,6 @@ def search_moves(
     if scheme.interactions and terms.problem.is_summary:
         raise ValueError("interactions=True needs the rows, which CrossProducts does not hold")
     with limit_threads(n_threads), team_for(100 * terms.design.n_rows * terms.design.n_columns):
-        count, reason, moves = TwoWaySearch(terms, y, rule, scheme).run()
+        count, reason = (two_way := TwoWaySearch(terms, y, rule, scheme)).run()
+    moves = Moves(*two_way.record(), two_way.factors.path)
     return Selection(count, reason, moves, space._replace(pairs=space.slots_of(terms.pairs)))

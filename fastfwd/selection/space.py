@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.layout import Layout
 from fastfwd._inputs.problem import Problem
 from fastfwd._native.arrays import IndexMatrix, Indices
@@ -21,6 +22,7 @@ class ModelSpace(NamedTuple):
     total_weight: float
     n_dropped: int
     pairs: IndexMatrix = NO_PAIRS
+    has_offset: bool = False
 
     @property
     def first_product(self) -> int:
@@ -71,9 +73,10 @@ def _label_in(layout: Layout, slot: int) -> Hashable:
     return layout.slot_labels(position)[slot - int(layout.starts[position]) if layout.levels else 0]
 
 
-def space_of(problem: Problem, n_dropped: int) -> ModelSpace:
+def space_of(problem: Problem, data: Data) -> ModelSpace:
     total_weight = problem.n if problem.weights is None else float(problem.weights.sum())
-    space = ModelSpace(problem.layout, problem.covariate_layout, problem.keep, total_weight, n_dropped)
+    layouts, has_offset = (problem.layout, problem.covariate_layout), data.offset is not None
+    space = ModelSpace(*layouts, problem.keep, total_weight, data.n_dropped, NO_PAIRS, has_offset)
     if space.covariates is not None and space.covariates.names is not None and space.layout.names is not None:
         excluded = {space.layout.names[position] for position in space.layout.excluded}
         for label in set(space.layout.names).intersection(space.covariates.names) - excluded:

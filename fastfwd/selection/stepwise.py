@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from fastfwd._inputs import options
 from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.problem import NOTHING
-from fastfwd.selection.forward import ColumnLabels, Grouping, Missing
+from fastfwd.selection.forward import ColumnLabels, FamilyName, Grouping, Missing
+from fastfwd.selection.moving import Scheme
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import RuleOptions, check_rule
 from fastfwd.selection.search import rule_for, search_moves
 from fastfwd.selection.space import space_of
 from fastfwd.selection.terms import Terms
-from fastfwd.selection.two_way import Scheme
 
 
 def stepwise_select(
@@ -33,6 +33,8 @@ def stepwise_select(
     force: ColumnLabels = NOTHING,
     exclude: ColumnLabels = NOTHING,
     groups: Grouping | None = None,
+    family: FamilyName = "gaussian",
+    offset: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
     covariates: Any = None,
@@ -60,7 +62,8 @@ def stepwise_select(
         The same for p-values. `p_remove` may not be the smaller.
     max_size : int, optional
         A cap on the number of free terms in the model.
-    X, y, criterion, force, exclude, groups, weights, intercept, covariates, missing, interactions, n_threads
+    X, y, criterion, force, exclude, groups, family, offset, weights, intercept, covariates, missing, interactions,
+    n_threads
         As in `forward_select`. A term cannot leave while a product of it is in the model.
 
     Returns
@@ -84,14 +87,19 @@ def stepwise_select(
         start = "empty" if adds else "full"
 
     def select(data: Data) -> Selection:
+        scheme = Scheme("Stepwise selection" if adds else "Backward elimination", adds, None, interactions, start)
+        if data.family != "gaussian":
+            from fastfwd.selection.families import FamilySelector  # least squares never loads the families
+
+            return FamilySelector(data, entry, removal, scheme).select(None, None, n_threads)
         problem = data.problem()
-        response, space = problem.response(data.y), space_of(problem, data.n_dropped)
-        title = "Stepwise selection" if adds else "Backward elimination"
-        scheme = Scheme(title, adds, rule_for(problem, removal), interactions, start)
+        response, space = data.less_offset(problem.response(data.y), problem), space_of(problem, data)
+        scheme = scheme._replace(removal_rule=rule_for(problem, removal))
         terms = Terms(problem, problem.design, problem.weights)
         return search_moves(terms, space, response, rule_for(problem, entry), scheme, n_threads)
 
-    return Data(X, y, force, exclude, groups, weights, intercept, covariates).run(missing, select)
+    data = Data(X, y, force, exclude, groups, weights, intercept, covariates)
+    return data.of_family(family, offset).run(missing, select)
 
 
 def _check_rules(

@@ -43,6 +43,9 @@ class Terms:
     def is_single(self, term: int) -> bool:
         return term not in self._wide
 
+    def wide_terms(self) -> list[int]:
+        return list(self._wide)
+
     def named(self, start: Any) -> list[int | Parents]:
         """The free terms of the option `start`."""
         if isinstance(start, str) and start in ("empty", "full"):

@@ -1,12 +1,10 @@
-"""The search that moves one term at a time, in or out.
+"""The least-squares search that moves one term at a time, in or out.
 
 Additions come from the forward engine, which runs ahead from the current model until a removal makes its path
 stale. Removals are scored and made on the QR factorisation of that path.
 """
 
-import math
-from itertools import combinations
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,73 +16,47 @@ from fastfwd._greedy.path import Path
 from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._greedy.terms.paths import Additions
 from fastfwd._greedy.terms.search import TermGoal, TermPath
-from fastfwd._inputs.arrays import plural
 from fastfwd._native.arrays import Indices, Vector
-from fastfwd.selection.moves import Model, Move, Moves
+from fastfwd.selection.moves import Model
+from fastfwd.selection.moving import MoveSearch, Option, Scheme
 from fastfwd.selection.resolution import unresolved_error
-from fastfwd.selection.rules import CRITERIA, StoppingRule, term_goal
-from fastfwd.selection.steps import stop_reason
-from fastfwd.selection.terms import Parents, Terms
+from fastfwd.selection.rules import StoppingRule, term_goal
+from fastfwd.selection.terms import Terms
 
 _LOST_NOTHING = 1e-24  # from a perfect fit, a term may go if it accounts for no more of the null RSS than this
 
 
-class Scheme(NamedTuple):
-    """Which moves a search may make. A term stays while it would pass `removal_rule` to enter."""
-
-    title: str
-    adds: bool
-    removal_rule: StoppingRule | None
-    interactions: bool
-    start: Any = "empty"
+def _keeps_perfect_fit(removal: Option) -> bool:
+    return removal.drop <= _LOST_NOTHING + 4 * removal.left
 
 
-class Option(NamedTuple):
-    """A possible move. `left` and `df_resid` are those of the model with the term."""
-
-    term: Any  # a product that has yet to enter is known by its parents
-    drop: float
-    left: float
-    df: int
-    df_resid: float
-
-    @property
-    def keeps_perfect_fit(self) -> bool:
-        """For a removal from one."""
-        return self.drop <= _LOST_NOTHING + 4 * self.left
-
-
-class TwoWaySearch:
+class TwoWaySearch(MoveSearch):
     def __init__(self, terms: Terms, y: Vector, rule: StoppingRule, scheme: Scheme) -> None:
-        self.terms, self.y, self.rule, self.scheme = terms, y, rule, scheme
-        self.model: dict[int, None] = {}  # the free terms, in order of entry
+        self.y = y
         self.is_loose = np.zeros(terms.design.n_columns, bool)  # a free term of one column
         self.wide: dict[int, None] = {}  # the other free terms
-        for term in sorted(self._checked_start(), key=lambda term: isinstance(term, tuple)):
-            self._enrol(terms.admit(term) if isinstance(term, tuple) else term)
-        self.start = list(self.model)
-        self.moves: list[Move] = []
-        self.models: list[Model] = []
-        self.moments: dict[int, Vector] = {}
+        super().__init__(terms, rule, scheme)
+        for term in self.start:
+            self._enrol(term)
         self._reach, self._n_followed = terms.design.n_columns + 1, 0  # steps to run ahead, and taken of that run
         restarts = scheme.adds and scheme.removal_rule is not None
         self._additions = Additions(terms.design, y, self._goal(self._columns(), self._reach), restarts)
         self._refit(self._columns())
 
-    def _checked_start(self) -> list[int | Parents]:
-        terms, start = self.terms, self.terms.named(self.scheme.start)
-        mains = {*terms.forced, *(term for term in start if not isinstance(term, tuple))}
-        width = len(terms.fixed)
-        for term in start:
-            if isinstance(term, tuple) and not (self.scheme.interactions and mains.issuperset(term)):
-                raise ValueError("a product in start needs interactions=True, and both its terms in the model")
-            width += math.prod(len(terms.columns(part)) for part in (term if isinstance(term, tuple) else [term]))
-        if start and width > self.rule.dimension - 1:
-            raise ValueError(
-                f"the starting model has {plural(width, 'column')}, which is too many for {self.rule.n:g} rows; "
-                'give a smaller start, or use direction="both" from "empty"'
-            )
-        return start
+    @property
+    def rank(self) -> int:
+        return self.factors.rank
+
+    @property
+    def is_fitted(self) -> bool:
+        return self._is_fitted
+
+    @property
+    def lacked_room(self) -> bool:
+        return bool(self.ahead and self.ahead.lacked_room)
+
+    def _snapshot(self) -> Model:
+        return Model(self.factors.rss, self.factors.rank, self.factors.estimate())
 
     def _enrol(self, term: int) -> None:
         self.model[term] = None
@@ -123,7 +95,7 @@ class TwoWaySearch:
             basis.extend(path.order[:rank])
             coordinates = basis.outside(aliased)[1][:, : len(aliased)]
         self.factors = Factorization(path, rank, aliased, coordinates)
-        self.is_fitted = path.end == "fitted" and rank == len(path.order)
+        self._is_fitted = path.end == "fitted" and rank == len(path.order)
         self.moments.update(zip(path.order.tolist(), path.moments.T, strict=True))
 
     def _check_resolved(self, path: Path, rank: int) -> None:
@@ -131,71 +103,13 @@ class TwoWaySearch:
             what = f"step {len(self.moves) + 1}" if self.models else "the starting model"
             raise unresolved_error(self.terms.problem, path.order[self.n_resolved], what, "exclude that column")
 
-    def run(self) -> tuple[int, str, Moves]:
-        """The number of moves made, why the search stopped, and the record."""
-        visited, reason = set(), None
-        while reason is None:
-            self.models.append(Model(self.factors.rss, self.factors.rank, self.factors.estimate()))
-            count = len(self.moves)
-            if self.scheme.adds and self.scheme.removal_rule:
-                if (key := frozenset(self.model)) in visited:
-                    reason = "cycle"
-                    break
-                visited.add(key)
-            reason = self._move()
-        rules = self.rule, self.scheme.removal_rule
-        return (
-            count,
-            reason,
-            Moves(self.scheme.title, *rules, self.start, self.moves, self.models, self.moments, self.factors.path),
-        )
-
-    def _move(self) -> str | None:
-        """Make the next move, or say why there is none."""
-        rule, size = self.rule, len(self.model)
-        removal = self._weakest() if self.scheme.removal_rule else None
-        is_compulsory = removal is not None and (removal.df == 0 or (rule.limit is not None and size > rule.limit))
-        if removal and not (is_compulsory or self._is_due(removal)):
-            removal = None
-        # Only under a criterion can an addition go before a removal that is due.
-        may_add = self.scheme.adds and not is_compulsory and (removal is None or rule.kind in CRITERIA)
-        addition = self._strongest() if may_add and size != rule.limit and not self.is_fitted else None
-        enters = addition is not None and bool(rule.passes(*addition[1:], size))
-        if removal and addition and enters:
-            enters = rule.gain(*addition[1:4], size) > -rule.gain(*removal[1:4], size - 1)
-        if addition and enters:
-            self._add(addition)
-        elif removal:
-            self._remove(removal)
-        else:
-            return self._stop(addition)
-        return None
-
-    def _stop(self, rejected: Option | None) -> str:
-        if rejected:
-            self._record_entry(rejected)
-            self.models.append(Model(rejected.left, self.factors.rank + rejected.df, None))
-            return "entry_rule"
-        if not self.scheme.adds:
-            return "size" if self.rule.kind == "size" else "removal_rule"
-        is_full = self.factors.rank >= self.rule.dimension - 1 or bool(self.ahead and self.ahead.lacked_room)
-        return stop_reason(self.rule, len(self.model), self.is_fitted, is_full)
-
-    def _record_entry(self, addition: Option) -> int:
-        term = self.terms.admit(addition.term) if isinstance(addition.term, tuple) else addition.term
-        self.moves.append(Move(term, False, addition.drop))
-        return term
-
     def _is_due(self, removal: Option) -> bool:
-        assert self.scheme.removal_rule is not None
-        if self.is_fitted and self.scheme.removal_rule.has_cutoff:
-            return removal.keeps_perfect_fit
-        return not self.scheme.removal_rule.passes(*removal[1:], len(self.model) - 1)
+        if self.is_fitted and self.rule.has_cutoff:
+            return _keeps_perfect_fit(removal)
+        return super()._is_due(removal)
 
     def _weakest(self) -> Option | None:
-        """The term of least merit that may go. One that adds nothing goes first, the latest such before the others."""
-        factors, terms = self.factors, self.terms
-        held = {parent for term in self.wide for parent in terms.parents.get(term, ())}
+        factors, terms, held = self.factors, self.terms, self._held()
         columns, losses = factors.columns, factors.single_losses()
         is_loose = self.is_loose[np.minimum(columns, len(self.is_loose) - 1)] & (columns < len(self.is_loose))
         if held:
@@ -215,14 +129,6 @@ class TwoWaySearch:
         df_resid = self.rule.dimension - factors.rank
         options = [Option(term, drop, factors.rss, df, df_resid) for term, drop, df in sorted(found)]
         return self._best_of(options, sign=-1)
-
-    def _best_of(self, options: list[Option], sign: int) -> Option | None:
-        """The first with the most merit, or with the least."""
-        if len(options) < 2:
-            return options[0] if options else None
-        drops, left, df, df_resid = map(np.array, list(zip(*options, strict=True))[1:])
-        merits = sign * self.rule.merit(drops, np.maximum(left, 1e-300), df, df_resid)
-        return options[int(np.argmax(merits >= merits.max() - 1e-11 * abs(merits.max())))]
 
     def _strongest(self) -> Option | None:
         if self.ahead is None or (self._n_followed + 1 == len(self.ahead.ends) and self._n_followed):
@@ -246,9 +152,7 @@ class TwoWaySearch:
     def _strongest_product(self) -> list[Option]:
         """One step of the engine on a design of the model's columns and the candidate products."""
         terms = self.terms
-        mains = sorted([*terms.forced, *(term for term in self.model if term not in terms.parents)])
-        taken = {terms.parents[term] for term in self.model if term in terms.parents}
-        if not (candidates := [parents for parents in combinations(mains, 2) if parents not in taken]):
+        if not (candidates := self._open_products()):
             return []
         blocks = [cast(ObservedColumns, terms.design).values(self.factors.columns), *map(terms.product, candidates)]
         widths = np.array([block.shape[1] for block in blocks])
@@ -273,17 +177,15 @@ class TwoWaySearch:
             self._n_followed += 1
             path = self.factors.path
             self.factors.advance(self.factors.rank + df)
-            self.is_fitted = path.end == "fitted" and self.factors.rank == len(path.order)
+            self._is_fitted = path.end == "fitted" and self.factors.rank == len(path.order)
 
     def _remove(self, removal: Option) -> None:
         term = removal.term
-        self.moves.append(Move(term, True, removal.drop))
-        del self.model[term]
+        self._record_exit(removal)
         self.wide.pop(term, None)
         self.is_loose[term : term + 1] = False
-        self.terms.forget(term)
         if len(self.factors.aliased):  # which of them now count is for the engine to say
             self._refit(self._columns())
         else:
             self.factors.remove(self.terms.columns(term))
-            self.ahead, self.is_fitted = None, self.is_fitted and removal.keeps_perfect_fit
+            self.ahead, self._is_fitted = None, self.is_fitted and _keeps_perfect_fit(removal)
