@@ -14,17 +14,19 @@ from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.frames import open_frame
 from fastfwd._inputs.options import choice
+from fastfwd._inputs.outcomes import FAMILY_NAMES, with_gaps_as_nan
 from fastfwd.selection.forward import forward_select
 from fastfwd.selection.stepwise import stepwise_select
 
 require("sklearn", "fastfwd.sklearn")
 
-from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
 from sklearn.feature_selection import SelectorMixin  # noqa: E402
 from sklearn.utils._set_output import _get_output_config  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets, type_of_target  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
-__all__ = ["ForwardRegressor", "ForwardSelector", "KnockoffSelector"]
+__all__ = ["ForwardClassifier", "ForwardRegressor", "ForwardSelector", "KnockoffSelector"]
 
 
 class _Estimator(BaseEstimator):
@@ -59,12 +61,12 @@ class _Estimator(BaseEstimator):
     def _excluded(self) -> Sequence[int]:
         return ()
 
-    def _checked_response(self, y: Any) -> Any:
+    def _checked_response(self, y: Any, family: str) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if open_frame(y, "y") or len(getattr(y, "shape", ())) == 1:
+        if family == "cox" or open_frame(y, "y") or len(getattr(y, "shape", ())) == 1:
             return y  # with its index, which fastfwd compares with X's
-        return column_or_1d(real_array(y, "y"), warn=True)
+        return column_or_1d(y if family == "binomial" else real_array(y, "y"), warn=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -109,6 +111,8 @@ class _Selector(SelectorMixin, _Estimator):
 
 
 class _Forward(_Estimator):
+    _families: tuple[str, ...] = FAMILY_NAMES  # the first is the default
+
     def __init__(
         self,
         size: int | None = None,
@@ -120,6 +124,7 @@ class _Forward(_Estimator):
         force: Any = (),
         exclude: Any = (),
         groups: Any = None,
+        family: str | None = None,
         intercept: bool = True,
         missing: str = "raise",
         interactions: bool = False,
@@ -139,6 +144,7 @@ class _Forward(_Estimator):
         self.force = force
         self.exclude = exclude
         self.groups = groups
+        self.family = family
         self.intercept = intercept
         self.missing = missing
         self.interactions = interactions
@@ -152,7 +158,8 @@ class _Forward(_Estimator):
 
     def _select(self, X: Any, y: Any, sample_weight: Any) -> None:
         options = {name: getattr(self, name) for name in _FORWARD_OPTIONS}
-        y, X = self._checked_response(y), self._checked(X, reset=True)
+        options["family"] = self._families[0] if self.family is None else choice(self.family, "family", self._families)
+        y, X = self._checked_response(y, options["family"]), self._checked(X, reset=True)
         options["weights"] = None if sample_weight is None else Counts(_as_counts(sample_weight))
         two_way = {name: options.pop(name) for name in ("direction", "start", "f_remove", "p_remove")}
         folds, rng = options.pop("folds"), options.pop("random_state")
@@ -200,29 +207,8 @@ class ForwardSelector(_Selector, _Forward):
         return self
 
 
-class ForwardRegressor(RegressorMixin, _Forward):
-    """Least squares on the terms that forward selection chooses.
-
-    The parameters are those of `fastfwd.forward_select`, with `random_state` for `rng`. With `direction` "both" or
-    "backward" they are those of `fastfwd.stepwise_select`.
-
-    Attributes
-    ----------
-    selection_ : the result of `forward_select`, with its step table and plot.
-    selected_ : positions of the selected columns, in order of entry.
-    coef_, intercept_ : the fit, with one coefficient for each column and zeros outside the model. If a factor
-        has several indicators there is no `coef_`: use `selection_.coef` and `selection_.coef_names`.
-    feature_importances_ : by column, the size of its coefficient, or the range of a factor's level effects.
-    """
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Run the selection and fit its model. A row of weight 2 counts as two rows."""
-        self._select(X, y, sample_weight)
-        self.intercept_ = self.selection_.intercept
-        return self
-
-    @property
-    def coef_(self) -> NDArray[np.float64]:
+class _Linear(_Forward):
+    def _coef(self) -> NDArray[np.float64]:
         # scikit-learn pairs `coef_` with the columns, and turns to `feature_importances_` where there is none.
         layout = self.selection_._layout
         if wide := [layout.names[j] for j in layout.levels if layout.names and len(layout.slot_labels(j)) > 1]:
@@ -241,8 +227,7 @@ class ForwardRegressor(RegressorMixin, _Forward):
     def feature_importances_(self) -> NDArray[np.float64]:
         return self.selection_._model.effect_sizes()
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
-        """The fitted model's prediction for each row of X."""
+    def _checked_new(self, X: Any) -> Any:
         check_is_fitted(self, "selection_")
         frame = open_frame(X, "X")
         if not frame:
@@ -250,12 +235,103 @@ class ForwardRegressor(RegressorMixin, _Forward):
             self._check_candidates_finite(X)
         elif not self._has_fitted_labels(frame.names):
             self._checked(X, reset=False)
-        return self.selection_.predict(X)
+        return X
 
     def _has_fitted_labels(self, labels: Sequence[Hashable]) -> bool:
         """Whether the fit's columns are all there and in order, as scikit-learn demands. Others may be too."""
         fitted = dict.fromkeys(getattr(self, "feature_names_in_", ()))
         return bool(fitted) and [label for label in labels if label in fitted] == list(fitted)
+
+
+class ForwardRegressor(RegressorMixin, _Linear):
+    """Least squares, or with ``family="poisson"`` a model of counts, on the terms that forward selection chooses.
+
+    The parameters are those of `fastfwd.forward_select`, with `random_state` for `rng`. With `direction` "both" or
+    "backward" they are those of `fastfwd.stepwise_select`.
+
+    Attributes
+    ----------
+    selection_ : the result of `forward_select`, with its step table and plot.
+    selected_ : positions of the selected columns, in order of entry.
+    coef_, intercept_ : the fit, with one coefficient for each column and zeros outside the model. If a factor
+        has several indicators there is no `coef_`: use `selection_.coef` and `selection_.coef_names`.
+    feature_importances_ : by column, the size of its coefficient, or the range of a factor's level effects.
+    """
+
+    _families = ("gaussian", "poisson")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run the selection and fit its model. A row of weight 2 counts as two rows."""
+        self._select(X, y, sample_weight)
+        self.intercept_ = self.selection_.intercept
+        return self
+
+    @property
+    def coef_(self) -> NDArray[np.float64]:
+        return self._coef()
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        """The fitted model's prediction for each row of X."""
+        X = self._checked_new(X)
+        return self.selection_.predict(X)
+
+
+class ForwardClassifier(ClassifierMixin, _Linear):
+    """Logistic regression of two classes on the terms that forward selection chooses.
+
+    The parameters are those of `ForwardRegressor`, but the family is always "binomial".
+
+    Attributes
+    ----------
+    classes_ : the two labels, sorted.
+    coef_, intercept_ : the log odds of the second class, with shapes (1, p) and (1,).
+    selection_, selected_, feature_importances_ : as in `ForwardRegressor`.
+    """
+
+    _families = ("binomial",)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run the selection and fit its model. A row of weight 2 counts as two rows."""
+        if hasattr(y, "iloc") and hasattr(y, "cat"):
+            y = y.astype(object)  # scikit-learn's scorers expect sorted classes, whatever order is declared
+        elif y is not None and not hasattr(y, "iloc"):
+            y = np.asarray(y)
+        if y is not None and not (self.missing == "drop" and np.isnan(with_gaps_as_nan(y, "binomial")).any()):
+            labels = y.infer_objects() if hasattr(y, "iloc") else y
+            check_classification_targets(labels)
+            if (kind := type_of_target(labels, input_name="y")) != "binary":
+                raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
+        self._select(X, y, sample_weight)
+        self.classes_ = np.array(self.selection_.classes)  # type: ignore[attr-defined]
+        self.intercept_ = np.array([self.selection_.intercept])
+        return self
+
+    @property
+    def coef_(self) -> NDArray[np.float64]:
+        return self._coef()[None]
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """The log odds of the second class."""
+        X = self._checked_new(X)
+        return self.selection_.linear_predictor(X)
+
+    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+        """The logarithm of `predict_proba`, which stays finite where that is 0."""
+        return -np.logaddexp(0, self.decision_function(X)[:, None] * [1, -1])
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """The probability of each class, as a column."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likelier class for each row of X."""
+        is_second = self.decision_function(X) > 0
+        return self.classes_[is_second.astype(int)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
 
 
 class KnockoffSelector(_Selector):
@@ -282,6 +358,7 @@ class KnockoffSelector(_Selector):
         groups: Any = None,
         force: Any = (),
         exclude: Any = (),
+        family: str = "gaussian",
         missing: str = "raise",
         random_state: Any = None,
         n_threads: int | None = None,
@@ -295,6 +372,7 @@ class KnockoffSelector(_Selector):
         self.groups = groups
         self.force = force
         self.exclude = exclude
+        self.family = family
         self.missing = missing
         self.random_state = random_state
         self.n_threads = n_threads
@@ -304,7 +382,7 @@ class KnockoffSelector(_Selector):
         from fastfwd.knockoffs.filter import knockoff_filter
 
         options = self.get_params(deep=False)
-        y, X = self._checked_response(y), self._checked(X, reset=True)
+        y, X = self._checked_response(y, self.family), self._checked(X, reset=True)
         self.result_ = knockoff_filter(X, y, covariates=covariates, rng=options.pop("random_state"), **options)
         self.selected_ = self.result_.selected
         self._keep(np.append(self.selected_, self.result_.forced))

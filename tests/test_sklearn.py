@@ -10,14 +10,14 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import AdaBoostRegressor
 from sklearn.feature_selection import SelectFromModel
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 import fastfwd as ff
-from fastfwd.sklearn import ForwardRegressor, ForwardSelector, KnockoffSelector
+from fastfwd.sklearn import ForwardClassifier, ForwardRegressor, ForwardSelector, KnockoffSelector
 
 pytestmark = pytest.mark.filterwarnings("ignore:No features were selected")
 ESTIMATORS = [
@@ -27,6 +27,8 @@ ESTIMATORS = [
     ForwardRegressor(p_enter=0.2, force=[0]),
     KnockoffSelector(),
     KnockoffSelector(fdr=0.5, offset=0, random_state=0),
+    ForwardClassifier(),
+    ForwardClassifier(size=2),
 ]
 
 
@@ -218,3 +220,27 @@ def test_the_knockoff_selector_is_the_filter():
     assert clone(selector).fit_transform(X, y).equals(X[expected.names])
     first, second = (KnockoffSelector(random_state=np.random.RandomState(1)).fit(X, y) for _ in range(2))
     np.testing.assert_array_equal(first.result_.W, second.result_.W)
+
+
+def test_the_classifier_is_logistic_regression_on_its_columns():
+    X = pd.DataFrame(ff.make_design(300, 20, rng=0)).add_prefix("v")
+    y = pd.Series(np.where(ff.make_response(X, 3, 1.0, rng=0, family="binomial")[0], "sick", "well"))
+    model = ForwardClassifier().fit(X, y.astype(pd.CategoricalDtype(["well", "sick"])))
+    chosen = X.iloc[:, model.selected_]
+    expected = LogisticRegression(C=1e12, tol=1e-10).fit(chosen, y)
+    assert sorted(model.selected_) == [0, 1, 2]
+    assert model.classes_.tolist() == ["sick", "well"]
+    assert np.allclose(model.coef_[:, model.selected_], expected.coef_, atol=1e-5)
+    assert np.allclose(model.predict_proba(X), expected.predict_proba(chosen), atol=1e-5)
+    assert model.predict(X).tolist() == expected.predict(chosen).tolist()
+    assert ForwardClassifier(missing="drop").fit(X, y.where(y.index > 4)).selection_.n_dropped == 5
+
+
+def test_the_other_estimators_take_a_family():
+    X = ff.make_design(300, 20, rng=0)
+    counts, survival = (ff.make_response(X, 3, 0.7, rng=0, family=family)[0] for family in ("poisson", "cox"))
+    expected = ff.forward_select(X, counts, family="poisson").predict(X)
+    assert np.array_equal(ForwardRegressor(family="poisson").fit(X, counts).predict(X), expected)
+    assert ForwardSelector(family="cox").fit(X, survival).get_support(indices=True).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="family must be one of 'gaussian', 'poisson'"):
+        ForwardRegressor(family="cox").fit(X, survival)

@@ -58,8 +58,10 @@ def weigh_sparse(
         squares = fourths = 0.0
         absent = total * (1 - 1e-12)  # what rounding leaves of a full column's must not count
         for entry in range(starts[j], starts[j + 1]):
-            if weight := weights[rows[entry]]:
-                square = ((values[entry] * gain - centre) * scale) ** 2
-                squares, fourths, absent = squares + weight * square, fourths + weight * square**2, absent - weight
+            weight, value = weights[rows[entry]], (values[entry] * gain - centre) * scale
+            if weight > 0:
+                squares += weight * value**2
+                fourths += weight * value**4
+                absent -= weight
         square = (centre * scale) ** 2 if absent > 0 else 0.0
         powers[SQUARES, j], powers[FOURTHS, j] = squares + absent * square, fourths + absent * square**2

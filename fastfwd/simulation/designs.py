@@ -10,12 +10,15 @@ from fastfwd._inputs import options
 from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.covariance import as_correlation
 from fastfwd._inputs.data import as_numeric
+from fastfwd._inputs.outcomes import FAMILY_NAMES
 from fastfwd._random import stream
 from fastfwd.simulation.thread_limits import limit_all_threads
 
 STRUCTURES = ("ar1", "equi", "block", "identity")
 _BAND_ELEMENTS = 1 << 17  # drawn at a time, which keeps them in cache and lets Ctrl-C through
 _NEGATIVE_EIGENVALUE = 1e-6  # of the largest; allows for a matrix computed in float32
+_MEAN_CENSORING_TIME = 3.0
+_LARGEST_LOG = {"poisson": 40.0, "cox": 700.0}  # of a mean that can be drawn from
 _CANCELLED = 1e-12  # of the variance that uncorrelated signals would have
 
 
@@ -114,7 +117,13 @@ def _equicorrelate(draws: NDArray[np.float64], rho: float) -> None:
 
 
 def make_response(
-    X: Any, n_signals: int, amplitude: float | None = None, rng: Any = None, *, snr: float | None = None
+    X: Any,
+    n_signals: int,
+    amplitude: float | None = None,
+    rng: Any = None,
+    *,
+    snr: float | None = None,
+    family: str = "gaussian",
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """`y = Z @ beta + noise` and `beta`, where Z is X with each column at mean 0 and variance 1.
 
@@ -123,7 +132,12 @@ def make_response(
     Give `snr` in place of `amplitude` to have it chosen so that `(Z @ beta).var()` is `snr`. That is the ratio
     `beta' Sigma beta / sigma^2` of Hastie, Tibshirani and Tibshirani (2020), with the sample correlations of X
     as Sigma and a noise variance of 1.
+
+    In another `family`, `Z @ beta` is the log odds of a 0/1 response, the log mean of a count, or the log hazard of an
+    exponential time. A "cox" y has the columns time and event. Its censoring times are exponential with a mean of 3,
+    which censors a quarter of the rows when there is no signal.
     """
+    family = options.choice(family, "family", FAMILY_NAMES)
     table = as_numeric(X)
     n, p = table.shape
     n_signals = options.count(n_signals, "n_signals")
@@ -148,7 +162,23 @@ def make_response(
         size = _amplitude_for(size, np.einsum("j,ji->i", signs / spreads, signals).var(), n_signals)
     beta = np.zeros(p)
     beta[:n_signals] = size * signs
-    return np.einsum("j,ji->i", beta[:n_signals] / spreads, signals) + random.standard_normal(n), beta
+    return _draw_response(family, np.einsum("j,ji->i", beta[:n_signals] / spreads, signals), random), beta
+
+
+def _draw_response(family: str, eta: NDArray[np.float64], random: np.random.Generator) -> NDArray[np.float64]:
+    n = len(eta)
+    if family == "gaussian":
+        return eta + random.standard_normal(n)
+    if family == "binomial":
+        return (eta + random.logistic(size=n) > 0).astype(np.float64)
+    if (peak := np.abs(eta).max()) > _LARGEST_LOG[family]:
+        raise ValueError(
+            f'the signal reaches {peak:.3g}, too much for the log scale of family="{family}"; lower amplitude or snr'
+        )
+    if family == "poisson":
+        return random.poisson(np.exp(eta)).astype(np.float64)
+    time, censoring = random.exponential(np.exp(-eta)), random.exponential(_MEAN_CENSORING_TIME, n)
+    return np.column_stack([np.minimum(time, censoring), time <= censoring])
 
 
 def _amplitude_for(snr: float, unit_variance: float, n_signals: int) -> float:
