@@ -241,6 +241,6 @@ def test_the_other_estimators_take_a_family():
     counts, survival = (ff.make_response(X, 3, 0.7, rng=0, family=family)[0] for family in ("poisson", "cox"))
     expected = ff.forward_select(X, counts, family="poisson").predict(X)
     assert np.array_equal(ForwardRegressor(family="poisson").fit(X, counts).predict(X), expected)
-    assert ForwardSelector(family="cox").fit(X, survival).get_support(indices=True).tolist() == [0, 1, 2]
+    assert ForwardSelector(3, family="cox").fit(X, survival).get_support(indices=True).tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="family must be one of 'gaussian', 'poisson'"):
         ForwardRegressor(family="cox").fit(X, survival)

@@ -11,7 +11,7 @@ from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_offset
 from fastfwd._inputs.faults import BadColumnsError
 from fastfwd._inputs.missing import complete_rows, offer_to_drop, take_rows
-from fastfwd._inputs.outcomes import FAMILY_NAMES, with_gaps_as_nan
+from fastfwd._inputs.outcomes import FAMILY_NAMES, Outcome, as_outcome, with_gaps_as_nan
 from fastfwd._inputs.problem import Problem
 
 Result = TypeVar("Result")
@@ -44,8 +44,14 @@ class Data(NamedTuple):
         if offset is None and type(family) is str and family == "gaussian":
             return self
         family = options.choice(family, "family", FAMILY_NAMES)
+        if family != "gaussian" and isinstance(self.X, CrossProducts):
+            raise ValueError(f'family="{family}" needs the rows, which CrossProducts does not hold')
         intercept = options.flag(self.intercept, "intercept") or family == "cox"
         return self._replace(family=family, offset=offset, intercept=intercept)
+
+    def outcome(self, problem: Problem) -> Outcome:
+        """The response of a family."""
+        return as_outcome(self.y, self.family, problem.table, problem.weights)
 
     def checked_offset(self, problem: Problem) -> NDArray[np.float64] | None:
         if self.offset is not None and problem.is_summary:

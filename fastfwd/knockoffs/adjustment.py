@@ -12,7 +12,7 @@ from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import multiply, row_products
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._linalg.vectors import norm_of
-from fastfwd._native.arrays import Matrix
+from fastfwd._native.arrays import Matrix, Vector
 from fastfwd.knockoffs.covariance.heavy_tails import root_mean_squares
 from fastfwd.knockoffs.covariance.variables import Variables, variables_of
 
@@ -20,9 +20,12 @@ _SPANNED = 1e-7  # of a column's spread
 
 
 class Adjustment:
-    """This one has no covariates, and changes nothing."""
+    """This one changes nothing. Any `basis` of covariates is out of the data already, in its own rows."""
 
     rank = 0
+
+    def __init__(self, basis: Matrix | None = None) -> None:
+        self.basis = basis
 
     def reduce(self, variables: Variables) -> Variables:
         """Centred residuals, in the variables' own units. A combination of the covariates becomes exactly 0."""
@@ -35,11 +38,16 @@ class Adjustment:
         """From reduced columns to ordinary residuals, with a row for each observation."""
         return reduced
 
+    def carry(self, residual: Vector) -> Vector:
+        """From an ordinary residual to the reduced rows. Its products with the columns stay the same."""
+        return residual
+
 
 class Reflection(Adjustment):
     """Sends the covariates' span to that of Helmert's contrasts for the last k rows, and keeps constants."""
 
     def __init__(self, basis: Matrix) -> None:
+        super().__init__(basis)
         self.rank, n = basis.shape
         last, rows = np.arange(n - self.rank, n)[:, None], np.arange(n)
         targets = ((rows == last) * last - (rows < last)) / np.sqrt(last * (last + 1.0))
@@ -64,6 +72,9 @@ class Reflection(Adjustment):
         return self._reflect(
             np.pad(np.ascontiguousarray((reduced - reduced.mean(axis=0)).T), [(0, 0), (0, self.rank)])
         ).T
+
+    def carry(self, residual: Vector) -> Vector:
+        return self._reflect(residual[None].copy())[0, : -self.rank]
 
 
 def adjustment_for(covariates: Variables | None) -> Adjustment:

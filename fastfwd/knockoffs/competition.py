@@ -9,6 +9,7 @@ from numpy.random import Generator
 from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._progress import progress_bar
+from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.covariance.variables import sum_by
 from fastfwd.knockoffs.curves import find_curves
 from fastfwd.knockoffs.pilot import usable_responses
@@ -28,6 +29,7 @@ class Contest(NamedTuple):
     x_scale: int = 0
     y_scale: int = 0
     curved: Indices = NO_COLUMNS  # tested columns whose curves became covariates
+    adjustment: Adjustment = Adjustment()
 
 
 def arrange(
@@ -37,14 +39,14 @@ def arrange(
     """The contest on the scales that fit best. Where there was a choice for X, curves are also taken out."""
     sources = [source_of(sample) for sample in samples]
     draw, (x_scale, y_scale) = _best_scales(samples, [source.draw(random) for source in sources])
-    source, curved = sources[x_scale], NO_COLUMNS
+    source, sample, curved = sources[x_scale], samples[x_scale], NO_COLUMNS
     if len(scales) > 1:
-        hinges, curved = find_curves(scales[x_scale], samples[x_scale], samples[x_scale].responses[y_scale])
+        hinges, curved = find_curves(scales[x_scale], sample, sample.responses[y_scale])
         if hinges.size:
             del sources, source, draw
-            source = source_of(scales[x_scale].given(hinges).sample(responses))
+            source = source_of(sample := scales[x_scale].given(hinges).sample(responses))
             draw = source.draw(random)
-    return Contest(source, [draw], x_scale, y_scale, curved)
+    return Contest(source, [draw], x_scale, y_scale, curved, sample.adjustment)
 
 
 def compete(

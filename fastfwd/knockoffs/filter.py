@@ -9,9 +9,10 @@ from fastfwd._inputs import options
 from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._inputs.labels import is_auto
+from fastfwd._inputs.outcomes import is_survival
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._inputs.table import Table
-from fastfwd._native.arrays import Indices
+from fastfwd._native.arrays import Indices, Vector
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import repeatable, stream
 from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, q_by_evalues, q_by_majority
@@ -22,7 +23,7 @@ from fastfwd.knockoffs.genome_result import GenomeResult
 from fastfwd.knockoffs.result import KnockoffResult, group_titles
 from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
 from fastfwd.knockoffs.samples import Tested, responses_of
-from fastfwd.knockoffs.scoring import Statistic, built_in_scorer, custom_scorer, rank_weights
+from fastfwd.knockoffs.scoring import Statistic, built_in_scorer, custom_scorer, family_scorer, rank_weights
 from fastfwd.knockoffs.setups import Job, block_setup, is_own, whole_setup
 from fastfwd.knockoffs.threshold import check_level, threshold_of
 
@@ -44,6 +45,7 @@ def knockoff_filter(
     force: Any = NOTHING,
     exclude: Any = NOTHING,
     covariates: Any = None,
+    family: str = "gaussian",
     missing: str = "raise",
     rng: Any = None,
     n_threads: int | None = None,
@@ -74,6 +76,8 @@ def knockoff_filter(
         groups.
     force, exclude : Columns, by label or position, that are in every model or in none. Neither is tested.
     covariates : Further columns, factors included, that are in every model and are never tested.
+    family : "gaussian", "binomial", "poisson" or "cox", with y as in `forward_select`. "coef_diff" is then that
+        family's lasso. A function receives y as 0 and 1, as counts, or as the columns time and event.
     missing : "drop" first leaves out each row with a gap in y or in a column that is read.
     rng : A seed or a NumPy Generator.
     n_threads : By default, all that the process may use. It never changes the result.
@@ -85,6 +89,7 @@ def knockoff_filter(
     if not callable(statistic):
         statistic = options.choice(statistic, "statistic", STATISTICS)
     data = Data(X, y, force, exclude, None if is_auto(groups) else groups, None, True, covariates)
+    data = data.of_family("cox" if callable(statistic) and family == "gaussian" and is_survival(y) else family)
     rule = _Rule(statistic, fdr, offset, n_copies, aggregate)
     return data.run(missing, partial(_filter, knockoffs, groups, rule, repeatable(rng), n_threads, progress))
 
@@ -103,22 +108,27 @@ def _filter(
     statistic, fdr, offset, n_copies, aggregate = rule
     n_joint = n_copies if aggregate == "joint" else 1
     X, problem, random = data.X, data.problem(), stream(rng, "knockoffs")
-    y, knockoffs = problem.response(data.y), _checked_knockoffs(knockoffs, problem, statistic, aggregate)
+    outcome = None if data.family == "gaussian" else data.outcome(problem).values
+    y = problem.response(data.y) if outcome is None else _null_residual(data.family, outcome)
+    knockoffs = _checked_knockoffs(knockoffs, problem, statistic, aggregate)
     chooses_groups = is_auto(groups) or (groups is None and isinstance(X, Genotypes) and is_own(knockoffs))
     job = Job(data, problem, knockoffs, chooses_groups, n_copies, n_joint, callable(statistic), progress)
 
     with limit_threads(options.threads(n_threads)):
         tested = Tested.of(problem)
         prepare = block_setup if job.is_default and uses_blocks(X, tested) else whole_setup
-        setup = prepare(job, tested, responses_of(problem, y, job.is_default), random)
+        setup = prepare(job, tested, responses_of(problem, y, job.is_default and outcome is None), random)
         contest, positions, numbers, n_copies = setup[:4]
         source, tested_groups = contest.source, numbers[positions]
 
         by_evalues = n_copies > 1 and aggregate == "evalue"
         if callable(statistic):
-            score = custom_scorer(statistic, tested_groups, setup.adjustment, partial(_place, problem.table, positions))
+            place = partial(_place, problem.table, positions)
+            score = custom_scorer(statistic, tested_groups, contest.adjustment, place, outcome)
         else:
             score = built_in_scorer(statistic, tested_groups, (fdr, offset), by_evalues * least_discoveries(fdr / 2))
+            if outcome is not None:
+                score = family_scorer(statistic, score, data.family, outcome, tested_groups, contest.adjustment)
         W, separation = compete(contest, score, tested_groups, n_copies // n_joint, random, progress)
         if is_own(knockoffs) and statistic == "coef_diff":
             W *= rank_weights(separation, tested_groups, source.totals)
@@ -160,6 +170,13 @@ def _filter(
         n_dropped=data.n_dropped,
         n_components=setup.n_components,
     )
+
+
+def _null_residual(family: str, outcome: np.ndarray) -> Vector:
+    """It stands for y wherever least squares will do: in choosing scales, and for the signs of effects."""
+    from fastfwd.knockoffs.statistics.family import null_model
+
+    return null_model(family, outcome).residual()
 
 
 def _checked_knockoffs(knockoffs: Any, problem: Problem, statistic: str | Statistic, aggregate: str) -> Any:

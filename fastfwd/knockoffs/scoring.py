@@ -33,14 +33,30 @@ def built_in_scorer(rule: str, groups: Indices, settle: tuple[float, int], least
     return lambda rivals, responses: [score(rivals, y) for y in responses]
 
 
-def custom_scorer(statistic: Statistic, groups: Indices, adjustment: Adjustment, place: Callable[[int], str]) -> Scorer:
-    """`place` names a tested column."""
+def family_scorer(
+    rule: str, least_squares: Scorer, family: str, y: np.ndarray, groups: Indices, adjustment: Adjustment
+) -> Scorer:
+    """An order statistic is that of `least_squares`, for the residual of the family's null model."""
+    from fastfwd.knockoffs.statistics.family import coefficient_difference, null_model
+
+    null = null_model(family, y, adjustment.basis)
+    if rule == "coef_diff":
+        return lambda rivals, _: [coefficient_difference(rivals, null, adjustment, groups)]
+    return lambda rivals, _: least_squares(rivals, adjustment.carry(null.residual())[None])
+
+
+def custom_scorer(
+    statistic: Statistic, groups: Indices, adjustment: Adjustment, place: Callable[[int], str],
+    outcome: np.ndarray | None,
+) -> Scorer:  # fmt: skip
+    """`place` names a tested column. A family's `outcome` is passed on as it is."""
     p, n_groups = len(groups), groups.max() + 1
 
     def score(rivals: Rivals, y: Vector) -> Vector:
         assert isinstance(rivals, TableRivals)
         X, X_k = (_read_only(adjustment.restore(table.dense())) for table in rivals.tables)
-        W = real_array(statistic(X, X_k, _read_only(adjustment.restore(y[:, None])[:, 0])), "the statistic's result")
+        response = adjustment.restore(y[:, None])[:, 0] if outcome is None else outcome
+        W = real_array(statistic(X, X_k, _read_only(response)), "the statistic's result")
         if W.shape not in ((p,), (n_groups,)):
             by_group = f", or of length {n_groups}, one a group" if n_groups < p else ""
             raise ValueError(

@@ -46,13 +46,13 @@ class Job(NamedTuple):
     chooses_groups: bool
     n_copies: int
     n_joint: int
-    needs_rows: bool  # a statistic of the user's own does
+    has_own_statistic: bool
     progress: bool | None
 
     @property
     def is_default(self) -> bool:
         """Whether the filter is free to choose the knockoffs and the scales."""
-        return self.knockoffs is None and not self.needs_rows
+        return self.knockoffs is None and not self.has_own_statistic
 
 
 class Untestable(NamedTuple):
@@ -70,7 +70,6 @@ class Setup(NamedTuple):
     groups: Indices  # by position in X
     n_copies: int
     untestable: Untestable
-    adjustment: Adjustment = Adjustment()
     n_components: int = 0
 
 
@@ -81,14 +80,14 @@ def is_own(knockoffs: Any) -> bool:
 
 def whole_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) -> Setup:
     """With knockoffs for all columns at once."""
-    data, problem, knockoffs, _, n_copies, n_joint, needs_rows, progress = job
+    data, problem, knockoffs, _, n_copies, n_joint, has_own_statistic, progress = job
     if isinstance(data.X, Genotypes):
         needed = _BYTES_A_VALUE * tested.n * len(tested.positions)
         check_memory(needed, "expanding the Genotypes for your own knockoffs or statistic", "use the default ones")
     scales = tested.scales(job.is_default)
     samples = [each.sample(responses) for each in scales]
     groups = _groups(job, tested, samples[0])
-    request = Request(groups[tested.positions], n_joint, needs_rows, progress)
+    request = Request(groups[tested.positions], n_joint, has_own_statistic or data.family != "gaussian", progress)
     source_of: Callable[[Sample], Source]
     if is_own(knockoffs):
         source_of = partial(fixed_source if knockoffs else default_source, request=request)
@@ -102,7 +101,7 @@ def whole_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) 
         source_of = partial(outside_source, copies=copies, positions=tested.positions)
     contest = arrange(scales, samples, responses, source_of, random)
     untestable = _untestable(tested, samples[0], contest.source, request.groups)
-    return Setup(contest, tested.positions, groups, n_copies, untestable, samples[0].adjustment)
+    return Setup(contest, tested.positions, groups, n_copies, untestable)
 
 
 def block_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) -> Setup:
@@ -122,13 +121,11 @@ def block_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) 
     places = np.argsort(sampler.order)
     originals = residuals._replace(design=residuals.design.take(sampler.order))
     source = Source(draw, originals, left, totals=[places[members] for members in sampler.totals])
-    contest = Contest(source, [draw(random)], *scales, places[curved])
+    contest = Contest(source, [draw(random)], *scales, places[curved], Adjustment(residuals.basis))
     causes = tested.variables.scaling.spread == 0, NO_COLUMNS, sampler.collinear, sampler.unresolved
     untestable = Untestable(*(np.unique(positions[columns]) for columns in causes))
     groups = tested.by_position(sampler.groups)
-    return Setup(
-        contest, positions[sampler.order], groups, job.n_copies, untestable, Adjustment(), residuals.n_components
-    )
+    return Setup(contest, positions[sampler.order], groups, job.n_copies, untestable, residuals.n_components)
 
 
 def _groups(job: Job, tested: Tested, sample: Sample) -> Indices:

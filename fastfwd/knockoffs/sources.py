@@ -53,7 +53,7 @@ class Source(NamedTuple):
 class Request(NamedTuple):
     groups: Indices  # of the tested columns
     n_joint: int
-    needs_rows: bool  # a user's statistic does; the built-in ones need only cross-products
+    needs_rows: bool  # a user's statistic and a family's do; least squares needs only cross-products
     progress: bool | None
 
 
@@ -70,7 +70,7 @@ def fixed_source(sample: Sample, request: Request) -> Source:
     variables = sample.variables
     check_fixed_shape(sample.n, variables.p, request.n_joint, sample.adjustment.rank)
     if request.needs_rows:
-        return _constructed(sample, FixedX(variables, request.groups, "maxent", follows_tails=False), 1)
+        return _constructed(sample, FixedX(variables, request.groups, "maxent", follows_tails=False), request.n_joint)
     correlation = variables.correlation()
     return _reduced(sample, correlation, fixed_x_recipe(correlation, request.groups, "maxent"), request.n_joint)
 

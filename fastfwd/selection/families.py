@@ -34,16 +34,13 @@ class FamilySelector:
 
     def __init__(self, data: Data, entry: RuleOptions, removal: RuleOptions | None, scheme: Scheme) -> None:
         self.data, self.problem = data, (problem := data.problem())
-        if problem.is_summary:
-            raise ValueError(f'family="{data.family}" needs the rows, which CrossProducts does not hold')
         self.rule, self._removal, self._scheme = rule_for(problem, entry), removal, scheme
         self.space, self._family = space_of(problem, data), FAMILIES[data.family]
         self._offset, self._counts = data.checked_offset(problem), row_counts(problem)
         self._weights = np.ones(len(self._counts)) if problem.weights is None else problem.weights
 
     def select(self, folds: Any, rng: Any, n_threads: int | None) -> Selection:
-        outcome = as_outcome(self.data.y, self.data.family, self.problem.table, self.problem.weights)
-        return self._select_each([outcome], folds, rng, n_threads)[0]
+        return self._select_each([self.data.outcome(self.problem)], folds, rng, n_threads)[0]
 
     def select_many(self, folds: Any, rng: Any, n_threads: int | None) -> list[Selection]:
         if self._family.is_shift_invariant:

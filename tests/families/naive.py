@@ -81,7 +81,9 @@ def select(
 
     def merit(small, large):
         drop, df = small.deviance - large.deviance, large.rank - small.rank
-        return drop - charge * df if criterion else -stats.chi2.logsf(drop, df)
+        if criterion:
+            return drop - charge * df
+        return -(stats.chi2.logsf(drop, df) if drop < 1000 else np.log(2) + stats.chi2.logpdf(drop, df))
 
     def best(options):
         top = max((option[0] for option in options), default=None)

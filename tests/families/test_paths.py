@@ -13,6 +13,7 @@ import fastfwd as ff
 from fastfwd._columns import formats
 from fastfwd._families import candidates
 from tests.families import naive
+from tests.families.designs import DESIGNS, draw
 from tests.selection.test_stepwise import unordered
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -27,14 +28,6 @@ RULES = [
     ("backward", {"criterion": "bic"}),
     ("backward", {"size": 1}),
 ]
-
-
-def draw(family, eta, rng):
-    if family == "binomial":
-        return (rng.random(len(eta)) < special.expit(eta)).astype(float)
-    if family == "poisson":
-        return rng.poisson(np.exp(eta.clip(-6, 6))).astype(float)
-    return np.column_stack([np.floor(8 * rng.exponential(np.exp(-eta))), rng.random(len(eta)) < 0.75])
 
 
 def singles(X):
@@ -95,15 +88,6 @@ def test_tables_against_refits(seed):
     predicted = fit.predict_path(X, given.get("covariates"), options.get("offset"))
     expected = (special.expit if family == "binomial" else np.exp)(np.column_stack([each.eta for each in fits]))
     assert_allclose(predicted, expected, rtol=1e-4)
-
-
-DESIGNS = {
-    "correlated": lambda rng, n, p: rng.normal(size=(n, p)) + 2 * rng.normal(size=(n, 1)),
-    "skewed": lambda rng, n, p: np.exp(2 * rng.normal(size=(n, p))),
-    "outliers": lambda rng, n, p: rng.normal(size=(n, p)) * np.where(rng.random((n, p)) < 1 / n, 1000, 1),
-    "rare": lambda rng, n, p: (rng.random((n, p)) < rng.uniform(0.005, 0.2, p)).astype(np.int8),
-    "twins": lambda rng, n, p: rng.normal(size=(n, p // 4)).repeat(4, axis=1) + (rng.random((n, p)) < 0.02),
-}
 
 
 @pytest.mark.parametrize("design", DESIGNS)

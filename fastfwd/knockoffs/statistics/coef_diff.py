@@ -20,14 +20,18 @@ from fastfwd.knockoffs.statistics.rivals import Rivals, winners
 
 F_ENTER = 4.0
 _SHORT_PATH = 300
-_EXTRA_ROUNDS = 2
+EXTRA_ROUNDS = 2
 _MAX_SWEEPS = 200
 _CALL_WORK = 1 << 28  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 
 
 def coefficient_difference(rivals: Rivals, y: Vector, groups: Indices | None = None) -> Vector:
     """W. Everything here sees the columns in the order of `rivals`, so a swap changes only their owners."""
-    return _difference(rivals, y, rivals.path(y, "partial_f", **_limits(rivals)), groups)
+    return _difference(rivals, y, proposing_path(rivals, y), groups)
+
+
+def proposing_path(rivals: Rivals, y: Vector) -> Path:
+    return rivals.path(y, "partial_f", **_limits(rivals))
 
 
 def coefficient_differences(rivals: Rivals, responses: Matrix, groups: Indices) -> list[Vector]:
@@ -44,6 +48,11 @@ def _difference(rivals: Rivals, y: Vector, path: Path, groups: Indices | None) -
         with team_for(2 * rivals.design.n_rows * len(sizes) + rivals.design.n_rows * len(path.order) ** 2):
             columns, coef = _refit(rivals.design, y, path, rivals.n)
         sizes[columns] = np.abs(coef)
+    return contrast(rivals, sizes, groups)
+
+
+def contrast(rivals: Rivals, sizes: Vector, groups: Indices | None) -> Vector:
+    """W, from the sizes of the coefficients by position."""
     importances = rivals.by_owner(sizes) * rivals.weights
     if groups is not None:
         importances = np.array([sum_by(groups, row) for row in importances])
@@ -53,7 +62,7 @@ def _difference(rivals: Rivals, y: Vector, path: Path, groups: Indices | None) -
 
 def lack_of_fit(rivals: Rivals, y: Vector) -> float:
     """The least risk inflation criterion along the path, for a response of unit norm. No swap can change it."""
-    rss = np.maximum(rivals.path(y, "partial_f", **_limits(rivals)).rss, LEAST_RSS)
+    rss = np.maximum(proposing_path(rivals, y).rss, LEAST_RSS)
     return float((rivals.n * np.log(rss) + 2 * math.log(rivals.design.n_columns) * np.arange(len(rss))).min())
 
 
@@ -79,26 +88,32 @@ def _fractions(f: float | Vector, n: int, n_steps: int) -> Vector:
 def _refit(design: Columns, y: Vector, path: Path, n: int) -> tuple[Indices, Vector]:
     """The lasso on the path's columns. Twice, those that the path missed may take the place of zeros."""
     p = design.n_columns // 2
-    target, columns, rate = design.standardize(y[None])[0], path.order, _penalty_rate(path, n, p)
+    target, columns, rate = design.standardize(y[None])[0], path.order, penalty_rate(path, n, p)
     coef = _clear_coefficients(path, n, p)
-    # Among very many columns, the best newcomers are mostly noise.
-    n_newcomers = n * n // (4 * max(n, p))
-    for rounds_left in range(_EXTRA_ROUNDS if n_newcomers >= 4 else 0, -1, -1):
+    for rounds_left in range(EXTRA_ROUNDS, -1, -1):
         Z = design.load(columns)[:, : len(columns)]
         penalty = _lasso(product(Z.T, Z), product(target, Z)[0], rate, coef)
         if not rounds_left or not penalty:
             break
-        slopes = np.abs(design.products(target - np.einsum("ij,j->i", Z, coef))[0])
-        slopes[columns] = 0
-        violators = np.flatnonzero(slopes > penalty)
-        if not len(violators):
+        newcomers = newcomers_among(design, target - np.einsum("ij,j->i", Z, coef), columns, penalty, n)
+        if not len(newcomers):
             break
-        newcomers = violators[np.argsort(-slopes[violators], kind="stable")[:n_newcomers]]
         columns, coef = np.append(columns[coef != 0], newcomers), np.append(coef[coef != 0], 0.0 * newcomers)
     return columns, coef
 
 
-def _penalty_rate(path: Path, n: int, p: int) -> float:
+def newcomers_among(design: Columns, residual: Matrix, columns: Indices, penalty: float, n: int) -> Indices:
+    """The best of the other columns that the lasso would take. `residual` has one row."""
+    # Among very many columns, the best newcomers are mostly noise.
+    if (most := n * n // (4 * max(n, design.n_columns // 2))) < 4:
+        return columns[:0]
+    slopes = np.abs(design.products(residual)[0])
+    slopes[columns] = 0
+    violators = np.flatnonzero(slopes > penalty)
+    return violators[np.argsort(-slopes[violators], kind="stable")[:most]]
+
+
+def penalty_rate(path: Path, n: int, p: int) -> float:
     """The penalty per unit of residual norm.
 
     It grows with p / n, as cross-validation's does. Correlated columns show only their parts outside the
