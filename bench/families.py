@@ -44,7 +44,7 @@ cat(min(replicate({runs}, seconds())))
 def run_r(script: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The numbers that a script prints, when it has glmnet and the matrices X and y."""
     with tempfile.TemporaryDirectory() as folder:
-        lines = ["suppressMessages(library(glmnet))"]
+        lines = ["suppressMessages(library(glmnet))", "options(warn = -1)"]
         for name, values in {"X": X, "y": y}.items():
             np.asarray(values, float).T.tofile(Path(folder) / name)
             lines.append(f'{name} <- matrix(readBin("{name}", "double", {values.size}), {len(values)})')

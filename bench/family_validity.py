@@ -62,7 +62,8 @@ def planted(values: np.ndarray, count: int, amplitude: float, family: str, rng: 
 
 
 def rates(result: Any, truth: np.ndarray) -> tuple[float, float]:
-    return ff.evaluate(result.selected_groups, np.unique(result.groups[truth]))
+    power, false_share = ff.evaluate(result.selected_groups, np.unique(result.groups[truth]))
+    return false_share, power
 
 
 def summary(trials: list[tuple[float, float]]) -> list[str]:

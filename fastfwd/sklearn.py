@@ -302,7 +302,7 @@ class ForwardClassifier(ClassifierMixin, _Linear):
             if (kind := type_of_target(labels, input_name="y")) != "binary":
                 raise ValueError(f"Only binary classification is supported. The type of the target is {kind}.")
         self._select(X, y, sample_weight)
-        self.classes_ = np.array(self.selection_.classes)  # type: ignore[attr-defined]
+        self.classes_ = np.array(self.selection_.classes)
         self.intercept_ = np.array([self.selection_.intercept])
         return self
 

@@ -36,7 +36,10 @@ class WeighingStore(Store, Protocol):
     """The store of any format's candidates. That of genotypes with covariates beside them is not one."""
 
     def weigh(self, vectors: Matrix, weights: Vector, products: Products, units: Vector, powers: Matrix) -> float:
-        """`multiply`, which also fills zero `powers` with the stored columns' weighted squares and fourth powers."""
+        """`multiply`, which also fills zero `powers` with the stored columns' weighted squares and fourth powers.
+
+        The columns must have no weights but 0 and 1. `vectors` are 0 where those are, and padded with zeros.
+        """
 
 
 class Columns(ABC):

@@ -41,7 +41,10 @@ class PackedStore:
         return view
 
     def multiply(self, vectors: Matrix, products: Products, units: Vector) -> float:
-        return self._pass(multiply_packed, vectors, units, products)
+        count, n = vectors.shape
+        padded_vectors = np.zeros((count, whole_vectors(n)))
+        padded_vectors[:, :n] = vectors if self._root_weights is None else vectors * self._root_weights
+        return self._pass(multiply_packed, padded_vectors, units, products)
 
     def weigh(self, vectors: Matrix, weights: Vector, products: Products, units: Vector, powers: Matrix) -> float:
         from fastfwd._columns.powers import weigh_packed
@@ -52,11 +55,8 @@ class PackedStore:
 
     def _pass(self, kernel: Callable[..., None], vectors: Matrix, units: Vector, *arrays: np.ndarray) -> float:
         count, n = vectors.shape
-        padded_vectors = np.empty((count, whole_vectors(n)))
-        padded_vectors[:, :n] = vectors if self._root_weights is None else vectors * self._root_weights
-        padded_vectors[:, n:] = 0
-        rounded = np.zeros((count + count % 2, whole_vectors(n)), np.int16)
-        error = pack_vectors(padded_vectors, rounded, units)
+        rounded = np.zeros((count + count % 2, n), np.int16)
+        error = pack_vectors(vectors, rounded, units)
         step = PANEL_WIDTH * (1 + _CALL_WORK // (PANEL_WIDTH * n * (count + 8)))
         for left in range(0, self.width, step):
             kernel(board(), left, min(left + step, self.width), self.n_pairs, self.packed, rounded, *arrays)

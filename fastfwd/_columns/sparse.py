@@ -175,7 +175,7 @@ class SparseStore:
         from fastfwd._columns.powers import weigh_sparse
 
         weigh_sparse(*self.design.entries(), self.design.moments, np.ascontiguousarray(weights), weights.sum(), powers)
-        return self.multiply(vectors, products, units)
+        return self.multiply(vectors[:, : len(weights)], products, units)
 
     def requantize(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
         raise NotImplementedError

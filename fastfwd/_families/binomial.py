@@ -17,7 +17,8 @@ class Binomial(Family):
 
     def _describe(self, y: np.ndarray, weights: Vector, offset: Vector) -> None:
         # Any deviance under 2 log 2 times the least weight puts every row on its own side.
-        self._set_likelihood(BINOMIAL, [2 * y - 1, weights, offset], 1e-6 * weights.min(), weights.mean())
+        slack = max(1e-6 * weights.min(), 1e-9 * weights.mean())
+        self._set_likelihood(BINOMIAL, [2 * y - 1, weights, offset], slack, weights.mean())
 
     def first_intercept(self) -> float:
         signs, weights, offset = self.likelihood.data[[RESPONSE, WEIGHT, OFFSET]]

@@ -95,7 +95,7 @@ class SingleColumns:
 
     def __init__(self, family: Family, design: Columns, store: WeighingStore | None) -> None:
         self._family, self._design = family, design
-        self._screen = None if store is None else Screen(store, design.n_rows)
+        self._screen = None if store is None else Screen(family, store, design.n_rows)
         self._cache: dict[int, Term] = {}  # the same columns come close step after step
         values = _MOST_CACHE if store is None else design.n_rows * design.n_columns // 16
         self._capacity = min(max(values, _LEAST_CACHE), _MOST_CACHE) // family.width

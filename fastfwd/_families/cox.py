@@ -57,6 +57,21 @@ def count_events(likelihood: Likelihood) -> int:
 
 
 @subroutine
+def orders_events(likelihood: Likelihood, point: Matrix) -> bool:
+    """Whether the model's terms put each event strictly first in its risk set, so that scaling them up fits perfectly.
+
+    Close times would need coefficients so large that Newton's method has no digits left to get there.
+    """
+    highest = -math.inf
+    for i in range(likelihood.n_rows):
+        eta = point[ETA, i] - likelihood.data[OFFSET, i]
+        if likelihood.data[RESPONSE, i] and (eta < highest + 1e-9 or likelihood.indices[_TIME_STOP, i] > i + 1):
+            return False
+        highest = eta if eta > highest else highest
+    return True
+
+
+@subroutine
 def _set_risks(likelihood: Likelihood, point: Matrix) -> float:
     """Returns the weighted sum of the events' log risks."""
     n, data, level = likelihood.n_rows, likelihood.data, -math.inf

@@ -10,12 +10,14 @@ from fastfwd._families.family import BINOMIAL, COX, CURVATURE, ETA, OFFSET, Fami
 from fastfwd._families.poisson import Poisson, evaluate_poisson
 from fastfwd._native.arrays import Matrix, Vector
 from fastfwd._native.compiling import also_in_kernels, kernel, subroutine, unchecked_kernel
+from fastfwd._native.jobs import WORKERS, Board, job, share_out
 from fastfwd._native.lanes import LANES, load, load_from, spread_out, store, total
 from fastfwd._native.machine import smaller
 
 FAMILIES: dict[str, type[Family]] = {"binomial": Binomial, "poisson": Poisson, "cox": Cox}
 
 BLOCK = 4  # a Gram matrix has this many spare rows and columns
+_SHARED_VALUES = 1 << 16
 _RUN = 512  # observations that stay in cache while all pairs of directions meet
 
 
@@ -66,13 +68,16 @@ def add_row_products(rows: Matrix, vector: Vector, out: Vector) -> None:
         _add_totals(out, j, sums, 1.0)
 
 
-@kernel
-def add_gram(rows: Matrix, first: int, weights: Vector, sign: float, gram: Matrix) -> None:
-    """Add or subtract `rows @ diag(weights) @ rows.T` in the lower triangle, from row `first` on."""
+@subroutine
+def _add_blocks(
+    task: int, worker: int, n_tasks: int, rows: Matrix, first: int, weights: Vector, sign: float, gram: Matrix
+) -> None:
+    """The tasks take the blocks in turn."""
     zero = spread_out(0.0)
     for top in range(0, len(weights), _RUN):
         for i in range(first, len(rows), BLOCK):
-            for j in range(0, smaller(i + BLOCK, len(rows)), BLOCK):
+            left_edge = (task + i // BLOCK) % n_tasks * BLOCK
+            for j in range(left_edge, smaller(i + BLOCK, len(rows)), n_tasks * BLOCK):
                 s0 = s1 = s2 = s3 = zero, zero, zero, zero
                 for at in range(top, smaller(top + _RUN, len(weights)), LANES):
                     weight, left, right = load_from(weights, at), _load_four(rows, i, at), _load_four(rows, j, at)
@@ -84,9 +89,16 @@ def add_gram(rows: Matrix, first: int, weights: Vector, sign: float, gram: Matri
                 _add_totals(gram[i + 3], j, s3, sign)
 
 
+@kernel
+def add_gram(board: Board, rows: Matrix, first: int, weights: Vector, sign: float, gram: Matrix) -> None:
+    """Add or subtract `rows @ diag(weights) @ rows.T` in the lower triangle, from row `first` on."""
+    n_tasks = board[WORKERS] if len(weights) * len(rows) >= _SHARED_VALUES else 1
+    share_out(board, n_tasks, job(_add_blocks, (n_tasks, rows, first, weights, sign, gram)))
+
+
 @subroutine
 def fill_hessian(
-    likelihood: Likelihood, point: Matrix, basis: Matrix, first: int, hessian: Matrix, scratch: Matrix
+    board: Board, likelihood: Likelihood, point: Matrix, basis: Matrix, first: int, hessian: Matrix, scratch: Matrix
 ) -> float:
     """Its lower triangle from row `first` on. Returns the size of the terms that it was summed from.
 
@@ -95,14 +107,14 @@ def fill_hessian(
     for i in range(first, len(basis) + BLOCK):
         for j in range(len(basis) + BLOCK):
             hessian[i, j] = 0.0
-    add_gram(basis, first, point[CURVATURE], 1.0, hessian)
+    add_gram(board, basis, first, point[CURVATURE], 1.0, hessian)
     size = 0.0
     for i in range(len(basis)):
         size = hessian[i, i] if hessian[i, i] > size else size
     if likelihood.kind == COX:
         means = scratch[4 : 4 + len(basis)]
         width = risk_set_means(likelihood, point, basis, scratch, means)
-        add_gram(means, first, likelihood.data[EVENT_WEIGHT, :width], -1.0, hessian)
+        add_gram(board, means, first, likelihood.data[EVENT_WEIGHT, :width], -1.0, hessian)
     return size
 
 

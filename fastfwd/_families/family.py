@@ -76,9 +76,9 @@ class Family(ABC):
         return np.exp(np.minimum(eta, LARGEST_EXPONENT))
 
     def in_data_order(self, vectors: Matrix, n_rows: int) -> Matrix:
-        """Vectors over `rows`, as vectors over all the data's rows."""
+        """Vectors over `rows`, as vectors over all the data's rows. Both are padded with zeros."""
         if self.is_in_order:
-            return vectors[:, :n_rows]
-        out = np.zeros((len(vectors), n_rows))
+            return vectors
+        out = np.zeros((len(vectors), padded(n_rows)))
         out[:, self.rows] = vectors[:, : self.n_rows]
         return out

@@ -14,7 +14,7 @@ from fastfwd._native.compiling import kernel
 from fastfwd._native.lanes import LANES, load, load_from, spread_out, store_in, total
 
 _TOLERANCE = 1e-2  # of the largest change in a slope, relative to the penalty
-_N_SWEEPS, _MAX_ROUNDS, _MAX_HALVINGS = 3, 30, 30
+_MAX_ROUNDS, _MAX_HALVINGS = 40, 30
 _LEAST_SCALE = 0.5  # of the null model's; a penalty that kept falling would end in separation
 
 
@@ -53,7 +53,7 @@ class NullModel:
     def residual(self, point: Matrix | None = None) -> Vector:
         """Over all the data's rows."""
         rows = (self.point if point is None else point)[RESIDUAL, None]
-        return self.family.in_data_order(rows, self.n_rows)[0].copy()
+        return self.family.in_data_order(rows, self.n_rows)[0, : self.n_rows].copy()
 
 
 class Lasso:
@@ -82,7 +82,9 @@ class Lasso:
         for _ in range(_MAX_ROUNDS):
             penalty = self._rate * max(norm_of(point[RESIDUAL]), self._least_scale)
             before, residual = coef.copy(), point[RESIDUAL].copy()
-            changes = [_sweep(rows, n_free, point[CURVATURE], penalty, coef, residual) for _ in range(_N_SWEEPS)]
+            is_settled = _sweep(rows, n_free, point[CURVATURE], penalty, coef, residual) < _TOLERANCE * penalty
+            if not is_settled:  # a second sweep on the same weights costs less than new ones
+                _sweep(rows, n_free, point[CURVATURE], penalty, coef, residual)
             objective = self._deviance / 2 + penalty * np.abs(before[n_free:]).sum()
             for _ in range(_MAX_HALVINGS):
                 combine_rows(rows, coef, point, ETA)
@@ -91,6 +93,6 @@ class Lasso:
                 if self._deviance / 2 + penalty * np.abs(self.coef).sum() <= objective + 1e-9 * abs(objective):
                     break
                 coef[:] = (coef + before) / 2
-            if changes[0] < _TOLERANCE * penalty:
+            if is_settled:
                 break
         return penalty

@@ -30,6 +30,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.lanes import LANES, load, store
 from fastfwd._native.memory import aligned
+from fastfwd._native.team import board
 
 Bar = Callable[[int], float]  # by degrees of freedom, the deviance above which a model is of no interest
 
@@ -168,7 +169,9 @@ class Model:
         start = self.state._replace(coef=coef, point=point)
         self.deviance = deviance
         if deviance < math.inf:
-            self.deviance = minimize(family.likelihood, directions, start, 0, deviance, bar, self.state, self._scratch)
+            self.deviance = minimize(
+                board(), family.likelihood, directions, start, 0, deviance, bar, self.state, self._scratch
+            )
         self.state.coef[len(directions) :] = 0
         return self.deviance < math.inf
 
@@ -180,8 +183,8 @@ class Model:
         if len(self._spare.coef) != k - first + len(kept) + BLOCK:
             self._spare = blank_state(self.family, k - first + len(kept))
         deviance = minimize(
-            self.family.likelihood, self._basis[first : k + len(kept)], self.state, k - first, self.deviance, limit,
-            self._spare, self._scratch,
+            board(), self.family.likelihood, self._basis[first : k + len(kept)], self.state, k - first, self.deviance,
+            limit, self._spare, self._scratch,
         )  # fmt: skip
         if deviance > limit or deviance == math.inf:
             return len(kept), None
@@ -235,7 +238,7 @@ class Model:
         basis, weights, k = self._basis[: self._size], self.state.point[CURVATURE], self._size
         if self._first:  # Cox's Hessian is not that of its weights
             gram, factor = np.zeros((2, k + BLOCK, k + BLOCK))
-            add_gram(basis, 0, weights, 1.0, gram)
+            add_gram(board(), basis, 0, weights, 1.0, gram)
             factorize(gram, k, RIDGE * gram.diagonal().max(), factor)
             whitening = _inverse(factor, 0, k)
         else:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastfwd._families.cox import orders_events
 from fastfwd._families.derivatives import BLOCK, add_row_products, combine_rows, evaluate, fill_hessian
 from fastfwd._families.family import COX, ETA, RESIDUAL, Family, Likelihood
 from fastfwd._native.arrays import Matrix, Vector
 from fastfwd._native.compiling import also_in_kernels, kernel, reducing_subroutine, subroutine, unchecked_kernel
+from fastfwd._native.jobs import Board
 from fastfwd._native.lanes import LANES, larger, largest, load, spread_out, store
 
 TOLERANCE = 1e-11  # of the decrement, in the likelihood's units
@@ -112,8 +114,8 @@ def set_origin(point: Matrix, scratch: Matrix) -> None:
 
 @unchecked_kernel
 def minimize(
-    likelihood: Likelihood, basis: Matrix, start: State, n_known: int, deviance: float, bar: float, fit: State,
-    scratch: Matrix,
+    board: Board, likelihood: Likelihood, basis: Matrix, start: State, n_known: int, deviance: float, bar: float,
+    fit: State, scratch: Matrix,
 ) -> float:  # fmt: skip
     """Fit the rows of `basis`. Returns the least deviance, or inf once that is sure to be above `bar`.
 
@@ -126,13 +128,14 @@ def minimize(
         for j in range(i + 1 if i < n_known else 0):
             fit.hessian[i, j] = start.hessian[i, j]
     for n_steps in range(_MAX_STEPS + 1):
-        size = fill_hessian(likelihood, point, basis, 0 if n_steps else n_known, fit.hessian, scratch)
+        size = fill_hessian(board, likelihood, point, basis, 0 if n_steps else n_known, fit.hessian, scratch)
         factorize(fit.hessian, k, RIDGE * size + 1e-24 * likelihood.unit, fit.factor)
         for i in range(k + BLOCK):
             fit.step[i] = 0.0
         add_row_products(basis, point[RESIDUAL], fit.step)
         decrement = _solve(fit.factor, k, fit.step)
         is_perfect = deviance <= likelihood.least + likelihood.slack
+        is_perfect |= likelihood.kind == COX and orders_events(likelihood, point)
         if n_steps and (is_perfect or decrement <= TOLERANCE * likelihood.unit or is_stuck or n_steps == _MAX_STEPS):
             for i in range(k if decrement > 1e-6 * likelihood.unit else 0):
                 fit.step[i] = 0.0

@@ -13,17 +13,18 @@ import numpy as np
 from fastfwd._columns.interface import WeighingStore
 from fastfwd._columns.packing import ERROR, LENGTH, UNIT
 from fastfwd._columns.powers import FOURTHS, POWERS_ERROR, SQUARES
-from fastfwd._families.family import CURVATURE, RESIDUAL
+from fastfwd._families.family import CURVATURE, RESIDUAL, Family
 from fastfwd._families.model import Model
 from fastfwd._families.newton import allowance
+from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Indices, Matrix, Products, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.lanes import LANES, if_less, larger, load, load_from, magnitude, root, spread_out, store
 from fastfwd._native.memory import aligned
 
 SCORE, UPPER = range(2)
-_MARGIN = 1.1
-_LARGEST_ALLOWANCE = 2.5
+_LEAST_ALLOWANCE, _LARGEST_ALLOWANCE = 1.02, 2.75
+_MARGIN = 1.5  # on the allowance's excess, as a typical change is not the largest
 # Past this mean squared change, a few rows may hold most of d, and hide what the column does for the others.
 _MOST_CHANGE = 0.5
 
@@ -33,7 +34,7 @@ def _bound_drops(
     products: Products, units: Vector, errors: Vector, peak_weight: float, scales: Matrix, powers: Matrix,
     most_change: Vector, out: Matrix,
 ) -> None:  # fmt: skip
-    """The last vector is the residual. `errors` are of the others together, and of it, and its norm."""
+    """The last vector is the residual. `errors` has the error of the others together, then its own, then its norm."""
     k = len(units) - 1
     for j in range(0, out.shape[1], LANES):
         unit, error, length = load(scales, UNIT, j), load(scales, ERROR, j), load(scales, LENGTH, j)
@@ -50,17 +51,18 @@ def _bound_drops(
         score = highest * highest
         change = score * load(powers, FOURTHS, j) / (stored * stored * peak_weight)
         # The part outside the model may sit on fewer rows than the column does.
-        factor = allowance(root(change * squares) / outside)
-        upper = score * if_less(factor, _LARGEST_ALLOWANCE, factor, _LARGEST_ALLOWANCE) * _MARGIN
+        factor = (allowance(root(change * squares) / outside) - 1.0) * _MARGIN + _LEAST_ALLOWANCE
+        upper = score * if_less(factor, _LARGEST_ALLOWANCE, factor, _LARGEST_ALLOWANCE)
         upper = if_less(0.0, outside, if_less(change, load_from(most_change, j), upper, math.inf), math.inf)
         store(out, UPPER, j, if_less(0.0, unit, upper, -1.0))
         store(out, SCORE, j, if_less(0.0, outside, slope * slope / (outside * outside), 0.0))
 
 
 class Screen:
-    def __init__(self, store: WeighingStore, n_rows: int) -> None:
+    def __init__(self, family: Family, store: WeighingStore, n_rows: int) -> None:
         self._store, self._n_rows = store, n_rows
-        self._most_change = np.full(store.width, _MOST_CHANGE)
+        # Cox's weights overstate d, most of all for the last few rows at risk.
+        self._most_change = np.full(store.width, _MOST_CHANGE / (1 + family.is_shift_invariant))
         self._vectors, self._products = np.empty((0, 0)), np.empty((0, 0), np.float32)
 
     def bounds(self, model: Model) -> Matrix:
@@ -72,12 +74,11 @@ class Screen:
         vectors, units = self._vectors[: k + 1], np.empty(k + 1)
         model.weighted_directions(vectors[:k])
         vectors[k], peak = point[RESIDUAL], float(point[CURVATURE].max())
-        weights = family.in_data_order(point[CURVATURE, None] / peak, self._n_rows)[0]
+        weights = family.in_data_order(point[CURVATURE, None] / peak, self._n_rows)[0, : self._n_rows]
         powers, out = np.zeros((2, store.width)), np.empty((2, store.width))
         error = store.weigh(family.in_data_order(vectors, self._n_rows), weights, self._products, units, powers)
-        squares = np.einsum("ti,ti->t", vectors, vectors)
-        norm = math.sqrt(squares[k])
-        errors = np.array([error * math.sqrt(squares[:k].sum()), error * norm, norm])
+        norm = norm_of(vectors[k])  # the squared norm of each other vector is at most the peak weight
+        errors = np.array([error * math.sqrt(k * peak), error * norm, norm])
         _bound_drops(self._products, units, errors, peak, store.scales, powers, self._most_change, out)
         return out
 

@@ -83,11 +83,15 @@ def adjustment_for(covariates: Variables | None) -> Adjustment:
 
 
 def basis_of(covariates: Variables | None, n: int) -> Matrix:
-    """Centred, orthonormal rows, by Gram-Schmidt twice over. A covariate that earlier ones span is skipped."""
+    """Centred, orthonormal rows."""
     if covariates is None:
         return np.empty((0, n))
-    basis, rank = covariates.load(covariates.varying()) / np.sqrt(n), 0
-    for column in basis:
+    return extend_basis(covariates.load(covariates.varying()) / np.sqrt(n), 0)
+
+
+def extend_basis(basis: Matrix, rank: int) -> Matrix:
+    """Gram-Schmidt twice over, in place, after `rank` orthonormal rows. A row that earlier ones span is skipped."""
+    for column in basis[rank:]:
         for _ in range(2):
             column -= np.einsum("k,ki->i", np.einsum("ki,i->k", basis[:rank], column), basis[:rank])
         if (norm := norm_of(column)) > _SPANNED:

@@ -125,10 +125,10 @@ def _filter(
         if callable(statistic):
             place = partial(_place, problem.table, positions)
             score = custom_scorer(statistic, tested_groups, contest.adjustment, place, outcome)
+        elif outcome is not None and statistic == "coef_diff":
+            score = family_scorer(data.family, outcome, tested_groups, contest.adjustment, source.span, random)
         else:
             score = built_in_scorer(statistic, tested_groups, (fdr, offset), by_evalues * least_discoveries(fdr / 2))
-            if outcome is not None:
-                score = family_scorer(statistic, score, data.family, outcome, tested_groups, contest.adjustment)
         W, separation = compete(contest, score, tested_groups, n_copies // n_joint, random, progress)
         if is_own(knockoffs) and statistic == "coef_diff":
             W *= rank_weights(separation, tested_groups, source.totals)
@@ -173,7 +173,7 @@ def _filter(
 
 
 def _null_residual(family: str, outcome: np.ndarray) -> Vector:
-    """It stands for y wherever least squares will do: in choosing scales, and for the signs of effects."""
+    """It stands for y wherever least squares will do: for scales, order statistics and the signs of effects."""
     from fastfwd.knockoffs.statistics.family import null_model
 
     return null_model(family, outcome).residual()

@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from fastfwd._inputs.arrays import real_array
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.covariance.variables import has_company, sum_by
+from fastfwd.knockoffs.lifting import Lift, Span
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_differences
 from fastfwd.knockoffs.statistics.pairs import Pairs
 from fastfwd.knockoffs.statistics.rivals import Rivals, TableRivals
@@ -34,15 +36,18 @@ def built_in_scorer(rule: str, groups: Indices, settle: tuple[float, int], least
 
 
 def family_scorer(
-    rule: str, least_squares: Scorer, family: str, y: np.ndarray, groups: Indices, adjustment: Adjustment
+    family: str, y: np.ndarray, groups: Indices, adjustment: Adjustment, span: Span | None, random: Generator
 ) -> Scorer:
-    """An order statistic is that of `least_squares`, for the residual of the family's null model."""
+    """The family's lasso. With a `span`, the rivals are coordinates, which each draw lifts to rows in its own way."""
     from fastfwd.knockoffs.statistics.family import coefficient_difference, null_model
 
     null = null_model(family, y, adjustment.basis)
-    if rule == "coef_diff":
-        return lambda rivals, _: [coefficient_difference(rivals, null, adjustment, groups)]
-    return lambda rivals, _: least_squares(rivals, adjustment.carry(null.residual())[None])
+
+    def score(rivals: Rivals) -> Vector:
+        rows = adjustment if span is None else Lift(span, adjustment, random)
+        return coefficient_difference(rivals, null, rows, groups)
+
+    return lambda rivals, responses: [score(rivals) for _ in responses]
 
 
 def custom_scorer(

@@ -87,7 +87,7 @@ def whole_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) 
     scales = tested.scales(job.is_default)
     samples = [each.sample(responses) for each in scales]
     groups = _groups(job, tested, samples[0])
-    request = Request(groups[tested.positions], n_joint, has_own_statistic or data.family != "gaussian", progress)
+    request = Request(groups[tested.positions], n_joint, has_own_statistic, data.family != "gaussian", progress)
     source_of: Callable[[Sample], Source]
     if is_own(knockoffs):
         source_of = partial(fixed_source if knockoffs else default_source, request=request)

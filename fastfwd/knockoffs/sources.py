@@ -16,6 +16,7 @@ from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, root_mean_squares, row_scales, shape_moments
 from fastfwd.knockoffs.covariance.variables import Variables
+from fastfwd.knockoffs.lifting import MOST_RESIDUALS, Span
 from fastfwd.knockoffs.samplers.construction import Construction, Prepared, zero_rows
 from fastfwd.knockoffs.samplers.estimators import fit_auto, is_tall
 from fastfwd.knockoffs.samplers.fixed import check_fixed_shape
@@ -48,18 +49,25 @@ class Source(NamedTuple):
     frozen: Indices = NO_COLUMNS  # tested columns that are their own knockoffs
     unresolved: Indices = NO_COLUMNS
     totals: Sequence[Indices] = ()
+    span: Span | None = None  # if the draws' rows are coordinates
 
 
 class Request(NamedTuple):
     groups: Indices  # of the tested columns
     n_joint: int
-    needs_rows: bool  # a user's statistic and a family's do; least squares needs only cross-products
+    has_own_statistic: bool
+    has_family: bool
     progress: bool | None
+
+    def needs_rows(self, sample: Sample) -> bool:
+        """Least squares needs only cross-products. A family can lift those, if there are dimensions enough."""
+        has_room = (self.n_joint + 1) * sample.variables.p + MOST_RESIDUALS + 2 < sample.n
+        return self.has_own_statistic or (self.has_family and not has_room)
 
 
 def default_source(sample: Sample, request: Request) -> Source:
     variables = sample.variables
-    if not request.needs_rows and is_tall(variables) and 2 * variables.p < variables.n:
+    if not request.needs_rows(sample) and is_tall(variables) and 2 * variables.p < variables.n:
         recipe = fixed_x_recipe(correlation := variables.correlation(), request.groups, "maxent")
         if _has_light_tails(variables, recipe):
             return _reduced(sample, correlation, recipe, request.n_joint)
@@ -69,7 +77,7 @@ def default_source(sample: Sample, request: Request) -> Source:
 def fixed_source(sample: Sample, request: Request) -> Source:
     variables = sample.variables
     check_fixed_shape(sample.n, variables.p, request.n_joint, sample.adjustment.rank)
-    if request.needs_rows:
+    if request.needs_rows(sample):
         return _constructed(sample, FixedX(variables, request.groups, "maxent", follows_tails=False), request.n_joint)
     correlation = variables.correlation()
     return _reduced(sample, correlation, fixed_x_recipe(correlation, request.groups, "maxent"), request.n_joint)
@@ -162,9 +170,8 @@ def _reduced(sample: Sample, correlation: Matrix, recipe: Recipe, n_joint: int) 
     )
     rivals = _rivals([Table([each], each.shape, "X") for each in (reduced.X, *reduced.copies)], sample.n)
     originals = columns_of([reduced.X], intercept=False)
-    return Source(
-        lambda random: Draw(rivals, reduced.draw(random)), originals, reduced.fitted, True, zero_rows(recipe.s_root)
-    )
+    source = Source(lambda random: Draw(rivals, reduced.draw(random)), originals, reduced.fitted, keeps_rivals=True)
+    return source._replace(frozen=zero_rows(recipe.s_root), span=Span(design, recipe.span, reduced))
 
 
 def _rivals(tables: list[Table], n_reduced: int | None = None) -> Rivals:

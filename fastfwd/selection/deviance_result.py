@@ -63,7 +63,6 @@ class DevianceSelection(Selection):
 
     @property
     def classes(self) -> tuple[Hashable, ...]:
-        """The two values of a binary y. `predict` gives the probability of the second."""
         return self._steps.classes
 
     @cached_property

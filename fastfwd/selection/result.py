@@ -114,6 +114,11 @@ class Selection:
         return "gaussian"
 
     @property
+    def classes(self) -> tuple[Hashable, ...]:
+        """The two values of a binary y, or else none. `predict` gives the probability of the second."""
+        return ()
+
+    @property
     def deviance(self) -> Floats:
         """By model. For least squares it is the RSS, and for Cox minus twice the log partial likelihood."""
         return self.rss

@@ -1,4 +1,4 @@
-"""The statistics for a binary, count or survival response.
+"""The coefficient difference for a binary, count or survival response.
 
 Least squares on the null model's residual proposes columns, and the family's lasso refits them beside the covariates.
 As there, everything sees the columns in the order of `Rivals`, so a swap changes only their owners.
