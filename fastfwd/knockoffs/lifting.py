@@ -75,7 +75,8 @@ class Lift(Adjustment):
         if (norm := norm_of(rest[0])) > floor:
             self._in_noise = extend_basis(np.vstack([self._in_noise, direction]), len(self._in_noise))
             self._in_rows, along = np.vstack([self._in_rows, rest / norm]), np.append(along, [[norm]], axis=1)
-        return np.append(top, multiply(along, self._in_noise)[0, : span.n_noise])
+        noise = multiply(along, self._in_noise)[0]  # the last reduced row holds all that no column reaches
+        return np.concatenate([top[0], noise[: span.n_noise - 1], [norm_of(noise[span.n_noise - 1 :])]])
 
     def restore(self, reduced: Matrix) -> Matrix:
         span, n_known = self._span, len(self._in_noise)

@@ -19,9 +19,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 AMPLITUDES = {"binomial": 0.7, "poisson": 0.25, "cox": 0.4}
 
 
-@pytest.mark.parametrize("statistic", ["coef_diff", "partial_f"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_swap_flips_the_sign_to_the_bit(family, statistic):
+def test_a_swap_flips_the_sign_to_the_bit(family):
     rng = np.random.default_rng(0)
     X, X_k = rng.normal(size=(2, 300, 60))
     y, swapped = ff.make_response(X, 12, AMPLITUDES[family], rng, family=family)[0], rng.random(20) < 0.5
@@ -30,7 +29,7 @@ def test_a_swap_flips_the_sign_to_the_bit(family, statistic):
         ({}, mask),
         ({"groups": np.arange(60) // 3, "covariates": rng.normal(size=(300, 2))}, swapped),
     ):
-        options |= {"family": family, "statistic": statistic}
+        options |= {"family": family}
         W = ff.knockoff_filter(X, y, X_k, **options).W
         assert np.count_nonzero(W[0, flips]) > 2
         after = ff.knockoff_filter(np.where(mask, X_k, X), y, np.where(mask, X, X_k), **options).W
@@ -68,6 +67,7 @@ def test_lifted_knockoffs_keep_every_inner_product():
         lifted.append(lift.restore(columns))
     rows = np.hstack(lifted)
     assert_allclose(rows.T @ rows, both.T @ both, atol=1e-10)
+    assert_allclose(np.linalg.norm(carried, axis=1), np.linalg.norm(residuals, axis=1))
     assert_allclose(residuals @ rows, carried @ both, atol=1e-10)
     assert_allclose(rows[:, :10], adjustment.restore(variables.design.load(np.arange(10))[:, :10]), atol=1e-10)
     assert_allclose(covariates.T @ rows, 0, atol=1e-10)
@@ -75,7 +75,13 @@ def test_lifted_knockoffs_keep_every_inner_product():
 
 @pytest.mark.parametrize(
     ("p", "options"),
-    [(300, {}), (60, {}), (100, {"knockoffs": "fixed", "n_copies": 2, "aggregate": "joint"}), (60, {"n_copies": 3})],
+    [
+        (300, {}),
+        (60, {}),
+        (100, {"knockoffs": "fixed", "n_copies": 2, "aggregate": "joint"}),
+        (60, {"n_copies": 3}),
+        (60, {"statistic": "partial_f"}),
+    ],
 )
 @pytest.mark.parametrize("family", FAMILIES)
 def test_signals_are_found_beside_a_confounder(family, p, options):

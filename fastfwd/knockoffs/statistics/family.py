@@ -14,6 +14,8 @@ from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.statistics.coef_diff import EXTRA_ROUNDS, contrast, newcomers_among, penalty_rate, proposing_path
 from fastfwd.knockoffs.statistics.rivals import Rivals
 
+_TALL = 4  # rows for each column; with more, a second round of newcomers finds next to nothing
+
 
 def null_model(family: str, y: np.ndarray, covariates: Matrix | None = None) -> NullModel:
     null = NullModel(FAMILIES[family](y, None, None), np.empty((0, len(y))) if covariates is None else covariates)
@@ -29,15 +31,14 @@ def coefficient_difference(rivals: Rivals, null: NullModel, adjustment: Adjustme
     if len(path.order) and not null.is_perfect:
         lasso = Lasso(null, penalty_rate(path, rivals.n, len(sizes) // 2))
         columns, newcomers = path.order[:0], path.order
+        n_rounds = 1 if rivals.n > _TALL * len(sizes) else EXTRA_ROUNDS
         with team_for(2 * design.n_rows * len(sizes)):
-            for rounds_left in range(EXTRA_ROUNDS, -1, -1):
+            while len(newcomers):
                 columns = np.append(columns[lasso.coef != 0], newcomers)
                 loaded = adjustment.restore(design.load(newcomers)[:, : len(newcomers)])
                 penalty = lasso.fit(np.ascontiguousarray(loaded), len(newcomers))
-                residual = adjustment.carry(lasso.residual)[None]
-                if not rounds_left or not len(
-                    newcomers := newcomers_among(design, residual, columns, penalty, rivals.n)
-                ):
+                if (n_rounds := n_rounds - 1) < 0:
                     break
+                newcomers = newcomers_among(design, adjustment.carry(lasso.residual)[None], columns, penalty, rivals.n)
         sizes[columns] = np.abs(lasso.coef)
     return contrast(rivals, sizes, groups)
