@@ -115,15 +115,16 @@ class SingleColumns:
     def compete(self, step: Round, is_open: NDArray[np.bool_], key_of: Callable[[int], int]) -> None:
         """Attempt every open column that might win. Those that the model spans are closed."""
         p = len(is_open)
-        scores, upper = np.zeros(p), np.full(p, math.inf)
-        if self._screen is not None:
+        if self._screen is None:
+            scores, upper = np.zeros(p), np.full(p, math.inf)
+        else:
             bounds = self._screen.bounds(step.model)
             scores, upper = bounds[SCORE, :p] * is_open, bounds[UPPER, :p]
         upper[~is_open] = -1.0
-        # The best score is a guess at the winner's drop, which the second sweep replaces by the truth.
-        for is_guess in True, False:
-            waiting = np.flatnonzero(upper >= (0.95 * scores.max() if is_guess else step.needed_drop()))
-            waiting = waiting[np.argsort(-scores[waiting], kind="stable")]
+        level = 0.95 * scores.max()  # a guess at the winner's drop; if it was too high, a second sweep follows
+        while True:
+            waiting = (upper >= level).nonzero()[0]
+            waiting = waiting[(-scores[waiting]).argsort(kind="stable")]
             for band in bands(len(waiting), 1, columns_at_once(self._design.n_rows)):
                 columns = waiting[band][upper[waiting[band]] >= step.needed_drop()]
                 terms = self.terms(columns.tolist())
@@ -132,4 +133,6 @@ class SingleColumns:
                         is_open[j] = False
                 if self._screen is not None and band.start and len(columns):
                     self._screen.learn(columns, np.vstack([term.rows[:, : self._family.n_rows] for term in terms]))
-            upper[waiting] = -1.0
+            if step.needed_drop() >= level:
+                return
+            upper[waiting], level = -1.0, step.needed_drop()

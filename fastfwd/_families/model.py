@@ -150,7 +150,7 @@ class Model:
     def _enter(self, key: int, term: Term) -> None:
         self.terms[key], self.kept[key] = term, self._extend(term)
         self._size += len(self.kept[key])
-        self._largest_noise = float(self._noise[: self._size].max(initial=0.0))
+        self._largest_noise = max([self._largest_noise, *term.moments[NOISE].tolist()])
 
     def fit(self, near: "Model | None" = None, bar: float = math.inf) -> bool:
         """Start from an intercept, or from another model's fit if that is better. False if above `bar`."""

@@ -60,6 +60,7 @@ class DevianceSearch(MoveSearch):
         self.intercepts: list[Intercept] = []  # by model
         self._singles = SingleColumns(family, prepared.singles, prepared.store)
         self._fits: dict[Any, Any] = {}  # for the moves on offer
+        self._columns: dict[int, list[int]] = {}  # of each term that has been in the model
         self._lacked_room = False
         start = {_FIXED: next(self._load_others([terms.fixed]))} if len(terms.fixed) else {}
         self.fit = fitting.Model(
@@ -108,12 +109,11 @@ class DevianceSearch(MoveSearch):
         return next(self._load_others([self.terms.columns(term)]))
 
     def _snapshot(self) -> Model:
-        fit, columns = self.fit, []
-        for key, kept in fit.kept.items():
-            own = [key] if key >= 0 and self.terms.is_single(key) else self._columns_of(key).tolist()
-            columns += [own[row] for row in kept]
-            if any(own[row] not in self.moments for row in kept):
-                self.moments.update((own[row], fit.terms[key].moments[:, row]) for row in kept)
+        fit = self.fit
+        for key in fit.terms.keys() - self._columns.keys():
+            self._columns[key] = (self.terms.fixed if key == _FIXED else self.terms.columns(key)).tolist()
+            self.moments.update(zip(self._columns[key], fit.terms[key].moments.T, strict=True))
+        columns = [self._columns[key][row] for key, kept in fit.kept.items() for row in kept]
         (coef, root), k = fit.estimate(), len(columns)
         intercept = Intercept(0.0, 0.0)
         if len(coef) > k:
@@ -125,9 +125,6 @@ class DevianceSearch(MoveSearch):
         variances = np.einsum("ij,ij->i", root[slopes], root[slopes])
         return Model(fit.deviance, k, Estimate(np.array(columns, np.int64), coef[slopes], variances, 0.0))
 
-    def _columns_of(self, key: int) -> Indices:
-        return self.terms.fixed if key == _FIXED else self.terms.columns(key)
-
     def _strongest(self) -> Option | None:
         fit, prepared, terms = self.fit, self.prepared, self.terms
         room = min(int(self.rule.dimension), self.family.n_rows) - 1 - fit.rank
@@ -135,9 +132,9 @@ class DevianceSearch(MoveSearch):
         if room > 0:
             if self._is_open.any():
                 self._singles.compete(step, self._is_open, prepared.single_columns.item)
-            wide = [term for term in prepared.wide if term not in self.model]
-            for term, loaded in zip(wide, self._load_others(list(map(terms.columns, wide))), strict=True):
-                step.attempt((0, term), term, loaded)
+            if wide := [term for term in prepared.wide if term not in self.model]:
+                for term, loaded in zip(wide, self._load_others(list(map(terms.columns, wide))), strict=True):
+                    step.attempt((0, term), term, loaded)
             for parents in self._open_products() if self.scheme.interactions else ():
                 step.attempt((1, parents), parents, self._load_product(parents))
         self._lacked_room, options = step.lacked_room or room < 1, []

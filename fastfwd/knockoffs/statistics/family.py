@@ -14,7 +14,7 @@ from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.statistics.coef_diff import EXTRA_ROUNDS, contrast, newcomers_among, penalty_rate, proposing_path
 from fastfwd.knockoffs.statistics.rivals import Rivals
 
-_TALL = 4  # rows for each column; with more, a second round of newcomers finds next to nothing
+_TALL = 4  # rows for each column; with more, the proposal misses next to nothing
 
 
 def null_model(family: str, y: np.ndarray, covariates: Matrix | None = None) -> NullModel:
@@ -31,7 +31,7 @@ def coefficient_difference(rivals: Rivals, null: NullModel, adjustment: Adjustme
     if len(path.order) and not null.is_perfect:
         lasso = Lasso(null, penalty_rate(path, rivals.n, len(sizes) // 2))
         columns, newcomers = path.order[:0], path.order
-        n_rounds = 1 if rivals.n > _TALL * len(sizes) else EXTRA_ROUNDS
+        n_rounds = 0 if rivals.n > _TALL * len(sizes) else EXTRA_ROUNDS
         with team_for(2 * design.n_rows * len(sizes)):
             while len(newcomers):
                 columns = np.append(columns[lasso.coef != 0], newcomers)
