@@ -33,6 +33,7 @@ class BlockSampler(NamedTuple):
     order: Indices
     totals: Sequence[Indices]
     unresolved: Indices
+    duplicated: Indices = NO_COLUMNS  # columns with a copy in another group, which get no W
 
     @classmethod
     def fit(
@@ -76,6 +77,8 @@ class BlockSampler(NamedTuple):
         for band in bands(p - starts[-1], n_rows):
             rounded = quantize(residuals.rows(self.order[starts[-1] :][band]))
             design.put(n_sides * (starts[-1] + band.start), rounded.repeat(n_sides, axis=0))
+        is_muted = np.isin(self.order, self.duplicated)
+        owners[is_muted.repeat(n_sides)], separation[is_muted] = -1, 0
         return _DrawnRivals(design, owners, residuals.n, separation, progress)
 
 
@@ -87,10 +90,8 @@ def _keys(rounded: np.ndarray) -> np.ndarray:
 
 def _distances(X: Matrix, X_k: Matrix) -> Vector:
     """One minus the correlation of each row of X with its knockoff. 0 for a row of zeros."""
-    products, norms = (
-        np.einsum("ji,ji->j", X, X_k),
-        np.sqrt(np.einsum("ji,ji->j", X, X) * np.einsum("ji,ji->j", X_k, X_k)),
-    )
+    products = np.einsum("ji,ji->j", X, X_k)
+    norms = np.sqrt(np.einsum("ji,ji->j", X, X) * np.einsum("ji,ji->j", X_k, X_k))
     return np.maximum(1 - np.divide(products, norms, out=np.ones(len(X)), where=products != 0), 0)
 
 
