@@ -6,8 +6,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.ensemble import AdaBoostRegressor
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -34,6 +35,8 @@ ESTIMATORS = [
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS)
 def test_scikit_learns_own_checks(estimator, check):
+    if is_classifier(estimator) and "weight_equivalence" in check.func.__name__ and sklearn.__version__[:4] == "1.6.":
+        pytest.skip("this release makes y binary in different ways for the two fits that it compares")
     check(estimator)
 
 

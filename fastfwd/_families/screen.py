@@ -27,6 +27,7 @@ _LEAST_ALLOWANCE, _LARGEST_ALLOWANCE = 1.02, 2.75
 _MARGIN = 1.5  # on the allowance's excess, as a typical change is not the largest
 # Past this mean squared change, a few rows may hold most of d, and hide what the column does for the others.
 _MOST_CHANGE = 0.5
+_NEAR_SPAN = 1 / 32  # with less of its squares outside the model, a column's own fourth powers say too little
 
 
 @kernel
@@ -51,7 +52,9 @@ def _bound_drops(
         score = highest * highest
         change = score * load(powers, FOURTHS, j) / (stored * stored * peak_weight)
         # The part outside the model may sit on fewer rows than the column does.
-        factor = (allowance(root(change * squares) / outside) - 1.0) * _MARGIN + _LEAST_ALLOWANCE
+        highest_change = change * squares / (outside * outside)
+        change = larger(change, highest_change * _NEAR_SPAN)
+        factor = (allowance(root(highest_change)) - 1.0) * _MARGIN + _LEAST_ALLOWANCE
         upper = score * if_less(factor, _LARGEST_ALLOWANCE, factor, _LARGEST_ALLOWANCE)
         upper = if_less(0.0, outside, if_less(change, load_from(most_change, j), upper, math.inf), math.inf)
         store(out, UPPER, j, if_less(0.0, unit, upper, -1.0))

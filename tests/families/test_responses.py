@@ -141,6 +141,7 @@ def test_least_squares_takes_an_offset():
     assert_allclose(ff.forward_select_many(X, y[:, None], offset=offset).predict(X, offset=offset)[:, 0], expected)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from older matplotlib
 @pytest.mark.parametrize("family", Y)
 def test_the_result(family, pyplot):
     fit = ff.forward_select(pd.DataFrame(X).add_prefix("<b>"), Y[family], family=family, p_enter=0.01)
