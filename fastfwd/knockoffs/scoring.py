@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from fastfwd._inputs.arrays import real_array
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.covariance.variables import has_company, sum_by
+from fastfwd.knockoffs.lifting import Lift, Span
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_differences
 from fastfwd.knockoffs.statistics.pairs import Pairs
 from fastfwd.knockoffs.statistics.rivals import Rivals, TableRivals
@@ -33,14 +35,33 @@ def built_in_scorer(rule: str, groups: Indices, settle: tuple[float, int], least
     return lambda rivals, responses: [score(rivals, y) for y in responses]
 
 
-def custom_scorer(statistic: Statistic, groups: Indices, adjustment: Adjustment, place: Callable[[int], str]) -> Scorer:
-    """`place` names a tested column."""
+def family_scorer(
+    family: str, y: np.ndarray, groups: Indices, adjustment: Adjustment, span: Span | None, random: Generator
+) -> Scorer:
+    """The family's lasso. With a `span`, the rivals are coordinates, which each draw lifts to rows in its own way."""
+    from fastfwd.knockoffs.statistics.family import coefficient_difference, null_model
+
+    null = null_model(family, y, adjustment.basis)
+
+    def score(rivals: Rivals) -> Vector:
+        rows = adjustment if span is None else Lift(span, adjustment, random)
+        return coefficient_difference(rivals, null, rows, groups)
+
+    return lambda rivals, responses: [score(rivals) for _ in responses]
+
+
+def custom_scorer(
+    statistic: Statistic, groups: Indices, adjustment: Adjustment, place: Callable[[int], str],
+    outcome: np.ndarray | None,
+) -> Scorer:  # fmt: skip
+    """`place` names a tested column. A family's `outcome` is passed on as it is."""
     p, n_groups = len(groups), groups.max() + 1
 
     def score(rivals: Rivals, y: Vector) -> Vector:
         assert isinstance(rivals, TableRivals)
         X, X_k = (_read_only(adjustment.restore(table.dense())) for table in rivals.tables)
-        W = real_array(statistic(X, X_k, _read_only(adjustment.restore(y[:, None])[:, 0])), "the statistic's result")
+        response = adjustment.restore(y[:, None])[:, 0] if outcome is None else outcome
+        W = real_array(statistic(X, X_k, _read_only(response)), "the statistic's result")
         if W.shape not in ((p,), (n_groups,)):
             by_group = f", or of length {n_groups}, one a group" if n_groups < p else ""
             raise ValueError(
