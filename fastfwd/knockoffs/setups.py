@@ -122,7 +122,7 @@ def block_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) 
     originals = residuals._replace(design=residuals.design.take(sampler.order))
     source = Source(draw, originals, left, totals=[places[members] for members in sampler.totals])
     contest = Contest(source, [draw(random)], *scales, places[curved], Adjustment(residuals.basis))
-    causes = tested.variables.scaling.spread == 0, NO_COLUMNS, sampler.collinear, sampler.unresolved
+    causes = tested.variables.scaling.spread == 0, sampler.duplicated, sampler.collinear, sampler.unresolved
     untestable = Untestable(*(np.unique(positions[columns]) for columns in causes))
     groups = tested.by_position(sampler.groups)
     return Setup(contest, positions[sampler.order], groups, job.n_copies, untestable, residuals.n_components)

@@ -17,6 +17,7 @@ from fastfwd.knockoffs.blocks.sampler import BlockSampler
 from fastfwd.knockoffs.blocks.shuffling import Shuffler
 from fastfwd.knockoffs.covariance.merging import merge_groups
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
+from fastfwd.knockoffs.statistics.skewness import skewness_discounts
 from tests.genomes.cohorts import linked_calls, trait
 
 
@@ -51,6 +52,25 @@ def test_the_knockoff_of_a_lone_rare_variant_is_as_rare():
     Z, Z_k = block.draw(residuals_of(X), Shuffler.of(None, np.empty((2000, 0))), 1, np.random.default_rng(1))
     assert np.median(np.abs(np.sort(Z_k) - np.sort(Z)).max(axis=1) / Z.max(axis=1)) < 0.05
     assert np.abs(np.einsum("ji,ji->j", Z, Z_k)).max() < 0.2
+
+
+def test_the_knockoff_of_a_private_variant_stays_in_its_population():
+    rng, population = np.random.default_rng(0), np.arange(900) % 3
+    innovations = rng.standard_normal((5, 900)) * (population == 1)
+    places = np.eye(3)[population][:, :2] - 1 / 3 + 0.02 * rng.standard_normal((900, 2))
+    noise = Shuffler.of(None, places).noise(innovations, np.full(5, 0.6), np.arange(6), rng)
+    assert not noise[:, population != 1].any()
+    assert noise[:, population == 1].all()
+
+
+def test_a_skewed_score_is_discounted_to_its_likelihood_ratio():
+    n, y, X = 6000, np.zeros(6000), np.zeros((6000, 3))
+    y[:300], X[286:310, 0], X[300:900, 1], X[::2, 2], X[:200, 2] = 1, 1, 1, 1, 1
+    discounts = skewness_discounts(columns_of([X]), np.arange(3), y)
+    z = np.sqrt(n) * np.corrcoef(X[:, 0], y)[0, 1]
+    ratio = 2 * (14 * np.log(14 / 24 / 0.05) + 10 * np.log(10 / 24 / 0.95))  # 14 cases among 24 carriers
+    assert 2 + discounts[0] * (z - 2) == pytest.approx(np.sqrt(ratio), rel=0.1)
+    assert discounts[1:] == pytest.approx(1, abs=0.01)  # too few cases is the light tail, and a common variant has none
 
 
 def test_swapping_a_group_flips_exactly_its_sign(monkeypatch):

@@ -101,7 +101,7 @@ def observation_scales(residuals: Residuals, ordered: Indices) -> Vector | None:
 
 
 def ancestry_of(residuals: Residuals, ordered: Indices) -> Matrix:
-    """Each observation's place along those directions of the basis, covariates included, in which the columns differ."""
+    """Each observation's place along the directions of the basis, covariates too, in which the columns differ."""
     sample, gram = _evenly(ordered, 8 * _BAND), np.zeros((len(residuals.basis), len(residuals.basis)))
     for band in bands(len(sample) * bool(gram.size), 1, _BAND):
         along = multiply(residuals.basis, residuals.design.load(sample[band]))

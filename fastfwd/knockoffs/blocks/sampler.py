@@ -19,6 +19,7 @@ from fastfwd.knockoffs.blocks.proximity import Proximity
 from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.blocks.shuffling import Shuffler
 from fastfwd.knockoffs.statistics.rivals import Rivals, ordered_by
+from fastfwd.knockoffs.statistics.skewness import skewness_discounts
 
 _WELL_SEPARATED = 0.12
 
@@ -105,8 +106,12 @@ class _DrawnRivals(Rivals):
     ) -> None:
         super().__init__(design, owners, len(separation), n)
         self._separation, self._progress = separation, progress
+
+    def importances(self, sizes: Vector, y: Vector) -> Matrix:
+        entered, sizes = np.flatnonzero(sizes), sizes.copy()
+        sizes[entered] *= skewness_discounts(self.design, entered, y)
         # A variant that others predict almost perfectly is a toss-up with its knockoff, however large its effect.
-        self.weights = np.sqrt(np.minimum(separation / _WELL_SEPARATED, 1))
+        return self.by_owner(sizes) * np.sqrt(np.minimum(self._separation / _WELL_SEPARATED, 1))
 
     def separation(self) -> Vector:
         return self._separation

@@ -36,9 +36,9 @@ class Shuffler(NamedTuple):
     def noise(self, innovations: Matrix, variances: Vector, bounds: Indices, random: Generator) -> Matrix:
         """White noise of variance 1. Rows between two `bounds` are a group, and move together.
 
-        A knockoff sheds a fraction g of its innovation U, where g is also that row's variance. Shedding g of every value
-        would blend U with the shuffled E, and halve the tails. So a fraction g of the values is replaced whole: for a
-        random mask m, the noise is `m E - (m - g) U`, scaled.
+        A knockoff sheds a fraction g of its innovation U, where g is also that row's variance. Shedding g of every
+        value would blend U with the shuffled E, and halve the tails. So a fraction g of the values is replaced whole:
+        for a random mask m, the noise is `m E - (m - g) U`, scaled.
 
         To shuffle, each stratum is put in one random cycle, along which each group moves its own distance.
         """

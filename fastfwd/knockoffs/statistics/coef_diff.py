@@ -48,12 +48,12 @@ def _difference(rivals: Rivals, y: Vector, path: Path, groups: Indices | None) -
         with team_for(2 * rivals.design.n_rows * len(sizes) + rivals.design.n_rows * len(path.order) ** 2):
             columns, coef = _refit(rivals.design, y, path, rivals.n)
         sizes[columns] = np.abs(coef)
-    return contrast(rivals, sizes, groups)
+    return contrast(rivals, sizes, y, groups)
 
 
-def contrast(rivals: Rivals, sizes: Vector, groups: Indices | None) -> Vector:
+def contrast(rivals: Rivals, sizes: Vector, y: Vector, groups: Indices | None) -> Vector:
     """W, from the sizes of the coefficients by position."""
-    importances = rivals.by_owner(sizes) * rivals.weights
+    importances = rivals.importances(sizes, y)
     if groups is not None:
         importances = np.array([sum_by(groups, row) for row in importances])
     ordered = np.sort(importances, axis=0)

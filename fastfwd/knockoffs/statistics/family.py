@@ -27,7 +27,7 @@ def null_model(family: str, y: np.ndarray, covariates: Matrix | None = None) -> 
 def coefficient_difference(rivals: Rivals, null: NullModel, adjustment: Adjustment, groups: Indices) -> Vector:
     """W by group."""
     design, sizes = rivals.design, np.zeros(rivals.design.n_columns)
-    path = proposing_path(rivals, adjustment.carry(null.residual()))
+    path = proposing_path(rivals, residual := adjustment.carry(null.residual()))
     if len(path.order) and not null.is_perfect:
         lasso = Lasso(null, penalty_rate(path, rivals.n, len(sizes) // 2))
         columns, newcomers = path.order[:0], path.order
@@ -41,4 +41,4 @@ def coefficient_difference(rivals: Rivals, null: NullModel, adjustment: Adjustme
                     break
                 newcomers = newcomers_among(design, adjustment.carry(lasso.residual)[None], columns, penalty, rivals.n)
         sizes[columns] = np.abs(lasso.coef)
-    return contrast(rivals, sizes, groups)
+    return contrast(rivals, sizes, residual, groups)

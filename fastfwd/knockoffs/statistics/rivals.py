@@ -28,8 +28,6 @@ class Rivals:
     and changes only `owners`: by position, 0 for X, 1 to m for a copy, and -1 where the columns are identical.
     """
 
-    weights: Vector | float = 1.0  # of each variable's coefficients in W; no swap may change them
-
     def __init__(self, design: Columns, owners: Indices, p: int, n: int) -> None:
         """The rows stand for n centred observations."""
         self.design, self.owners, self.p, self.n, self.n_sides = design, owners, p, n, design.n_columns // p
@@ -51,6 +49,10 @@ class Rivals:
         rows, positions = np.zeros((self.n_sides, self.p)), np.flatnonzero(self.owners >= 0)
         rows[self.owners[positions], positions // self.n_sides] = values[positions]
         return rows
+
+    def importances(self, sizes: Vector, y: Vector) -> Matrix:
+        """What the sizes of the coefficients for `y` count for, `by_owner`."""
+        return self.by_owner(sizes)
 
     def first_entries(self, y: Vector, rule: str, groups: Indices) -> Vector:
         """W by group: the score of its first column to enter, positive if that is an original."""
