@@ -1,5 +1,6 @@
 """Where variants lie, and the check that they are in genome order."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,17 @@ def one_each(values: Any, argument: str, p: int) -> NDArray[Any]:
         raise ValueError(f"{argument} must have one entry for each of the {p} variants, but has shape {array.shape}")
     array.flags.writeable = False
     return array
+
+
+def distinct_names(names: Any, p: int) -> list[Hashable]:
+    """Results are keyed by name, and real files repeat some."""
+    labels, seen = one_each(np.array(names, object), "names", p).tolist(), Counter[Hashable]()
+    for j, name in enumerate(labels):
+        while seen[labels[j]]:
+            seen[name] += 1
+            labels[j] = f"{name}#{seen[name]}"
+        seen[labels[j]] = 1
+    return labels
 
 
 def _check_order(genome: GenomeMap, names: Sequence[Hashable] | None, p: int) -> None:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls, Codes, blank_bits, pack_codes
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric
-from fastfwd._inputs.genome_map import checked_map, one_each
+from fastfwd._inputs.genome_map import checked_map, distinct_names
 from fastfwd._inputs.memory import check_memory
-from fastfwd._inputs.plink import open_plink, read_calls
+from fastfwd._inputs.plink import open_plink, read_calls, variant_names
 from fastfwd._inputs.table import Table, TableHolder
 from fastfwd._linalg.matrices import map_bands
 
@@ -26,7 +26,7 @@ class Genotypes(TableHolder):
         negative, NaN or masked call is missing, and reads as its column's mean. They are copied.
     chromosome : A label for each variant, or one for all.
     position : Each variant's place on its chromosome, in any unit.
-    names : A label for each variant. By default, a data frame's column labels.
+    names : A label for each variant. By default, a data frame's column labels. A repeated one gets "#2", "#3", ...
 
     Attributes
     ----------
@@ -45,9 +45,7 @@ class Genotypes(TableHolder):
         self._calls, self._index = _packed(table), table.index
 
     def _describe(self, chromosome: Any, position: Any, names: Any, p: int) -> None:
-        self.names: list[Hashable] | None = (
-            None if names is None else one_each(np.array(names, object), "names", p).tolist()
-        )
+        self.names: list[Hashable] | None = None if names is None else distinct_names(names, p)
         self._map = checked_map(chromosome, position, self.names, p)
         self.chromosome, self.position = self._map
         self._fitted: dict[bytes, Any] = {}  # the filter's last model, for the next trait
@@ -57,7 +55,7 @@ class Genotypes(TableHolder):
         """Read PLINK 1 files, given the .bed or the prefix. Calls count allele 1. This needs the bed-reader package."""
         progress = None if progress is None else options.flag(progress, "progress")
         self, reader = object.__new__(cls), open_plink(path)
-        self._describe(_compact(reader.chromosome), reader.bp_position, reader.sid, reader.sid_count)
+        self._describe(_compact(reader.chromosome), reader.bp_position, variant_names(reader), reader.sid_count)
         self.samples, self.alleles = _compact(reader.iid), np.array(reader.allele_1, object)
         self._calls, self._index = read_calls(reader, progress), None
         return self
@@ -75,6 +73,10 @@ class Genotypes(TableHolder):
         """The values that are fitted, with means for missing calls. This takes 8 bytes a call."""
         check_memory(9 * self.shape[0] * self.shape[1], "Genotypes.to_numpy()", "pass the Genotypes themselves")
         return self._calls.toarray()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """For scikit-learn, and whatever else needs an array."""
+        return np.asarray(self.to_numpy(), dtype)
 
     def _table(self, argument: str) -> Table:
         table = Table([self._calls], self.shape, argument, self.names, index=self._index)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls, blank_bits, pack_codes
 from fastfwd._extras import require
@@ -48,6 +49,14 @@ def open_plink(path: Any) -> Any:
             f"{expected:,}; {cause}"
         )
     return reader
+
+
+def variant_names(reader: Any) -> NDArray[np.object_]:
+    """The .bim's IDs, with "chromosome:position" where it has none."""
+    names, unnamed = reader.sid.astype(object), np.flatnonzero(reader.sid == ".")
+    places = zip(reader.chromosome[unnamed].tolist(), reader.bp_position[unnamed].tolist(), strict=True)
+    names[unnamed] = [f"{chromosome}:{position}" for chromosome, position in places]
+    return names
 
 
 def read_calls(reader: Any, progress: bool | None) -> Calls:

@@ -11,6 +11,7 @@ from bed_reader import to_bed
 from scipy import sparse
 
 import fastfwd as ff
+from fastfwd.sklearn import ForwardRegressor
 from tests.genomes.cohorts import imputed, linked_calls
 
 CALLS = linked_calls(np.random.default_rng(0), 37, 12, missing=0.1)
@@ -147,6 +148,25 @@ def test_ids_that_are_numbers_are_checked_too(tmp_path):
         assert ff.forward_select(genotypes, aligned, size=1).selected.tolist() == [4]
     with pytest.raises(ValueError, match="not in their order"):
         ff.forward_select(genotypes, y[::-1])
+
+
+def test_unnamed_and_repeated_variants_keep_their_own_coefficients(tmp_path):
+    properties = {
+        "sid": [".", ".", ".", "a", "a", "a"],
+        "chromosome": ["7"] * 6,
+        "bp_position": [5, 9, 9, 10, 11, 12],
+    }
+    to_bed(tmp_path / "a.bed", WITH_NAN[:, :6].copy(), properties)
+    genotypes = ff.Genotypes.from_bed(tmp_path / "a.bed")
+    assert genotypes.names == ["7:5", "7:9", "7:9#2", "a", "a#2", "a#3"]
+    assert set(ff.forward_select(genotypes, np.sin(np.arange(37)), size=6).coefficients) == set(genotypes.names)
+
+
+def test_estimators_read_them_as_an_array():
+    y = imputed(CALLS)[:, 4]
+    np.testing.assert_allclose(
+        ForwardRegressor(size=1).fit(ff.Genotypes(CALLS), y).predict(ff.Genotypes(CALLS)), y, atol=1e-12
+    )
 
 
 def test_a_job_too_large_for_memory_is_refused_at_once(monkeypatch):
