@@ -247,7 +247,7 @@ class ForwardRegressor(RegressorMixin, _Linear):
     """Least squares, or with ``family="poisson"`` a model of counts, on the terms that forward selection chooses.
 
     The parameters are those of `fastfwd.forward_select`, with `random_state` for `rng`. With `direction` "both" or
-    "backward" they are those of `fastfwd.stepwise_select`.
+    "backward" they are those of `fastfwd.stepwise_select`. A `family` of None is "gaussian".
 
     Attributes
     ----------

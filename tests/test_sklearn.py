@@ -70,6 +70,8 @@ def test_defaults_are_the_functions(estimator, function):
     parameters = {**inspect.signature(ff.stepwise_select).parameters, **inspect.signature(function).parameters}
     for name, value in estimator.get_params().items():
         default = parameters["rng" if name == "random_state" else name].default
+        if name == "family" and value is None:  # the estimator's own, since the classifier shares the parameter
+            value = estimator._families[0]
         assert value == ("forward" if name == "direction" else default)
 
 
