@@ -16,6 +16,7 @@ from tests.genomes.cohorts import imputed, linked_calls
 
 CALLS = linked_calls(np.random.default_rng(0), 37, 12, missing=0.1)
 WITH_NAN = np.where(CALLS < 0, np.nan, CALLS)
+FOR_BED = np.where(CALLS < 0, np.int8(-127), CALLS)  # older releases of the writer refuse some NaNs
 NAMES = [f"rs{j}" for j in range(12)]
 
 
@@ -91,7 +92,7 @@ def bed(tmp_path):
         "bp_position": [*range(10, 16), *range(6)],
         "allele_1": list("ACGT" * 3),
     }
-    to_bed(path := tmp_path / "cohort.v1.bed", WITH_NAN, properties)
+    to_bed(path := tmp_path / "cohort.v1.bed", FOR_BED, properties)
     return path
 
 
@@ -142,7 +143,7 @@ def test_y_must_match_the_samples(bed, method):
 
 
 def test_ids_that_are_numbers_are_checked_too(tmp_path):
-    to_bed(tmp_path / "a.bed", WITH_NAN, {"iid": [str(i) for i in range(1, 38)]})
+    to_bed(tmp_path / "a.bed", FOR_BED, {"iid": [str(i) for i in range(1, 38)]})
     genotypes, y = ff.Genotypes.from_bed(tmp_path / "a.bed"), pd.Series(imputed(CALLS)[:, 4], range(1, 38))
     for aligned in (y, y.reset_index(drop=True)):
         assert ff.forward_select(genotypes, aligned, size=1).selected.tolist() == [4]
@@ -156,7 +157,7 @@ def test_unnamed_and_repeated_variants_keep_their_own_coefficients(tmp_path):
         "chromosome": ["7"] * 6,
         "bp_position": [5, 9, 9, 10, 11, 12],
     }
-    to_bed(tmp_path / "a.bed", WITH_NAN[:, :6].copy(), properties)
+    to_bed(tmp_path / "a.bed", FOR_BED[:, :6].copy(), properties)
     genotypes = ff.Genotypes.from_bed(tmp_path / "a.bed")
     assert genotypes.names == ["7:5", "7:9", "7:9#2", "a", "a#2", "a#3"]
     assert set(ff.forward_select(genotypes, np.sin(np.arange(37)), size=6).coefficients) == set(genotypes.names)
