@@ -107,7 +107,7 @@ def test_the_default_thread_count_is_first_needed_after_the_main_thread_has_ende
         "ff.stat_forward_selection(X[:, :5000], X[:, 5000:], y, n_threads=2)",
         "ff.forward_select_many(X[:, :2000], X[:, 2000:], size=200, n_threads=2)",
         "ff.knockoff_filter(X[:, :300], y, n_copies=1000, rng=0, n_threads=2)",
-        "ff.knockoff_filter(ff.Genotypes(X[:, :4000] % 3), y, n_copies=1000, rng=0, n_threads=2)",
+        "ff.knockoff_filter(genotypes, y, n_copies=1000, rng=0, n_threads=2)",
     ],
     ids=["path", "statistic", "many", "filter", "genome"],
 )
@@ -119,6 +119,9 @@ def test_ctrl_c_stops_a_long_call_and_the_next_call_works(expected, call):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         jobs.everything()
         X, y = jobs.problem(3000, 10_000, "int8")
+        if {"genotypes" in call}:  # a first call imports modules, and Python cannot recover from an interrupted import
+            ff.knockoff_filter(ff.Genotypes(X[:, :800] % 3), y)
+            genotypes = ff.Genotypes(X[:, :4000] % 3)
         answers = []
         for delay in (0.02, 0.1, 0.3):
             threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
