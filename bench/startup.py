@@ -1,4 +1,7 @@
-"""What a new process pays for its import and its first result, and how soon Ctrl-C is obeyed."""
+"""What a new process pays for its import and its first result, and how soon Ctrl-C is obeyed.
+
+`python -m bench.startup [warm] [cold] [interrupt]`. Cold calls are set against those of release 0.1.0, from git.
+"""
 
 import os
 import signal
@@ -9,6 +12,7 @@ import time
 
 from bench.timing import best_seconds, format_seconds, print_table
 
+RELEASE = "7bbc512"
 SMALL = """
 import numpy as np, fastfwd as ff
 rng = np.random.default_rng(0)
@@ -56,9 +60,9 @@ print(np.diff([*moments, time.perf_counter()]).max())
 """
 
 
-def run(code, **variables):
+def run(code, cwd=None, **variables):
     command = [sys.executable, "-c", code]
-    return subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.check_output(command, cwd=cwd, env=os.environ | variables, text=True)
 
 
 def versus(job, code, baseline, target):
@@ -72,18 +76,30 @@ def warm_rows():
         yield versus(f"First result, warm cache: {name}", code, "import numba, scipy.linalg", "at most 2.5x")
 
 
+def cold_seconds(code, checkout=None):
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.perf_counter()
+        run(code, checkout, NUMBA_CACHE_DIR=cache)
+        return time.perf_counter() - start
+
+
 def cold_rows():
-    for name, code in FIRST_CALLS.items():
-        with tempfile.TemporaryDirectory() as cache:
-            start = time.perf_counter()
-            run(code, NUMBA_CACHE_DIR=cache)
+    with tempfile.TemporaryDirectory() as release:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "fastfwd"])
+        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
+        for name, code in FIRST_CALLS.items():
+            ours, theirs = map(
+                min, zip(*[(cold_seconds(code), cold_seconds(code, release)) for _ in range(3)], strict=True)
+            )
+            against = f"0.1.0: {format_seconds(theirs)}"
             yield (
                 f"First result, cold cache: {name}",
-                format_seconds(time.perf_counter() - start),
-                "",
-                "",
-                "about 10 s",
+                format_seconds(ours),
+                against,
+                f"{ours / theirs:.2f}x",
+                "at most 0.5x",
             )
+    yield "`precompile()`", format_seconds(cold_seconds("import fastfwd; fastfwd.precompile()")), "", "", ""
 
 
 def interrupt_rows():

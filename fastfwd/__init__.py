@@ -40,11 +40,13 @@ _HOMES = {
     "replicate_rng": "simulation.grid",
     "Study": "simulation.results",
     "TrialError": "simulation.study",
+    "precompile": "_precompile",
 }
 
 if TYPE_CHECKING:
     from fastfwd._inputs.cross_products import CrossProducts as CrossProducts
     from fastfwd._inputs.genotypes import Genotypes as Genotypes
+    from fastfwd._precompile import precompile as precompile
     from fastfwd.knockoffs.filter import knockoff_filter as knockoff_filter
     from fastfwd.knockoffs.genome_result import GenomeResult as GenomeResult
     from fastfwd.knockoffs.groups import group_variables as group_variables

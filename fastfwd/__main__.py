@@ -41,9 +41,7 @@ def main() -> None:
         X = ff.make_design(options.n, options.p, "ar1", 0.5, rng=options.seed)
         y, beta = ff.make_response(X, options.signals, options.amplitude, rng=options.seed)
         print(
-            f"Simulated {options.n} rows of {options.p} AR(1) variables; "
-            f"y depends on the first {options.signals}.\n"
-            "The first run after installing compiles the kernels, and later runs load them.",
+            f"Simulated {options.n} rows of {options.p} AR(1) variables; y depends on the first {options.signals}.",
             flush=True,
         )
         _report(lambda: ff.forward_select(X, y), np.flatnonzero(beta))

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastfwd._columns.reading import read_tile
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
-from fastfwd._native.compiling import also_in_kernels, kernel, subroutine
+from fastfwd._native.compiling import also_in_kernels, kernel, shared_subroutine, subroutine
 from fastfwd._native.jobs import WORKERS, Board, job, share_out
 from fastfwd._native.lanes import LANES, if_less, lane_numbers, larger, load, magnitude, root, spread_out, store
 from fastfwd._native.machine import smaller
@@ -72,7 +72,7 @@ def needs_another_pass(moments: Matrix, first: int, stop: int, attempt: int, tot
             0.8 * total_weight * squares < sums * sums
             and total_weight
             and attempt < 4
-            and squares > total_weight * (EPSILON * shift) ** 2
+            and squares > total_weight * (EPSILON * shift) * (EPSILON * shift)
         ):
             moments[SHIFT, j], is_needed = shift + sums / total_weight, True
     return is_needed
@@ -94,7 +94,7 @@ def conclude(moments: Matrix, first: int, stop: int, total_weight: float) -> Non
         store(moments, PEAK, j, (root(load(moments, PEAK, j)) + magnitude(mean) * math.sqrt(CHUNK)) * scale)
 
 
-@subroutine
+@shared_subroutine
 def measure_band(
     addresses: IndexMatrix, first: int, width: int, n_rows: int, root_weights: Vector, total_weight: float,
     moments: Matrix, tile: Matrix, tile_top: int, tile_left: int, retain: bool,

@@ -3,7 +3,7 @@
 from fastfwd._columns.moments import CHUNK
 from fastfwd._columns.packing import PANEL_WIDTH
 from fastfwd._native.arrays import Packed, Products
-from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.compiling import kernel, shared_subroutine
 from fastfwd._native.jobs import Board, job, share_out
 from fastfwd._native.machine import block_address, smaller
 from fastfwd._native.tile import PAIR_EDGE_WIDTH, PAIR_WIDTH, TILE_ROWS, int8_tile, int16_edge_tile, int16_tile
@@ -11,7 +11,7 @@ from fastfwd._native.tile import PAIR_EDGE_WIDTH, PAIR_WIDTH, TILE_ROWS, int8_ti
 _CACHED_STORE = 1 << 18  # entries; a store this small needs little prefetching
 
 
-@subroutine
+@shared_subroutine
 def multiply_panels(
     task: int, worker: int, first: int, count: int, n_pairs: int, n_columns: int, packed: Packed, vectors: Packed,
     products: Products,

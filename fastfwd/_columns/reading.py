@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._native.arrays import IndexMatrix, Matrix, Vector
-from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.compiling import kernel, shared_subroutine, subroutine
 from fastfwd._native.lanes import LANES, store
 from fastfwd._native.machine import block_address, smaller
 from fastfwd._native.widening import (
@@ -55,7 +55,7 @@ def span_alike(addresses: IndexMatrix, j: int, stop: int, size: int, adjacent: b
     return smaller(end, stop) - j
 
 
-@subroutine
+@shared_subroutine
 def read_tile(
     addresses: IndexMatrix, first: int, width: int, top: int, height: int, out: Matrix, out_top: int, out_left: int
 ) -> None:

@@ -7,7 +7,7 @@ or the shape around it, and because they run on the engine's own threads.
 import numpy as np
 
 from fastfwd._native.arrays import ConstStrided, Matrix, Strided
-from fastfwd._native.compiling import kernel, subroutine
+from fastfwd._native.compiling import kernel, shared_subroutine, subroutine
 from fastfwd._native.jobs import WORKERS, Board, job, share_out
 from fastfwd._native.machine import block_address, smaller
 from fastfwd._native.team import board
@@ -26,7 +26,7 @@ _SHALLOW = 24
 _PARALLEL_WORK = 1 << 17  # multiply-adds; below this, handing over cache lines costs more than it saves
 
 
-@subroutine
+@shared_subroutine
 def multiply_block(
     task: int, worker: int, c: Strided, a: ConstStrided, b: ConstStrided, mode: int, upper: bool, height: int, span: int
 ) -> None:

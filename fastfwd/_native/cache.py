@@ -14,12 +14,15 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile, _cache_log
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile, _cache_log
 
 _SEAL_BYTES = sha256().digest_size
 
+_USER_PROVIDED, _IN_TREE = CompileResultCacheImpl._locator_classes[:2]
 # Numba checks only a function's own file, but a kernel may take code and constants from any file of the package.
-_SOURCES = sha256(b"\0".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("[!.]*.py"))))).hexdigest()
+# Contents count and not times, which an image's layers round. A zipped or frozen package has no files to read.
+_FILES = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))
+_SOURCES = sha256(b"\0".join(map(Path.read_bytes, _FILES))).hexdigest() if _FILES else None
 
 
 class _SealedFile(IndexDataCacheFile):
@@ -28,45 +31,68 @@ class _SealedFile(IndexDataCacheFile):
     What the name leaves out changes with an upgrade or an edit, which therefore overwrites the old file.
     """
 
-    def __init__(self, folder: str, kernel_name: str, source_stamp: Any) -> None:
-        self._folder, self._kernel_name = Path(folder), kernel_name
-        self._origin = (_SOURCES, source_stamp, numba.__version__, llvmlite.__version__)
+    def __init__(self, folders: list[str], kernel_name: str, source_stamp: Any) -> None:
+        """It is read from any of `folders`, and written to the last."""
+        self._folders, self._kernel_name = folders, kernel_name
+        self.path: Path | None = None  # once it is known to be sound
+        self._origin = (source_stamp, numba.__version__, llvmlite.__version__)
 
-    def _path(self, key: Any) -> Path:
+    def _name(self, key: Any) -> str:
         _, (triple, cpu_name, cpu_features), _ = key
         variant = sha256(repr((triple, cpu_features, bool(numba.config.BOUNDSCHECK))).encode()).hexdigest()[:12]
         python = f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}"
-        return self._folder / f"{self._kernel_name}.{cpu_name}-{variant}.{python}.nbc"
+        return f"{self._kernel_name}.{cpu_name}-{variant}.{python}.nbc"
 
     def _seal(self, key: Any, code: bytes) -> bytes:
-        return sha256(repr((self._origin, key, self._path(key).name)).encode() + code).digest()
+        return sha256(repr((self._origin, key, self._name(key))).encode() + code).digest()
 
     def load(self, key: Any) -> Any:
-        content = self._path(key).read_bytes()
-        seal, code = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
-        if seal != self._seal(key, code):
-            return None
-        _cache_log("[cache] data loaded from %s", self._path(key))
-        return pickle.loads(code)
+        for folder in dict.fromkeys(self._folders):
+            with suppress(OSError):
+                content = (path := Path(folder, self._name(key))).read_bytes()
+                seal, code = content[:_SEAL_BYTES], content[_SEAL_BYTES:]
+                if seal == self._seal(key, code):
+                    _cache_log("[cache] data loaded from %s", path)
+                    self.path = path
+                    return pickle.loads(code)
+        return None
 
     def save(self, key: Any, data: Any) -> None:
-        code = self._dump(data)
-        with self._open_for_write(self._path(key)) as file:
+        code, path = self._dump(data), Path(self._folders[-1], self._name(key))
+        with self._open_for_write(path) as file:
             file.write(self._seal(key, code) + code)
-        _cache_log("[cache] data saved to %s", self._path(key))
+        _cache_log("[cache] data saved to %s", path)
+        self.path = path
 
 
-class _KernelCache(FunctionCache):
+class _AnyFolder(_IN_TREE):  # type: ignore[valid-type, misc]
+    """The last resort, where nothing can be saved."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _Serializer(CompileResultCacheImpl):
+    _locator_classes = (*CompileResultCacheImpl._locator_classes, _AnyFolder)
+
+
+class KernelCache(FunctionCache):
+    _impl_class = _Serializer
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        name = f"{Path(function.__code__.co_filename).stem}.{function.__name__}"
-        self._cache_file = _SealedFile(self.cache_path, name, self._impl.locator.get_source_stamp())
+        source = function.__code__.co_filename
+        # Numba passes over a folder that it cannot write to, though a container image may have its kernels there.
+        preferred = (_USER_PROVIDED if numba.config.CACHE_DIR else _IN_TREE)(function, source).get_cache_path()
+        name = f"{Path(source).stem}.{function.__name__}"
+        stamp = _SOURCES or self._impl.locator.get_source_stamp()
+        self._cache_file = _SealedFile([preferred, self.cache_path], name, stamp)
+
+    @property
+    def file(self) -> Path | None:
+        """Where the kernel was loaded from or saved to, if anywhere."""
+        return self._cache_file.path
 
     def _guard_against_spurious_io_errors(self) -> suppress:
-        """Numba loads and saves inside this. What cannot be read is compiled, and what cannot be saved is not."""
+        """Numba loads and saves inside this. What cannot be saved is compiled again in the next process."""
         return suppress(OSError)
-
-
-def enable_caching(dispatcher: Any) -> None:
-    with suppress(RuntimeError):  # nowhere to write: compile in every process
-        dispatcher._cache = _KernelCache(dispatcher.py_func)

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from fastfwd._native.arrays import Indices
 from fastfwd._native.compiling import kernel, subroutine
-from fastfwd._native.machine import INT32, INT64, IS_X86, call, emit_address, pointer
+from fastfwd._native.machine import INT32, INT64, IS_ARM, IS_X86, call, emit_address, pointer
 
 Board = Indices
 Job = Annotated[tuple[int, int], types.UniTuple(types.int64, 2)]
@@ -23,14 +23,15 @@ WORKERS, CLOSED, FUNCTION, ARGUMENTS, TASKS, UNCLAIMED, FINISHED, FAILED = range
 _POLLS_PER_YIELD = 128 if IS_X86 else 2048  # a few microseconds
 _IDLE_POLLS = 200 * _POLLS_PER_YIELD
 
+_ARM_YIELD = INT32(1)  # the number of that hint
 _TASK_TYPE = ir.FunctionType(INT64, [INT64] * 3)
 
 
 @intrinsic
 def job(typing_context: Any, task: Any, arguments: Any) -> Any:
     """Bind `task(index, worker, *arguments)`. The job lives as long as the kernel that made it."""
-    (compiled,) = task.dispatcher.overloads.values()
-    bound_type = types.Tuple(compiled.signature.args[2:])
+    (task_signature,), _ = task.get_call_signatures()
+    bound_type = types.Tuple(task_signature.args[2:])
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bound = cgutils.alloca_once_value(builder, context.cast(builder, values[1], arguments, bound_type))
@@ -39,9 +40,10 @@ def job(typing_context: Any, task: Any, arguments: Any) -> Any:
         body = ir.IRBuilder(entry.append_basic_block())
         loaded = body.load(pointer(body, entry.args[2], context.get_value_type(bound_type)))
         task_arguments = [*entry.args[:2], *cgutils.unpack_tuple(body, loaded, len(bound_type))]
-        status, _ = context.call_internal_no_propagate(body, compiled.fndesc, compiled.signature, task_arguments)
+        descriptor, libraries = task.typing_key.linkage
+        status, _ = context.call_internal_no_propagate(body, descriptor, task_signature, task_arguments)
         body.ret(body.zext(status.is_error, INT64))
-        context.add_linking_libs([compiled.library])
+        context.add_linking_libs(libraries)
         addresses = [builder.ptrtoint(entry, INT64), builder.ptrtoint(bound, INT64)]
         return context.make_tuple(builder, signature.return_type, addresses)
 
@@ -96,6 +98,8 @@ def _wait(typing_context: Any, n_polls: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         if IS_X86:
             call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        elif IS_ARM:
+            call(builder, "llvm.aarch64.hint", ir.VoidType(), _ARM_YIELD)
         is_due = builder.icmp_signed("==", builder.srem(values[0], INT64(_POLLS_PER_YIELD)), INT64(0))
         with builder.if_then(is_due):
             call(builder, "SwitchToThread" if os.name == "nt" else "sched_yield", INT32)

@@ -18,6 +18,7 @@ if _features is None:
     _features = llvmlite.binding.get_host_cpu_features().flatten()
 FEATURES = {name[1:] for name in _features.split(",") if name.startswith("+")}
 IS_X86 = llvmlite.binding.get_process_triple().startswith("x86_64")
+IS_ARM = llvmlite.binding.get_process_triple().startswith(("aarch64", "arm64"))
 REGISTER_BYTES = 64 if "avx512bw" in FEATURES else 32 if "avx2" in FEATURES else 16
 N_REGISTERS = 16 if IS_X86 and REGISTER_BYTES < 64 else 32
 
@@ -38,7 +39,7 @@ def shuffle(builder: Any, first: Any, second: Any, positions: Any) -> Any:
 
 def broadcast(builder: Any, scalar: Any, n_lanes: int) -> Any:
     vector = builder.insert_element(ir.VectorType(scalar.type, n_lanes)(ir.Undefined), scalar, INT32(0))
-    return shuffle(builder, vector, vector, [0] * n_lanes)
+    return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, n_lanes)(None))
 
 
 def first_lanes(builder: Any, count: Any, n_lanes: int) -> Any:
@@ -59,15 +60,17 @@ def emit_prefetch(builder: Any, address: Any, locality: int = 3) -> None:
 
 def emit_address(context: Any, builder: Any, array_type: Any, array: Any, first: Any, extent: Any) -> Any:
     """The address of `array[first]`. Under NUMBA_BOUNDSCHECK, a block of `extent` from there must fit."""
-    fields = context.make_array(array_type)(context, builder, array)
-    shape, strides = (cgutils.unpack_tuple(builder, fields.shape), cgutils.unpack_tuple(builder, fields.strides))
-    if array_type.layout == "C":
-        strides[-1] = INT64(array_type.dtype.bitwidth // 8)
-    address = builder.ptrtoint(fields.data, INT64)
-    for index, count, length, stride in zip(first, extent, shape, strides, strict=True):
+    position_of = context.data_model_manager[array_type].get_field_position  # Numba's proxy would copy every field
+    address = builder.ptrtoint(builder.extract_value(array, position_of("data")), INT64)
+    for axis, (index, count) in enumerate(zip(first, extent, strict=True)):
         if context.enable_boundscheck:
+            length = builder.extract_value(array, [position_of("shape"), axis])
             cgutils.do_boundscheck(context, builder, index, length)
             cgutils.do_boundscheck(context, builder, builder.add(index, builder.sub(count, INT64(1))), length)
+        if array_type.layout == "C" and axis == array_type.ndim - 1:
+            stride = INT64(array_type.dtype.bitwidth // 8)
+        else:
+            stride = builder.extract_value(array, [position_of("strides"), axis])
         address = builder.add(address, builder.mul(index, stride))
     return address
 

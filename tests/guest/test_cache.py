@@ -100,3 +100,46 @@ def test_an_edit_in_another_folder_replaces_the_entry(run, tmp_path):
     (tmp_path / "fastfwd" / "selection" / "constant.py").write_text("FACTOR = 5")
     assert run() == [10, "compiled"]
     assert cache_files(tmp_path).keys() == names
+
+
+def test_a_cache_that_became_read_only_is_still_read(run, tmp_path):
+    # Permissions do not stop root, so Numba's probe of each folder is made to fail.
+    code = """
+import tempfile
+
+def refuse(*arguments, **options):
+    raise PermissionError
+
+tempfile.TemporaryFile = refuse
+print(json.dumps(call()))
+"""
+    assert [run(), run(code)] == [COMPILED, LOADED]
+
+
+def test_the_times_of_source_files_do_not_count(run, tmp_path):
+    run()
+    os.utime(tmp_path / "fastfwd" / "small.py", (1e9, 1e9))
+    assert run() == LOADED
+
+
+def test_only_a_terminal_is_told_of_a_compile(run):
+    code = """
+import io, sys
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+def shown_on(stream, is_cold):
+    for path in Path("cache").rglob("*.nbc") if is_cold else ():
+        path.unlink()
+    sys.stderr = stream
+    call()
+    return stream.getvalue()
+
+print(json.dumps([shown_on(Terminal(), True), shown_on(Terminal(), False), shown_on(io.StringIO(), True)]))
+"""
+    cold, warm, piped = run(code)
+    _, line, blanks, end = cold.split("\r")
+    assert "compiling scale" in line
+    assert (blanks, end, warm, piped) == (" " * len(line), "", "", "")

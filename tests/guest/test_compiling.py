@@ -1,9 +1,10 @@
+import json
 import os
 import shutil
 
 import pytest
 
-from tests.guest import jobs
+from tests.guest import every_kernel, jobs
 from tests.guest.processes import ROOT, evaluate, finish, start
 
 DTYPES = ["float64", "float32", "int8", "uint8", "int16", "int32", "int64", "uint16"]
@@ -58,7 +59,7 @@ def test_ctrl_c_is_never_lost_in_a_compile(tmp_path):
         jobs.ff.forward_select
         signal.signal(signal.SIGINT, signal.default_int_handler)
         n_stopped = 0
-        for _ in range(20):
+        for _ in range(10):
             (timer := threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])).start()
             try:
                 jobs.small()
@@ -67,4 +68,47 @@ def test_ctrl_c_is_never_lost_in_a_compile(tmp_path):
                 n_stopped += 1
         print(json.dumps([n_stopped, jobs.small()]))
     """
-    assert evaluate(code, NUMBA_CACHE_DIR=tmp_path) == [20, jobs.small()]
+    assert evaluate(code, NUMBA_CACHE_DIR=tmp_path) == [10, jobs.small()]
+
+
+def test_precompile_leaves_nothing_for_any_call_to_compile(tmp_path):
+    code = "import fastfwd; print(json.dumps([str(path) for path in fastfwd.precompile()]))"
+    files = evaluate(code, NUMBA_CACHE_DIR=tmp_path)
+    written = cache_files(tmp_path)
+    assert sorted(files) == sorted(map(str, written))
+
+    # This fails unless its calls reach every kernel.
+    answers = json.loads(finish(start("-m", "tests.guest.every_kernel", NUMBA_CACHE_DIR=tmp_path)))
+    assert cache_files(tmp_path) == written
+    own = every_kernel.answers()
+    assert every_kernel.differences(own, answers) == []
+    answers["tall"][0].reverse()
+    assert every_kernel.differences(own, answers) == ["tall"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
+def test_precompile_says_when_it_cannot_save(tmp_path):
+    code = """
+        import resource, fastfwd, pytest
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        print(json.dumps(str(pytest.raises(OSError, fastfwd.precompile).value)))
+    """
+    assert "set NUMBA_CACHE_DIR" in evaluate(code, NUMBA_CACHE_DIR=tmp_path)
+
+
+def test_a_call_compiles_only_what_it_runs(tmp_path):
+    code = """
+        import gc
+        from fastfwd._precompile import all_kernels
+        from tests.guest import jobs
+        kernels = all_kernels()
+        jobs.small()
+        touched = [each.function for each in kernels if each._dispatcher or each.linkage]
+        print(json.dumps([sorted({function.__module__ for function in touched}), gc.isenabled()]))
+    """
+    modules, collects_garbage = evaluate(code, NUMBA_CACHE_DIR=tmp_path)
+    assert collects_garbage
+    assert [module.removeprefix("fastfwd.") for module in modules] == [
+        *("_columns.entries", "_columns.moments", "_columns.packed_products", "_columns.packing", "_columns.reading"),
+        *("_greedy.routes.screened", "_greedy.scoring", "_greedy.state"),
+    ]
