@@ -19,6 +19,7 @@ from fastfwd._native.machine import (
     INT16,
     INT32,
     INT64,
+    IS_ARM,
     N_REGISTERS,
     REGISTER_BYTES,
     broadcast,
@@ -38,7 +39,7 @@ class _Float64:
     """Whole vectors of float64."""
 
     n_lanes, n_vectors = REGISTER_BYTES // 8, _VECTORS
-    b_bytes = REGISTER_BYTES
+    b_bytes = c_bytes = REGISTER_BYTES
     sum_type = c_type = ir.VectorType(DOUBLE, n_lanes)
 
     def __init__(self, builder: Any, width: Any) -> None:
@@ -80,30 +81,60 @@ class _Float64Edge(_Float64):
         call(self.builder, name, ir.VoidType(), value, target, INT32(8), self.mask)
 
 
-class _Int16Pairs(_Float64):
+class _Pairs(_Float64):
     """Each lane holds two consecutive rows as int16. Sums are exact in int32, then added to a float32 C."""
 
     n_lanes = REGISTER_BYTES // 4
-    sum_type, c_type = ir.VectorType(INT32, n_lanes), ir.VectorType(FLOAT, n_lanes)
-    pairs_type = stored_type = ir.VectorType(INT16, 2 * n_lanes)
+    b_item = INT16
+
+    def __init__(self, builder: Any, width: Any) -> None:
+        self.builder, self.b_bytes = builder, self.n_lanes * self.b_item.width // 4
+        self.sum_type, self.c_type = ir.VectorType(INT32, self.n_lanes), ir.VectorType(FLOAT, self.n_lanes)
+        self.pairs_type, self.c_bytes = ir.VectorType(INT16, 2 * self.n_lanes), 4 * self.n_lanes
 
     def load_a(self, address: Any) -> Any:
         pair = self.builder.load(pointer(self.builder, address, INT32), align=2)
         return self.builder.bitcast(broadcast(self.builder, pair, self.n_lanes), self.pairs_type)
 
     def load_b(self, address: Any) -> Any:
-        stored = self.builder.load(pointer(self.builder, address, self.stored_type), align=1)
-        return self.builder.sext(stored, self.pairs_type)
+        stored_type = ir.VectorType(self.b_item, 2 * self.n_lanes)
+        return self.builder.sext(
+            self.builder.load(pointer(self.builder, address, stored_type), align=1), self.pairs_type
+        )
 
     def multiply_add(self, a: Any, b: Any, partial: Any) -> Any:
         # LLVM turns this shape into pmaddwd or vpdpwssd on x86.
         builder, wide = self.builder, ir.VectorType(INT32, 2 * self.n_lanes)
-        products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
-        even, odd = (shuffle(builder, products, products, range(first, 2 * self.n_lanes, 2)) for first in (0, 1))
+        even, odd = self._split(builder.mul(builder.sext(a, wide), builder.sext(b, wide)))
         return builder.add(partial, builder.add(even, odd))
 
     def finish(self, partial: Any, sign: Any) -> Any:
         return self.builder.sitofp(partial, self.c_type)
+
+    def _split(self, pairs: Any) -> list[Any]:
+        return [shuffle(self.builder, pairs, pairs, range(first, 2 * self.n_lanes, 2)) for first in (0, 1)]
+
+
+class _SplitPairs(_Pairs):
+    """Arm cannot add neighbouring products. It loads the two rows apart, and adds each to the sums by smlal."""
+
+    n_lanes, n_vectors = 8, 2
+
+    def load_a(self, address: Any) -> Any:
+        pair = self.builder.load(pointer(self.builder, address, ir.VectorType(INT16, 2)), align=2)
+        return [shuffle(self.builder, pair, pair, [row] * self.n_lanes) for row in (0, 1)]
+
+    def load_b(self, address: Any) -> Any:
+        return self._split(super().load_b(address))
+
+    def multiply_add(self, a: Any, b: Any, partial: Any) -> Any:
+        for factors in zip(a, b, strict=True):
+            product = self.builder.mul(*(self.builder.sext(factor, self.sum_type) for factor in factors))
+            partial = self.builder.add(partial, product)
+        return partial
+
+
+_Int16Pairs: Any = _SplitPairs if IS_ARM else _Pairs
 
 
 class _Int16Edge(_Int16Pairs):
@@ -115,8 +146,7 @@ class _Int16Edge(_Int16Pairs):
 class _Int8Pairs(_Int16Pairs):
     """The same with B stored as int8."""
 
-    b_bytes = REGISTER_BYTES // 2
-    stored_type = ir.VectorType(BYTE, 2 * _Int16Pairs.n_lanes)
+    b_item = BYTE
 
 
 def _emit_tile(builder: Any, kind: Any, n_rows: int, arguments: Any) -> None:
@@ -130,7 +160,7 @@ def _emit_tile(builder: Any, kind: Any, n_rows: int, arguments: Any) -> None:
     targets = {}
     for row, vector in cells:
         builder.store(kind.sum_type(None), sums[row, vector])
-        targets[row, vector] = builder.add(offset(c, INT64(row), c_stride), INT64(vector * REGISTER_BYTES))
+        targets[row, vector] = builder.add(offset(c, INT64(row), c_stride), INT64(vector * kind.c_bytes))
         emit_prefetch(builder, targets[row, vector])
 
     with cgutils.for_range(builder, depth) as loop:
@@ -174,7 +204,7 @@ def _tile_intrinsic(kind: Any, heights: range) -> Any:
 
 
 FLOAT_WIDTH, EDGE_WIDTH = _Float64.n_lanes * _VECTORS, _Float64.n_lanes
-PAIR_WIDTH, PAIR_EDGE_WIDTH = _Int16Pairs.n_lanes * _VECTORS, _Int16Pairs.n_lanes
+PAIR_WIDTH, PAIR_EDGE_WIDTH = _Int16Pairs.n_lanes * _Int16Pairs.n_vectors, _Int16Pairs.n_lanes
 
 float_tile = _tile_intrinsic(_Float64, range(1, TILE_ROWS + 1))
 edge_tile = _tile_intrinsic(_Float64Edge, range(1, TILE_ROWS + 1))
