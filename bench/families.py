@@ -62,8 +62,12 @@ def data(family: str, n: int, p: int, n_signals: int) -> tuple[np.ndarray, np.nd
 def abess_coef(X: np.ndarray, y: np.ndarray, family: str, size: int) -> np.ndarray:
     import abess
 
-    model = abess.CoxPHSurvivalAnalysis if family == "cox" else abess.LogisticRegression
-    return model(support_size=[size], thread=0).fit(X, y).coef_
+    models = {
+        "binomial": abess.LogisticRegression,
+        "poisson": abess.PoissonRegression,
+        "cox": abess.CoxPHSurvivalAnalysis,
+    }
+    return models[family](support_size=[size], thread=0).fit(X, y).coef_
 
 
 def selected_coef(X: np.ndarray, y: np.ndarray, family: str, size: int) -> np.ndarray:

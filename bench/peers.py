@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import spams
-from sklearn.linear_model import orthogonal_mp, orthogonal_mp_gram
+from sklearn.linear_model import OrthogonalMatchingPursuitCV, orthogonal_mp, orthogonal_mp_gram
 
 
 def standardized(X, y, order):
@@ -33,6 +33,28 @@ def sklearn_gram(X, y, steps, n_threads=None):
     Z, r = standardized(X, y, "K")
     with warnings.catch_warnings(action="ignore"):
         return np.flatnonzero(orthogonal_mp_gram(Z.T @ Z, Z.T @ r, n_nonzero_coefs=steps, copy_Gram=False))
+
+
+def sklearn_from_products(xx, xy, steps):
+    norms = np.sqrt(np.diag(xx))
+    return np.flatnonzero(orthogonal_mp_gram(xx / norms / norms[:, None], xy / norms, n_nonzero_coefs=steps))
+
+
+def sklearn_cv(X, y, steps, n_folds):
+    return np.flatnonzero(OrthogonalMatchingPursuitCV(max_iter=steps, cv=n_folds).fit(*standardized(X, y, "K")).coef_)
+
+
+def numpy_backward(X, y, size):
+    """Backward elimination by sweeping the inverse Gram matrix."""
+    Z, r = standardized(X, y, "K")
+    inverse = np.linalg.inv(Z.T @ Z)
+    coef, is_kept = inverse @ (Z.T @ r), np.ones(len(inverse), bool)
+    for _ in range(len(inverse) - size):
+        j = np.divide(coef**2, np.diag(inverse), out=np.full(len(coef), np.inf), where=is_kept).argmin()
+        along = inverse[j] / inverse[j, j]
+        coef, is_kept[j] = coef - along * coef[j], False
+        inverse -= np.outer(along, inverse[j])
+    return np.flatnonzero(is_kept)
 
 
 def numpy_matching_pursuit(X, y, steps):

@@ -1,0 +1,1 @@
+"""Every public function, option and type of input, timed over seeded random shapes."""
