@@ -1,7 +1,7 @@
 """The terms that could enter a family's model, and the search for those that lower its deviance most."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -12,7 +12,8 @@ from fastfwd._families.family import Family
 from fastfwd._families.model import Addition, Model, Term, as_rows
 from fastfwd._families.screen import SCORE, UPPER, Screen
 from fastfwd._linalg.matrices import bands, columns_at_once
-from fastfwd._native.arrays import Indices
+from fastfwd._native.arrays import Indices, Vector
+from fastfwd._native.memory import aligned
 
 Fit = TypeVar("Fit")
 
@@ -37,18 +38,18 @@ class Leaders(Generic[Fit]):
 
     def __init__(self, tolerance: float) -> None:
         self._tolerance = tolerance
-        self._bars: dict[int, float] = {}
+        self._cutoffs: dict[int, float] = {}
         self._tied: dict[int, list[tuple[Any, float, Any, Fit]]] = {}
 
-    def bar(self, df: int) -> float:
-        return self._bars.get(df, math.inf)
+    def cutoff(self, df: int) -> float:
+        return self._cutoffs.get(df, math.inf)
 
     def note(self, df: int, deviance: float, order: Any, key: Any, fit: Fit) -> None:
-        bar = self._bars[df] = min(self.bar(df), deviance + self._tolerance)
+        cutoff = self._cutoffs[df] = min(self.cutoff(df), deviance + self._tolerance)
         entries = sorted([*self._tied.get(df, []), (order, deviance, key, fit)], key=lambda entry: entry[0])
         self._tied[df] = []
         for entry in entries:  # one that is both later and worse can never win
-            if entry[1] <= bar and not (self._tied[df] and self._tied[df][-1][1] <= entry[1]):
+            if entry[1] <= cutoff and not (self._tied[df] and self._tied[df][-1][1] <= entry[1]):
                 self._tied[df].append(entry)
 
     def winners(self) -> list[tuple[int, Any, Fit]]:
@@ -63,23 +64,23 @@ class Round:
         self.model, self._room, self.lacked_room = model, room, False
         self.leaders: Leaders[Addition] = Leaders(model.tolerance)
 
-    def _bar(self, df: int) -> float:
+    def _cutoff(self, df: int) -> float:
         if df > self._room:
             self.lacked_room = True
             return -math.inf
         # Under every rule, a wider term must do better than a narrower one.
-        return self.leaders.bar(1) if df == 1 else min(map(self.leaders.bar, range(1, df + 1)))
+        return self.leaders.cutoff(1) if df == 1 else min(map(self.leaders.cutoff, range(1, df + 1)))
 
     def attempt(self, order: Any, key: Any, term: Term) -> int:
         """Returns the term's degrees of freedom."""
-        df, addition = self.model.try_adding(term, self._bar)
+        df, addition = self.model.try_adding(term, self._cutoff)
         if addition is not None:
             self.leaders.note(df, addition.deviance, order, key, addition)
         return df
 
     def needed_drop(self) -> float:
         """For a single column."""
-        return max(0.0, self.model.deviance - self.leaders.bar(1))
+        return max(0.0, self.model.deviance - self.leaders.cutoff(1))
 
 
 def store_for(design: Columns) -> WeighingStore | None:
@@ -90,27 +91,37 @@ def store_for(design: Columns) -> WeighingStore | None:
     return None
 
 
+class _LoadedRows:
+    """Single columns as rows over the family's observations. The same ones come close step after step."""
+
+    def __init__(self, family: Family, design: Columns, n_values: int) -> None:
+        capacity = min(max(n_values // family.width, columns_at_once(design.n_rows)), design.n_columns)
+        self._family, self._design, self.rows = family, design, aligned((capacity, family.width))
+        self._places, self._count = np.full(design.n_columns, -1), 0
+
+    def places_of(self, columns: Indices) -> Indices:
+        """Where `rows` has a few columns, until the next call."""
+        if len(absent := columns[self._places[columns] < 0]):
+            if self._count + len(absent) > len(self.rows):
+                self._places[:], self._count, absent = -1, 0, columns
+            first, self._count = self._count, self._count + len(absent)
+            as_rows(self._family, self._design.load(absent), len(absent), self.rows[first : self._count])
+            self._places[absent] = np.arange(first, self._count)
+        return self._places[columns]
+
+
 class SingleColumns:
     """The candidates of one column each, which are all of `design`."""
 
     def __init__(self, family: Family, design: Columns, store: WeighingStore | None) -> None:
         self._family, self._design = family, design
         self._screen = None if store is None else Screen(family, store, design.n_rows)
-        self._cache: dict[int, Term] = {}  # the same columns come close step after step
-        values = _MOST_CACHE if store is None else design.n_rows * design.n_columns // 16
-        self._capacity = min(max(values, _LEAST_CACHE), _MOST_CACHE) // family.width
+        n_values = _MOST_CACHE if store is None else design.n_rows * design.n_columns // 16
+        self._loaded = _LoadedRows(family, design, min(max(n_values, _LEAST_CACHE), _MOST_CACHE))
 
-    def terms(self, columns: Iterable[int]) -> list[Term]:
-        found = {j: self._cache.get(j) for j in columns}
-        if absent := [j for j, term in found.items() if term is None]:
-            if len(self._cache) + len(absent) > self._capacity:
-                self._cache.clear()
-            fresh = dict(
-                zip(absent, load_terms(self._family, self._design, list(np.array(absent)[:, None])), strict=True)
-            )
-            self._cache.update(fresh)
-            found.update(fresh)
-        return cast(list[Term], list(found.values()))
+    def term(self, column: int) -> Term:
+        places = self._loaded.places_of(np.array([column]))
+        return Term(self._loaded.rows[places], self._design.moments[:, column : column + 1])
 
     def compete(self, step: Round, is_open: NDArray[np.bool_], key_of: Callable[[int], int]) -> None:
         """Attempt every open column that might win. Those that the model spans are closed."""
@@ -127,12 +138,20 @@ class SingleColumns:
             waiting = waiting[(-scores[waiting]).argsort(kind="stable")]
             for band in bands(len(waiting), 1, columns_at_once(self._design.n_rows)):
                 columns = waiting[band][upper[waiting[band]] >= step.needed_drop()]
-                terms = self.terms(columns.tolist())
-                for j, limit, term in zip(columns.tolist(), upper[columns].tolist(), terms, strict=True):
-                    if limit >= step.needed_drop() and not step.attempt((0, key := key_of(j)), key, term):
+                for j in self._contenders(step, columns, upper):
+                    if not step.attempt((0, key := key_of(j)), key, self.term(j)):
                         is_open[j] = False
-                if self._screen is not None and band.start and len(columns):
-                    self._screen.learn(columns, np.vstack([term.rows[:, : self._family.n_rows] for term in terms]))
+                if self._screen is not None and band.start and len(columns := self._screen.unlearnt(columns)):
+                    places = self._loaded.places_of(columns)
+                    self._screen.learn(columns, self._loaded.rows[places, : self._family.n_rows])
             if step.needed_drop() >= level:
                 return
             upper[waiting], level = -1.0, step.needed_drop()
+
+    def _contenders(self, step: Round, columns: Indices, upper: Vector) -> Iterator[int]:
+        """Those that might beat the step's leader, which may change in between."""
+        while len(columns := columns[upper[columns] >= step.needed_drop()]):
+            places = self._loaded.places_of(columns)
+            at = step.model.first_contender(self._loaded.rows, places, step.leaders.cutoff(1))
+            yield from columns[at : at + 1].tolist()
+            columns = columns[at + 1 :]

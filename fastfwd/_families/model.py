@@ -19,6 +19,7 @@ from fastfwd._families.newton import (
     allowance,
     blank_state,
     factorize,
+    first_contender,
     invert_lower,
     minimize,
     reach_of,
@@ -32,7 +33,7 @@ from fastfwd._native.lanes import LANES, load, store
 from fastfwd._native.memory import aligned
 from fastfwd._native.team import board
 
-Bar = Callable[[int], float]  # by degrees of freedom, the deviance above which a model is of no interest
+Cutoff = Callable[[int], float]  # by degrees of freedom, the deviance above which a model is of no interest
 
 
 class Term(NamedTuple):
@@ -72,9 +73,9 @@ def _gather(columns: Matrix, rows: Indices, out: Matrix) -> None:
                 out[j, i] = columns[np.uint64(rows[i]), j]
 
 
-def as_rows(family: Family, columns: Matrix, count: int) -> Matrix:
+def as_rows(family: Family, columns: Matrix, count: int, out: Matrix | None = None) -> Matrix:
     """The first `count` columns of a matrix over all the data's rows, as rows over the family's."""
-    out = aligned((count, family.width))
+    out = aligned((count, family.width)) if out is None else out
     out[:, family.n_rows :] = 0
     _gather(columns, family.rows, out)
     return out
@@ -152,8 +153,8 @@ class Model:
         self._size += len(self.kept[key])
         self._largest_noise = max([self._largest_noise, *term.moments[NOISE].tolist()])
 
-    def fit(self, near: "Model | None" = None, bar: float = math.inf) -> bool:
-        """Start from an intercept, or from another model's fit if that is better. False if above `bar`."""
+    def fit(self, near: "Model | None" = None, cutoff: float = math.inf) -> bool:
+        """Start from an intercept, or from another model's fit if that is better. False if above `cutoff`."""
         family, directions = self.family, self._basis[self._first : self._size]
         starts = [np.zeros(len(directions))]
         if self.intercept and not self._first:
@@ -169,38 +170,47 @@ class Model:
         start = self.state._replace(coef=coef, point=point)
         self.deviance = deviance
         if deviance < math.inf:
-            self.deviance = minimize(
-                board(), family.likelihood, directions, start, 0, deviance, bar, self.state, self._scratch
-            )
+            problem = family.likelihood, directions, start, 0, deviance
+            self.deviance = minimize(board(), *problem, cutoff, -math.inf, self.state, self._scratch)
         self.state.coef[len(directions) :] = 0
         return self.deviance < math.inf
 
-    def try_adding(self, term: Term, bar: Bar) -> tuple[int, Addition | None]:
-        """The term's degrees of freedom, and the larger model unless it is above the bar, which may be -inf."""
+    def try_adding(self, term: Term, cutoff: Cutoff) -> tuple[int, Addition | None]:
+        """The term's degrees of freedom, and the larger model unless it is above the cutoff, which may be -inf."""
         kept, first, k = self._extend(term), self._first, self._size
-        if not kept or (limit := bar(len(kept))) == -math.inf:
+        if not kept or (limit := cutoff(len(kept))) == -math.inf:
             return len(kept), None
-        if len(self._spare.coef) != k - first + len(kept) + BLOCK:
-            self._spare = blank_state(self.family, k - first + len(kept))
-        deviance = minimize(
-            board(), self.family.likelihood, self._basis[first : k + len(kept)], self.state, k - first, self.deviance,
-            limit, self._spare, self._scratch,
-        )  # fmt: skip
+        problem = self.family.likelihood, self._basis[first : k + len(kept)], self.state, k - first, self.deviance
+        deviance = minimize(board(), *problem, limit, -math.inf, self._spare_for(len(kept)), self._scratch)
         if deviance > limit or deviance == math.inf:
             return len(kept), None
         state, self._spare = self._spare, blank_state(self.family, k - first + len(kept))
         return len(kept), Addition(min(deviance, self.deviance), term, kept, state)
+
+    def first_contender(self, rows: Matrix, chosen: Indices, cutoff: float) -> int:
+        """How many of the `chosen` rows, each a term, `try_adding` would refuse before one that it might not."""
+        if cutoff >= self.deviance:
+            return 0
+        self._reserve(1)
+        model = self._basis[self._first : self._size + 1], self.state, self.deviance
+        scratch = self._spare_for(1), self._scratch
+        return first_contender(board(), self.family.likelihood, rows, chosen, *model, cutoff + self.tolerance, *scratch)
+
+    def _spare_for(self, n_added: int) -> State:
+        if len(self._spare.coef) != (k := self._size - self._first + n_added) + BLOCK:
+            self._spare = blank_state(self.family, k)
+        return self._spare
 
     def add(self, key: int, addition: Addition) -> None:
         self._enter(key, Term(addition.term.rows.copy(), addition.term.moments))
         self.state, self.deviance = addition.state, addition.deviance
         vars(self).pop("_inverses", None)
 
-    def try_removing(self, key: int, bar: Bar) -> tuple[int, "Model | None"]:
+    def try_removing(self, key: int, cutoff: Cutoff) -> tuple[int, "Model | None"]:
         """`try_adding` the other way."""
         smaller = Model(self.family, self.intercept, {own: term for own, term in self.terms.items() if own != key})
         df = self.rank - smaller.rank
-        return df, smaller if smaller.fit(self, limit := bar(df)) and smaller.deviance <= limit else None
+        return df, smaller if smaller.fit(self, limit := cutoff(df)) and smaller.deviance <= limit else None
 
     @cached_property
     def _inverses(self) -> tuple[Matrix, Matrix, Matrix]:
@@ -239,7 +249,7 @@ class Model:
         if self._first:  # Cox's Hessian is not that of its weights
             gram, factor = np.zeros((2, k + BLOCK, k + BLOCK))
             add_gram(board(), basis, 0, weights, 1.0, gram)
-            factorize(gram, k, RIDGE * gram.diagonal().max(), factor)
+            factorize(gram, 0, k, RIDGE * gram.diagonal().max(), factor)
             whitening = _inverse(factor, 0, k)
         else:
             whitening = self._inverses[1]

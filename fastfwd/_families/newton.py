@@ -14,8 +14,15 @@ import numpy as np
 from fastfwd._families.cox import orders_events
 from fastfwd._families.derivatives import BLOCK, add_row_products, combine_rows, evaluate, fill_hessian
 from fastfwd._families.family import COX, ETA, RESIDUAL, Family, Likelihood
-from fastfwd._native.arrays import Matrix, Vector
-from fastfwd._native.compiling import also_in_kernels, kernel, reducing_subroutine, subroutine, unchecked_kernel
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.compiling import (
+    also_in_kernels,
+    kernel,
+    reducing_subroutine,
+    shared_kernel,
+    subroutine,
+    unchecked_kernel,
+)
 from fastfwd._native.jobs import Board
 from fastfwd._native.lanes import LANES, larger, largest, load, spread_out, store
 
@@ -24,6 +31,7 @@ RIDGE = 1e-13  # relative; where some rows are separated, the Hessian is singula
 _MAX_STEPS = 200
 _MAX_HALVINGS = 120
 _SAFE_REACH = 0.5  # a step this short always lowers the deviance, even if rounding hides that
+_CLEAR_PIVOT = 1e-5  # squared and relative; above it, the ridge and rounding leave a fit most of its digits
 DELTA, ORIGIN = range(2)  # rows of scratch
 
 
@@ -58,9 +66,9 @@ def _dot(left: Vector, right: Vector, count: int) -> float:
 
 
 @kernel
-def factorize(gram: Matrix, k: int, ridge: float, factor: Matrix) -> None:
-    """The lower Cholesky factor of a small matrix plus a ridge. No squared pivot is under the ridge."""
-    for i in range(k):
+def factorize(gram: Matrix, first: int, k: int, ridge: float, factor: Matrix) -> None:
+    """Rows `first:k` of the lower Cholesky factor of a small matrix plus a ridge, which no squared pivot is under."""
+    for i in range(first, k):
         for j in range(i):
             factor[i, j] = (gram[i, j] - _dot(factor[i], factor[j], j)) / factor[j, j]
         left = gram[i, i] - _dot(factor[i], factor[i], i)
@@ -112,24 +120,25 @@ def set_origin(point: Matrix, scratch: Matrix) -> None:
         store(scratch, ORIGIN, at, load(point, ETA, at))
 
 
-@unchecked_kernel
+@shared_kernel
 def minimize(
-    board: Board, likelihood: Likelihood, basis: Matrix, start: State, n_known: int, deviance: float, bar: float,
-    fit: State, scratch: Matrix,
+    board: Board, likelihood: Likelihood, basis: Matrix, start: State, n_known: int, deviance: float, cutoff: float,
+    enough: float, fit: State, scratch: Matrix,
 ) -> float:  # fmt: skip
-    """Fit the rows of `basis`. Returns the least deviance, or inf once that is sure to be above `bar`.
+    """Fit the rows of `basis`. Returns the least deviance, or inf once that is sure to be above `cutoff`.
 
-    `start` has this `deviance`. Its Hessian is known for the first `n_known` rows, and it has zeros for coefficients
-    past its own.
+    A deviance under `enough` is returned at once, with `fit` unfinished. `start` has this `deviance`. Its Hessian is
+    known for the first `n_known` rows, and it has zeros for coefficients past its own.
     """
     k, point, is_stuck = len(basis), start.point, False
     for i in range(k):
         fit.coef[i] = start.coef[i] if i < len(start.coef) else 0.0
-        for j in range(i + 1 if i < n_known else 0):
-            fit.hessian[i, j] = start.hessian[i, j]
+        for j in range(np.uint64(i + 1 if i < n_known else 0)):
+            fit.hessian[i, j], fit.factor[i, j] = start.hessian[i, j], start.factor[i, j]
     for n_steps in range(_MAX_STEPS + 1):
-        size = fill_hessian(board, likelihood, point, basis, 0 if n_steps else n_known, fit.hessian, scratch)
-        factorize(fit.hessian, k, RIDGE * size + 1e-24 * likelihood.unit, fit.factor)
+        first = 0 if n_steps else n_known
+        size = fill_hessian(board, likelihood, point, basis, first, fit.hessian, scratch)
+        factorize(fit.hessian, first, k, RIDGE * size + 1e-24 * likelihood.unit, fit.factor)
         for i in range(k + BLOCK):
             fit.step[i] = 0.0
         add_row_products(basis, point[RESIDUAL], fit.step)
@@ -142,7 +151,7 @@ def minimize(
             return likelihood.least if is_perfect else deviance
         combine_rows(basis, fit.step, scratch, DELTA)
         reach = reach_of(likelihood.kind, scratch, DELTA)
-        if reach <= 1 and deviance - decrement * allowance(reach) > bar:
+        if reach <= 1 and deviance - decrement * allowance(reach) > cutoff:
             break
         set_origin(point, scratch)
         point, length, before = fit.point, 1.0, deviance
@@ -152,7 +161,28 @@ def minimize(
             if deviance <= before - 0.1 * length * decrement or length * reach <= _SAFE_REACH:
                 break
             length /= 2
+        if deviance < enough:
+            return deviance
         is_stuck = length == 0
         for i in range(k):
             fit.coef[i] += length * fit.step[i]
     return math.inf
+
+
+@unchecked_kernel
+def first_contender(
+    board: Board, likelihood: Likelihood, rows: Matrix, chosen: Indices, basis: Matrix, start: State, deviance: float,
+    cutoff: float, fit: State, scratch: Matrix,
+) -> int:  # fmt: skip
+    """The first of the `chosen` rows that might bring the deviance down to `cutoff`, or their number if none can.
+
+    Each in turn is the last row of `basis`. It is not made orthogonal, so one near the others' span always might.
+    """
+    k = len(basis) - 1
+    for position in range(chosen.size):
+        for at in range(0, basis.shape[1], LANES):
+            store(basis, k, at, load(rows, chosen[position], at))
+        least = minimize(board, likelihood, basis, start, k, deviance, cutoff, cutoff, fit, scratch)
+        if least <= cutoff or not fit.factor[k, k] * fit.factor[k, k] > _CLEAR_PIVOT * fit.hessian[k, k]:
+            return position
+    return chosen.size

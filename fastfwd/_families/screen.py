@@ -66,6 +66,7 @@ class Screen:
         self._store, self._n_rows = store, n_rows
         # Cox's weights overstate d, most of all for the last few rows at risk.
         self._most_change = np.full(store.width, _MOST_CHANGE / (1 + family.is_shift_invariant))
+        self._is_learnt = np.zeros(store.width, bool)
         self._vectors, self._products = np.empty((0, 0)), np.empty((0, 0), np.float32)
 
     def bounds(self, model: Model) -> Matrix:
@@ -85,8 +86,12 @@ class Screen:
         _bound_drops(self._products, units, errors, peak, store.scales, powers, self._most_change, out)
         return out
 
+    def unlearnt(self, columns: Indices) -> Indices:
+        return columns[~self._is_learnt[columns]]
+
     def learn(self, columns: Indices, rows: Matrix) -> None:
         """Note which of these are indicators or allele counts. However rare, they have no outlier to hide behind."""
         low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
         steps = 2 * (rows - low) / np.where(high > low, high - low, 1.0)
         self._most_change[columns[np.abs(steps - np.rint(steps)).max(axis=1) < 1e-12]] = math.inf
+        self._is_learnt[columns] = True

@@ -154,6 +154,14 @@ class UncheckedKernel(Kernel):
         self._entry = dispatcher if numba.config.BOUNDSCHECK else compiled.entry_point
 
 
+class SharedKernel(SharedSubroutine, UncheckedKernel):
+    """A large function that both Python and other kernels call."""
+
+    def _publish(self, dispatcher: Any, compiled: Any) -> None:
+        SharedSubroutine._publish(self, dispatcher, compiled)
+        UncheckedKernel._publish(self, dispatcher, compiled)
+
+
 def _decorator(kind: type[Subroutine], options: dict[str, Any] = _OPTIONS) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         return cast(Function, kind(function, options))
@@ -163,7 +171,8 @@ def _decorator(kind: type[Subroutine], options: dict[str, Any] = _OPTIONS) -> Ca
 
 kernel, reducing_kernel = _decorator(Kernel), _decorator(Kernel, _REDUCING)
 subroutine, reducing_subroutine = _decorator(Subroutine), _decorator(Subroutine, _REDUCING)
-unchecked_kernel, shared_subroutine = _decorator(UncheckedKernel), _decorator(SharedSubroutine)
+shared_kernel, shared_subroutine = _decorator(SharedKernel), _decorator(SharedSubroutine)
+unchecked_kernel = _decorator(UncheckedKernel)
 
 
 def also_in_kernels(function: Function) -> Function:

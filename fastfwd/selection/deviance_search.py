@@ -105,7 +105,7 @@ class DevianceSearch(MoveSearch):
         if term in self.terms.parents:
             return self._load_product(self.terms.parents[term])
         if self.terms.is_single(term):
-            return self._singles.terms([int(np.searchsorted(self.prepared.single_columns, term))])[0]
+            return self._singles.term(int(np.searchsorted(self.prepared.single_columns, term)))
         return next(self._load_others([self.terms.columns(term)]))
 
     def _snapshot(self) -> Model:
@@ -147,8 +147,8 @@ class DevianceSearch(MoveSearch):
         fit, least, held = self.fit, self.fit.least_losses(), self._held()
         leaders: Leaders[fitting.Model] = Leaders(fit.tolerance)
         for term in sorted((term for term in self.model if term not in held), key=lambda term: least.get(term, 0.0)):
-            if term not in least or fit.deviance + least[term] <= leaders.bar(1):
-                df, smaller = fit.try_removing(term, leaders.bar)
+            if term not in least or fit.deviance + least[term] <= leaders.cutoff(1):
+                df, smaller = fit.try_removing(term, leaders.cutoff)
                 if smaller is not None:  # of terms that add nothing, the latest goes first
                     order = term if df else -1 - list(self.model).index(term)
                     leaders.note(df, smaller.deviance if df else np.inf, order, term, smaller)

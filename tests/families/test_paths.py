@@ -167,3 +167,14 @@ def test_copies_tie_to_the_first_and_leave_first(family):
     assert ff.forward_select(X[:, :4], y, family=family, size=4).stop_reason == "no_candidates"
     fit = ff.stepwise_select(X[:, :4], y, family=family, direction="backward")
     assert (fit.moves, fit.df.tolist()) == (["- x3", "- x2", "- x0"], [0, 0, 1])
+
+
+@pytest.mark.parametrize("gap", [0, 1e-9, 1e-6, 1e-3])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_column_near_the_span_wins_by_its_part_outside(family, gap):
+    rng = np.random.default_rng(2)
+    X, hidden = rng.normal(size=(200, 12)), rng.normal(size=200)
+    y = draw(family, hidden + X[:, 3] / 2, rng)
+    X[:, 9] = X[:, 0] + gap * hidden
+    fit = ff.forward_select(X, y, family=family, force=[0], size=1)
+    assert fit.selected.tolist() == [9 if gap else 3]
