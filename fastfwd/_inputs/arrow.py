@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs.table import Levels
 
+_KINDS = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code).kind for code in "?bBhHiIqQfd"}
+
 
 def without_index(data: Any) -> tuple[Any, list[str]]:
     """A table or record batch as a table, less the columns in which pandas stored its index; and their labels."""
@@ -27,6 +29,16 @@ def pandas_categoricals(table: Any) -> set[str]:
 
 def _pandas_metadata(data: Any) -> dict[str, Any]:
     return data.schema.pandas_metadata or {}
+
+
+def kinds_of(table: Any) -> list[str]:
+    """NumPy's letter for the type of each column of plain numbers, and "O" for the others."""
+    return [_KINDS.get(kind.id, "O") for kind in table.schema.types]
+
+
+def as_matrix(table: Any) -> NDArray[Any]:
+    """A copy of columns of floats, with NaN for null."""
+    return table.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True, row_major=False).to_numpy()
 
 
 def readable(column: Any) -> Any:

@@ -1,5 +1,6 @@
 """Data frames of any library that narwhals knows, read without copying their numeric columns."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
@@ -121,8 +122,7 @@ class PandasFrame(Frame):
         dtypes = self.native.dtypes.tolist()
         if all(dtype.kind in "fb" or dtype.name in ("int8", "uint8") for dtype in set(dtypes)):
             return [], []
-        special = [j for j, dtype in enumerate(dtypes) if dtype.kind not in "fiub"]
-        return special, [j for j, dtype in enumerate(dtypes) if dtype.kind in "iu"]
+        return _positions_by_kind([dtype.kind for dtype in dtypes])
 
     def _plain_blocks(self, start: int, stop: int) -> list[NDArray[Any]]:
         run = self.native if stop - start == self.shape[1] else self.native.iloc[:, start:stop]
@@ -161,9 +161,21 @@ class ArrowFrame(Frame):
 
         table, self.index_labels = arrow.without_index(native)
         super().__init__(table, argument)
+        self._kinds = arrow.kinds_of(table)
 
     def _read_names(self) -> list[Hashable]:
         return self.native.column_names
+
+    def _classify(self) -> tuple[list[int], list[int]]:
+        return _positions_by_kind(self._kinds)
+
+    def _plain_blocks(self, start: int, stop: int) -> list[NDArray[Any]]:
+        from fastfwd._inputs import arrow
+
+        run = self.native if stop - start == self.shape[1] else self.native.select(range(start, stop))
+        if len(run) < _LONG_COLUMN and set(self._kinds[start:stop]) == {"f"}:
+            return [arrow.as_matrix(run)]
+        return [real_array(column.to_numpy(), self.argument) for column in run.columns]
 
     @cached_property
     def _declared_orders(self) -> set[str]:
@@ -176,6 +188,13 @@ class ArrowFrame(Frame):
 
         column = self.native.column(position)
         return as_series(arrow.as_ordered(column) if self.names[position] in self._declared_orders else column)
+
+
+def _positions_by_kind(kinds: list[str]) -> tuple[list[int], list[int]]:
+    """`Frame._classify`, from NumPy's letter for each column's type."""
+    letters = "".join(kinds)
+    special, integers = ([found.start() for found in re.finditer(pattern, letters)] for pattern in ("[^fiub]", "[iu]"))
+    return special, integers
 
 
 def _to_numpy(values: Any, dtypes: Collection[Any]) -> NDArray[Any]:

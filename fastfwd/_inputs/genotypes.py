@@ -114,6 +114,8 @@ def _packed(table: Table) -> Calls:
 def _codes(table: Table, band: slice) -> Codes:
     """A row for each of some columns."""
     values = table.band(band).T
+    if values.dtype == np.int8 and values.max() <= 2:  # the usual form, whose negative calls wrap to above MISSING
+        return np.minimum(values.view(np.uint8), MISSING, order="C")
     is_called = values >= 0
     with np.errstate(invalid="ignore"):
         codes = np.where(is_called, values.astype(np.uint8), np.uint8(MISSING))

@@ -85,11 +85,12 @@ class Labels:
         if self.names is not None and hasattr(groups, "to_dict") and groups.to_dict().keys() == set(self.names):
             groups = list(map(groups.to_dict().get, self.names))  # a pandas series indexed by the labels
         items = _items(groups)
-        if all(map(_is_collection, items)):
+        examples = {(type(item), getattr(item, "ndim", 1)): item for item in items}.values()
+        if all(map(_is_collection, examples)):
             lists = [self.positions(members, "groups") for members in items]
             self._check_disjoint(lists)
             return {"+".join(str(column_label(self.names, j)) for j in each): each for each in lists}
-        if len(items) != self.width or any(map(_is_collection, items)):
+        if len(items) != self.width or any(map(_is_collection, examples)):
             raise ValueError(
                 f"groups must be a dict, lists of columns, or a label for each of X's {self.width} columns; "
                 f"got a sequence of {len(items)}"

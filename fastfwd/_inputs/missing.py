@@ -20,10 +20,9 @@ def complete_rows(X: Any, force: Any, exclude: Any, groups: Any, others: Iterabl
     source = open_table(X)
     labels = Labels(source.names, source.shape[1], groups, source.index_labels)
     is_complete = np.ones(source.shape[0], bool)
-    _strike_gaps(
-        source, Roles(set(labels.positions(force, "force")), set(labels.positions(exclude, "exclude"))), is_complete
-    )
-    for values in others:
+    roles = Roles(set(labels.positions(force, "force")), set(labels.positions(exclude, "exclude")))
+    _strike_gaps(source, roles, is_complete)
+    for values in (values for values in others if values is not None):
         with suppress(ValueError, TypeError):  # other faults are reported, under the right name, when it is read
             other = open_table(as_columns(values))
             if other.shape[0] == source.shape[0]:
@@ -53,7 +52,10 @@ def take_rows(values: Any, kept: NDArray[np.bool_], argument: str) -> Any:
         return values.filter(kept)
     if is_sparse(values):
         return values.tocsr()[kept]
-    return values[kept] if isinstance(values, np.ndarray) else list(compress(values, kept))
+    if not isinstance(values, np.ndarray):
+        return list(compress(values, kept))
+    # Following the layout is several times faster.
+    return values.T.compress(kept, axis=-1).T if values.flags.f_contiguous else values[kept]
 
 
 def offer_to_drop(error: Exception, is_complete: NDArray[np.bool_]) -> None:

@@ -159,4 +159,6 @@ def _unbounded_sums(block: Any) -> list[int]:
     if block.dtype.kind != "f":
         return []
     with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(block.sum()):  # several times faster than by column, if those are few
+            return []
         return np.flatnonzero(~np.isfinite(block.sum(axis=0))).tolist()

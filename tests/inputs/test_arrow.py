@@ -74,3 +74,14 @@ def test_arrow_data_gives_what_its_pandas_frame_gives(convert, index_name):
         np.testing.assert_allclose(fit.predict(data), expected.predict(X))
     assert ff.entry_order(convert(X[["a"]]), y).tolist() == [0]
     np.testing.assert_array_equal(as_response(convert(X[["a"]]), as_table(X)), X["a"])
+
+
+@pytest.mark.parametrize("n", [6, 5000])
+def test_plain_columns_of_any_type_and_chunking_keep_their_values_and_gaps(n):
+    values = np.arange(n) % 5
+    kinds = {"a": pa.float32(), "b": pa.float64(), "c": pa.decimal128(22), "d": pa.int8(), "e": pa.bool_()}
+    whole = pa.table({name: pa.array(values, mask=values == 3).cast(kind) for name, kind in kinds.items()})
+    table, expected = as_table(pa.concat_tables([whole[:2], whole[2:]])), np.where(values == 3, np.nan, values)
+    for position in range(4):
+        np.testing.assert_array_equal(table.column(position), expected)
+    np.testing.assert_array_equal(table.column(4), np.sign(expected))

@@ -104,7 +104,9 @@ def test_rows_with_gaps_are_dropped_once(data, make):
         assert fit.coefficients == pytest.approx(expected.coefficients)
 
 
-@pytest.mark.parametrize("form", [np.asarray, np.ma.masked_invalid, sparse.csc_array, np.ndarray.tolist])
+@pytest.mark.parametrize(
+    "form", [np.asarray, np.asfortranarray, np.ma.masked_invalid, sparse.csc_array, np.ndarray.tolist]
+)
 def test_gaps_in_arrays(data, form):
     X, y = data[0][["a", "b", "c"]].to_numpy().copy(), data[1].to_numpy()
     X[[0, 50], [2, 0]] = np.nan
