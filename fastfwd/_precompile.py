@@ -7,7 +7,7 @@ from pkgutil import walk_packages
 from fastfwd._native.compiling import Cached
 from fastfwd._progress import progress_bar
 
-_PACKAGES = ("_native", "_linalg", "_columns", "_greedy", "_families", "knockoffs", "simulation")
+_PACKAGES = ("_native", "_linalg", "_columns", "_greedy", "_families", "selection", "knockoffs", "simulation")
 
 
 def all_kernels() -> list[Cached]:

@@ -12,7 +12,7 @@ from fastfwd._columns.packed_store import pack_store
 from fastfwd._columns.pairing import COMPARED_AT_ONCE, compare_halves, interleaved
 from fastfwd._columns.reading import RawColumns, addresses_of
 from fastfwd._columns.streamed import Streamed
-from fastfwd._columns.streaming import stream
+from fastfwd._columns.streaming import stream_products
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.lanes import LANES
 from fastfwd._native.memory import aligned, padded
@@ -75,7 +75,7 @@ class DenseColumns(ObservedColumns):
         return moments
 
     def products(self, vectors: Matrix) -> Matrix:
-        return stream(self.raw(), vectors)[:, : self.n_columns]
+        return stream_products(self.raw(), vectors)[:, : self.n_columns]
 
     def screening_store(self, is_brief: bool = False) -> Store:
         """Packing also measures the columns."""

@@ -14,6 +14,7 @@ from fastfwd._columns.moments import (
     needs_another_pass,
     standardized,
 )
+from fastfwd._columns.reading import RawColumns, read_column
 from fastfwd._native.arrays import ConstMatrix, ConstVector, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.lanes import (
@@ -64,13 +65,20 @@ def measure_entries(
 
 
 @subroutine
-def standardize_row(vectors: Matrix, row: int, n_rows: int, root_weights: Vector, moments: Matrix, j: int) -> None:
+def _standardize_row(vectors: Matrix, row: int, n_rows: int, root_weights: Vector, moments: Matrix, j: int) -> None:
     """Standardise in place a row that holds the raw values of measured column j, and zero its padding."""
     gain, shift, mean, scale = moments[GAIN, j], moments[SHIFT, j], moments[MEAN, j], moments[SCALE, j]
     for i in range(0, n_rows, LANES):
         weight = _weights_from(root_weights, i, n_rows)
         value = standardized(load(vectors, row, i), gain, shift, mean, scale) * weight
         store(vectors, row, i, if_less(0.0, weight, value, 0.0))
+
+
+@subroutine
+def read_standardized(raw: RawColumns, j: int, vectors: Matrix, row: int) -> None:
+    """Put measured column j in a row of `vectors`."""
+    read_column(raw.addresses, j, raw.n_rows, vectors, row)
+    _standardize_row(vectors, row, raw.n_rows, raw.root_weights, raw.moments, j)
 
 
 @kernel
@@ -84,4 +92,4 @@ def standardize_responses(
     for j in range(responses.shape[0]):
         for i in range(responses.shape[1]):
             out[j, i] = responses[j, i]
-        standardize_row(out, j, responses.shape[1], root_weights, moments, j)
+        _standardize_row(out, j, responses.shape[1], root_weights, moments, j)

@@ -14,7 +14,7 @@ from fastfwd._columns.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT
 from fastfwd._columns.panels import blank_panels, n_panels, write_columns
 from fastfwd._columns.reading import RawColumns, addresses_of
 from fastfwd._columns.sparse import measure_sparse
-from fastfwd._columns.streaming import stream
+from fastfwd._columns.streaming import stream_products
 from fastfwd._linalg.matrices import map_bands, row_products
 from fastfwd._native.arrays import Bytes, IndexMatrix, Indices, Matrix, Products, Vector
 from fastfwd._native.compiling import kernel
@@ -115,7 +115,7 @@ class GenotypeColumns(ObservedColumns):
             raw = RawColumns(
                 addresses, self.moments_of(everyone[band]), self.root_weights, self.total_weight, self.n_rows
             )
-            out[:, band] = stream(raw, vectors)[:, : len(addresses)]
+            out[:, band] = stream_products(raw, vectors)[:, : len(addresses)]
 
         map_bands(fill, self.n_columns, self.n_rows, BAND_CALLS)
         return out

@@ -4,7 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
-from fastfwd._linalg.products import ASSIGN, SUBTRACT, mirror, multiply_into, product
+from fastfwd._columns.reading import RawColumns
+from fastfwd._columns.streaming import tiles_of
+from fastfwd._linalg.products import ADD, ASSIGN, SUBTRACT, mirror, multiply_into, product
 from fastfwd._linalg.vectors import subtract_columns
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.memory import aligned
@@ -21,6 +23,9 @@ class GramSource(Protocol):
 
     def rows(self, chosen: Indices) -> Matrix:
         """Some rows of the Gram matrix."""
+
+    def cross(self, others: RawColumns) -> Matrix:
+        """`correlate` for other columns, which are standardised as they are read."""
 
     def gram(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
         """The full Gram matrix, and `correlate(vectors)` from the same pass."""
@@ -46,6 +51,13 @@ class Resident:
 
     def rows(self, chosen: Indices) -> Matrix:
         return self.correlate(self.data.T[chosen])
+
+    def cross(self, others: RawColumns) -> Matrix:
+        count = len(others.addresses)
+        out = np.zeros((count, self.data.shape[1]))
+        for rows, tile in tiles_of(others, np.arange(count)):
+            product(tile.T[:count], self.data[rows], out, ADD)
+        return out
 
     def gram(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
         gram = aligned((self.data.shape[1], self.data.shape[1]))

@@ -8,7 +8,8 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 
 class Remembering:
     def __init__(self, source: GramSource) -> None:
-        self._source, self.data, self.subtract, self.misfit = source, source.data, source.subtract, source.misfit
+        self._source, self.data = source, source.data
+        self.cross, self.subtract, self.misfit = source.cross, source.subtract, source.misfit
         self._rows: dict[int, Vector] = {}
         self._first: tuple[Matrix, Matrix] | None = None  # the response, and its products
         self._matrices: dict[str, Matrix] = {}

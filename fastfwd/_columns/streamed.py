@@ -9,7 +9,7 @@ from fastfwd._columns.gram import misfit_of
 from fastfwd._columns.interface import Columns
 from fastfwd._columns.reading import RawColumns
 from fastfwd._columns.sketch import ALONG, SQUARES, SUMS, sketch_of
-from fastfwd._columns.streaming import GROUP, stream, tiles_of, weight_rows
+from fastfwd._columns.streaming import GROUP, columns_at, stream_products, tiles_of, weight_rows
 from fastfwd._linalg.products import ADD, ASSIGN, CALL_WORK, mirror, multiply_into, product
 from fastfwd._linalg.vectors import subtract_columns
 from fastfwd._native.arrays import Indices, Matrix, Vector
@@ -39,10 +39,13 @@ class Streamed:
         return self._design.raw()
 
     def correlate(self, vectors: Matrix) -> Matrix:
-        return stream(self.raw, vectors)
+        return stream_products(self.raw, vectors)
 
     def rows(self, chosen: Indices) -> Matrix:
-        return stream(self.raw, np.empty((0, self.raw.n_rows)), chosen)
+        return self.cross(columns_at(self.raw, chosen))
+
+    def cross(self, others: RawColumns) -> Matrix:
+        return stream_products(self.raw, np.empty((0, others.n_rows)), others)
 
     def gram(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
         if not self._design.is_measured and (rough := provisional(self._design.unmeasured())):
@@ -75,11 +78,11 @@ class Streamed:
 
 
 def _gram_of(raw: RawColumns, vectors: Matrix, n_sums: int = 0) -> tuple[Matrix, Matrix]:
-    """The Gram matrix, and the products that `stream` would give."""
+    """The Gram matrix, and the products that `stream_products` would give."""
     p, width = len(raw.addresses), raw.moments.shape[1]
     gram, products = aligned((width, width)), np.empty((n_sums + len(vectors), width))
     if p <= GROUP:
-        sums = stream(raw, vectors, np.arange(p), is_square=True, n_sums=n_sums)
+        sums = stream_products(raw, vectors, raw, is_square=True, n_sums=n_sums)
         products[:], gram[:p], gram[p:] = sums[: len(products)], sums[len(products) :], 0
     else:  # too large for a copy per thread, so all threads work on each tile
         for rows, tile in tiles_of(raw, np.arange(p)):

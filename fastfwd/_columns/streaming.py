@@ -5,8 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.moments import CHUNK, load_standardized, standardize_tile, take_moments
-from fastfwd._columns.reading import RawColumns, read_tile
+from fastfwd._columns.moments import (
+    BAND,
+    CHUNK,
+    blank_moments,
+    load_standardized,
+    measure,
+    standardize_tile,
+    take_moments,
+)
+from fastfwd._columns.reading import RawColumns, addresses_of, read_tile
 from fastfwd._linalg.products import ADD, CALL_WORK, multiply_block
 from fastfwd._native.arrays import ConstStrided, Indices, Matrix
 from fastfwd._native.compiling import kernel, subroutine
@@ -31,15 +39,16 @@ class _Factors(NamedTuple):
 
 @subroutine
 def _stream_task(
-    task: int, worker: int, raw: RawColumns, factors: _Factors, top: int, bottom: int, n_segments: int, tiles: Matrix,
+    task: int, worker: int, raw: RawColumns, factors: _Factors, part: int, n_parts: int, n_segments: int, tiles: Matrix,
     chosen_tiles: Matrix, sums: Matrix,
 ) -> None:  # fmt: skip
     segment, first, chosen = task % n_segments, task // n_segments * GROUP, factors.chosen
     width, at, n_chosen = smaller(GROUP, raw.addresses.shape[0] - first), worker * CHUNK, chosen.addresses.shape[0]
-    n_chunks, span = (bottom - top + CHUNK - 1) // CHUNK, (width + LANES - 1) // LANES * LANES
-    for chunk in range(n_chunks * segment // n_segments, n_chunks * (segment + 1) // n_segments):
-        start, row = top + chunk * CHUNK, segment * sums.shape[0] // n_segments
-        height = smaller(CHUNK, bottom - start)
+    n_chunks, span = (raw.n_rows + CHUNK - 1) // CHUNK, (width + LANES - 1) // LANES * LANES
+    piece, n_pieces = segment * n_parts + part, n_segments * n_parts
+    for chunk in range(n_chunks * piece // n_pieces, n_chunks * (piece + 1) // n_pieces):
+        start, row = chunk * CHUNK, segment * sums.shape[0] // n_segments
+        height = smaller(CHUNK, raw.n_rows - start)
         read_tile(raw.addresses, first, width, start, height, tiles, at, 0)
         standardize_tile(tiles, at, 0, start, height, raw.root_weights, raw.moments, first, width)
         tile = tiles[at : at + height, :span]
@@ -59,12 +68,12 @@ def _stream_task(
 
 
 @kernel
-def _stream_products(
+def _stream_part(
     board: Board, raw: RawColumns, weights: ConstStrided, vectors: ConstStrided, chosen: RawColumns, is_square: bool,
-    top: int, bottom: int, n_segments: int, tiles: Matrix, chosen_tiles: Matrix, sums: Matrix,
+    part: int, n_parts: int, n_segments: int, tiles: Matrix, chosen_tiles: Matrix, sums: Matrix,
 ) -> None:  # fmt: skip
-    """Add to `sums` the products over some rows, which are cut into segments with their own rows of `sums`."""
-    arguments = raw, _Factors(weights, vectors, chosen, is_square), top, bottom, n_segments, tiles, chosen_tiles, sums
+    """Add to `sums` the products over one part of each segment of rows. Each segment has its own rows of `sums`."""
+    arguments = raw, _Factors(weights, vectors, chosen, is_square), part, n_parts, n_segments, tiles, chosen_tiles, sums
     share_out(board, n_segments * ((raw.addresses.shape[0] + GROUP - 1) // GROUP), job(_stream_task, arguments))
 
 
@@ -73,25 +82,24 @@ def weight_rows(raw: RawColumns, count: int) -> Matrix:
     return np.broadcast_to(raw.root_weights if raw.root_weights.size else 1.0, (count, raw.n_rows))
 
 
-def stream(
-    raw: RawColumns, vectors: Matrix, chosen: Indices | None = None, is_square: bool = False, n_sums: int = 0
+def stream_products(
+    raw: RawColumns, vectors: Matrix, chosen: RawColumns | None = None, is_square: bool = False, n_sums: int = 0
 ) -> Matrix:
     """The products with all columns of `n_sums` weight rows, `vectors`, and the `chosen` columns. Rows are padded.
 
     `is_square` says that the chosen columns are all the columns, which fit one tile.
     """
-    part = columns_at(raw, np.empty(0, np.int64) if chosen is None else chosen)
-    n_columns, n_chosen = len(raw.addresses), len(part.addresses)
+    chosen = chosen or raw._replace(addresses=raw.addresses[:0])
+    n_columns, n_chosen = len(raw.addresses), len(chosen.addresses)
     n_products, width = n_sums + len(vectors) + n_chosen, padded(n_columns)
-    # The cut into segments fixes the order of summation, so it must not depend on the thread count.
+    # The cut into segments fixes the order of summation, so it depends on nothing but the shape of the columns.
     n_segments = max(1, min(16 * GROUP // max(GROUP, width), raw.n_rows // (8 * CHUNK)))
     sums, weights = np.zeros((n_segments * n_products, width)), weight_rows(raw, 1) if n_sums else vectors[:0]
     tiles = aligned((n_workers() * CHUNK, padded(min(GROUP, n_columns))))
-    chosen_tiles = aligned((len(tiles), 0 if is_square else padded(n_chosen)))
-    height = CHUNK * n_segments * (1 + CALL_WORK // (CHUNK * n_segments * width * (n_products + 30)))
-    for top in range(0, raw.n_rows, height):
-        rows = top, min(top + height, raw.n_rows), n_segments
-        _stream_products(board(), raw, weights, vectors, part, is_square, *rows, tiles, chosen_tiles, sums)
+    scratch = tiles, aligned((len(tiles), 0 if is_square else padded(n_chosen)))
+    n_parts = 1 + raw.n_rows * width * (n_products + 30) // CALL_WORK
+    for part in range(n_parts):
+        _stream_part(board(), raw, weights, vectors, chosen, is_square, part, n_parts, n_segments, *scratch, sums)
     return sums if n_segments == 1 else sums.reshape(n_segments, n_products, width).sum(axis=0)
 
 
@@ -104,6 +112,14 @@ def tiles_of(raw: RawColumns, columns: Indices) -> Iterator[tuple[slice, Matrix]
         rows = tile[: raw.n_rows - top]
         load_standardized(board(), part.addresses, top, raw.root_weights, part.moments, rows, 0)
         yield slice(top, top + len(rows)), rows
+
+
+def columns_like(raw: RawColumns, values: Matrix) -> RawColumns:
+    """Finite `values` as measured columns, under the weights of `raw`. They are valid while `values` lives."""
+    count, scratch = values.shape[1], aligned((n_workers() * CHUNK, padded(BAND)))
+    addresses, moments = addresses_of([values]), blank_moments(count)
+    measure(board(), addresses, 0, count, raw.n_rows, raw.root_weights, raw.total_weight, moments, scratch, False)
+    return raw._replace(addresses=addresses, moments=moments)
 
 
 def columns_at(raw: RawColumns, columns: Indices) -> RawColumns:

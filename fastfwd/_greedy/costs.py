@@ -27,6 +27,7 @@ class Rates(NamedTuple):
     gram_product: float = 0.0105
     gram_entry: float = 2
     gram_update: float = 0.02
+    handed_over_element: float = 0.25
     correlated_element: float = 0.03
     streamed_call: float = 300e3
     streamed_element: float = 1.7
@@ -89,7 +90,9 @@ class Shape(NamedTuple):
     def _gram(self, k: int, ns: Rates) -> float:
         n, p, rank = self.n, self.p, k * self.projects
         updates = ns.gram_update * rank * p * min(p, 3 * rank if self.n_responses > 1 else p)
-        return updates + ns.correlated_element * n * p
+        # A path that nearly fills the n dimensions loses its digits, and is projected explicitly after all.
+        handing_over = ns.handed_over_element * n * rank * rank * self._saturation(k) ** 8
+        return updates + handing_over + ns.correlated_element * n * p
 
     def _streamed(self, k: int, ns: Rates) -> float:
         # Guessing the next winners works when correlations are small beside the gaps between scores.

@@ -1,5 +1,6 @@
 """The engine's entry points, and every hand-over between its routes."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,20 +11,20 @@ from fastfwd._greedy import planner, tuning
 from fastfwd._greedy.path import Path
 from fastfwd._greedy.planner import Plan
 from fastfwd._greedy.prepared import Prepared
-from fastfwd._greedy.records import Paths, Record
+from fastfwd._greedy.records import Paths, Record, as_path
 from fastfwd._greedy.routes.batch import batch_paths
 from fastfwd._greedy.routes.explicit import explicit_path
 from fastfwd._greedy.routes.gram import gram_path
 from fastfwd._greedy.routes.screened import screened_path
 from fastfwd._greedy.routes.shortlist import shortlist_path
 from fastfwd._greedy.task import DOUBTFUL_COLUMN, DOUBTFUL_FIT, MP, NO_COLUMNS, MoreSteps, Task, Unfinished, make_goal
-from fastfwd._native.arrays import Matrix, Vector
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.team import team
 from fastfwd._native.threads import thread_count, thread_map
 
 _BATCH_RESPONSES = 48
 
-ROUTES = {
+ROUTES: dict[str, Callable[[Prepared, Plan, Task, Indices], Path | Record | Unfinished]] = {
     "screened": screened_path,
     "shortlist": shortlist_path,
     "explicit": explicit_path,
@@ -47,12 +48,17 @@ def next_plan(design: Columns, task: Task, plan: Plan, outcome: Unfinished) -> P
     return plan._replace(route="shortlist" if screens else "explicit")
 
 
-def follow(prepared: Prepared, plan: Plan, task: Task) -> Path:
+def _run_routes(prepared: Prepared, plan: Plan, task: Task) -> Path | Record:
     """Start on the plan's route, and hand over until one finishes."""
     entered = NO_COLUMNS
     while isinstance(outcome := ROUTES[plan.route](prepared, plan, task, entered), Unfinished):
         plan, entered = next_plan(prepared.design, task, plan, outcome), outcome.entered
     return outcome
+
+
+def follow(prepared: Prepared, plan: Plan, task: Task) -> Path:
+    """The task's path, by the plan's route and those that it hands over to."""
+    return as_path(_run_routes(prepared, plan, task), prepared.design.weight_unit)
 
 
 def greedy_path(
@@ -86,13 +92,13 @@ def greedy_paths(
     with team(n_threads):
         prepared.make_ready(plan.route)
 
-    def finish(response: int, outcome: Unfinished | None = None) -> Path:
+    def finish(response: int, outcome: Unfinished | None = None) -> Path | Record:
         task = Task(np.ascontiguousarray(Y[:, response]), goal)
         with team(n_threads) if count == 1 else nullcontext():
-            return follow(prepared, plan if outcome is None else next_plan(design, task, plan, outcome), task)
+            return _run_routes(prepared, plan if outcome is None else next_plan(design, task, plan, outcome), task)
 
     def batch_from(first: int) -> list[Path | Record]:
-        outcomes = batch_paths(prepared, plan, np.ascontiguousarray(Y[:, first : first + size].T), goal)
+        outcomes = batch_paths(prepared, plan, Y[:, first : first + size], goal)
         return [finish(i, each) if isinstance(each, Unfinished) else each for i, each in enumerate(outcomes, first)]
 
     if plan.route != "batch":

@@ -14,6 +14,7 @@ from fastfwd._greedy.costs import RATES, Route, Shape
 from fastfwd._greedy.task import MP, NO_COLUMNS, Goal, Task
 
 _PROBED_ELEMENTS = 1 << 20
+_RESTART_PREMIUM = 1.5  # what a first search may cost, in times the cheapest, to make later ones free
 _SOLO_COST = 400e3  # below this, waking a thread costs more than it saves
 _SOLO_UPDATES = _SOLO_COST / RATES.gram_update
 
@@ -64,8 +65,9 @@ def plan_for_restarts(design: Columns, plan: Plan) -> Plan:
     n, p = design.n_rows, design.n_columns
     if design.is_addressable and 8 * p <= n and n * p >= _PROBED_ELEMENTS:
         costs = Shape(n, p, True, 1).costs(2 * plan.steps)
-        if kept := [route for route in costs if route in ("gram", "sketched")]:
-            return plan._replace(route=min(kept, key=costs.__getitem__))
+        route = min((route for route in costs if route in ("gram", "sketched")), key=costs.__getitem__)
+        if costs[route] < _RESTART_PREMIUM * min(costs.values()):
+            return plan._replace(route=route)
     return plan
 
 
@@ -81,4 +83,4 @@ def screened_fallback(design: Columns, goal: Goal) -> Plan | None:
     """For a response whose walk lost digits: the screened route, if a shortlist would cost more in Python alone."""
     most = min(len(goal.forced) + goal.max_steps, design.n_columns, design.dimension)
     cost = Shape(design.n_rows, design.n_columns, True, 1).costs(most)["screened"]
-    return Plan("screened", most, most + 1, True) if cost < 1e6 and design.is_addressable else None
+    return Plan("screened", most, most + 1, True) if cost < 4e6 and design.is_addressable else None

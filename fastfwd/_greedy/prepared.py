@@ -29,7 +29,8 @@ class Prepared:
         return self._store.borrowed() if self.is_shared else self._store
 
     def source(self, route: Route) -> GramSource:
-        may_copy = route == "gram" and tuning.is_resident(self.design)
+        is_copy_worth_it = self.is_shared or not tuning.prefers_streaming(self.design)
+        may_copy = route == "gram" and tuning.is_resident(self.design) and is_copy_worth_it
         if may_copy not in self._sources:
             self._sources[may_copy] = self._open(may_copy)
         return self._sources[may_copy]

@@ -68,6 +68,10 @@ class Record(NamedTuple):
         )
 
 
+def as_path(found: Path | Record, weight_unit: float) -> Path:
+    return found.read(weight_unit) if isinstance(found, Record) else found
+
+
 class Stack(NamedTuple):
     """Records of one length and with R, as one array, so that all their paths can be read at once."""
 
@@ -94,9 +98,8 @@ class Stack(NamedTuple):
 
     def standardized_coef(self, ranks: Indices) -> Matrix:
         """The least-squares coefficients of each path's first columns, then zeros."""
-        steps = np.arange(self.tables.shape[2] - 1)
-        coefficients = np.where(steps < ranks[:, None], self.projections, 0.0)
-        solve_each(self.tables, steps, coefficients)
+        coefficients = np.where(np.arange(self.tables.shape[2] - 1) < ranks[:, None], self.projections, 0.0)
+        solve_each(self.tables, coefficients)
         return coefficients
 
 
@@ -110,8 +113,7 @@ class Paths:
         return len(self.items)
 
     def __getitem__(self, position: int) -> Path:
-        item = self.items[position]
-        return item.read(self.weight_unit) if isinstance(item, Record) else item
+        return as_path(self.items[position], self.weight_unit)
 
     def __iter__(self) -> Iterator[Path]:
         return map(self.__getitem__, range(len(self)))

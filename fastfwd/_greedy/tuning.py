@@ -12,9 +12,14 @@ def is_resident(design: Columns) -> bool:
     return design.n_rows * max(design.n_columns, 8) <= RESIDENT_ELEMENTS
 
 
+def prefers_streaming(design: Columns) -> bool:
+    """For one search. A copy of tall columns would leave the cache before it was multiplied."""
+    return design.n_rows >= 8 * design.n_columns and design.n_rows * max(design.n_columns, 8) > 3 << 17
+
+
 def walks_in_batches(design: Columns, steps: int) -> bool:
     """Whether R stays in cache, so that updating the Gram matrix in blocks would gain nothing."""
-    return steps <= PANEL or steps * design.n_columns <= 1 << 16
+    return design.is_addressable and (steps <= PANEL or steps * design.n_columns <= 1 << 16)
 
 
 def shortlist_batch(elements: int, steps: int) -> tuple[int, int]:

@@ -15,10 +15,7 @@ from fastfwd._native.tile import EDGE_WIDTH, FLOAT_WIDTH, TILE_ROWS, edge_tile, 
 
 ASSIGN, ADD, SUBTRACT = 0, 1, -1
 DEPTH = 128  # terms summed in registers before they are added to C
-
-
 CALL_WORK = 1 << 33  # multiply-adds in one kernel call; Ctrl-C is heard between calls
-
 
 _TASK_ROWS = 32 * TILE_ROWS
 _TASK_COLUMNS = 256
@@ -43,15 +40,20 @@ def multiply_block(
         j = left
         while j < right:
             width = FLOAT_WIDTH if right - j >= FLOAT_WIDTH else smaller(EDGE_WIDTH, right - j)
-            b_at = block_address(b, k, j, depth, width)
             for i in range(top, smaller(bottom, j + width) if upper else bottom, TILE_ROWS):
                 rows = smaller(TILE_ROWS, bottom - i)
-                c_at, a_at = block_address(c, i, j, rows, width), block_address(a, i, k, rows, depth)
-                layout = (c_at, c_stride, a_at, a_stride, a_step, b_at, b_stride, rows, width, depth, 8 * b_stride)
-                if width == FLOAT_WIDTH:
-                    float_tile(layout, overwrite, sign)
-                else:
-                    edge_tile(layout, overwrite, sign)
+                # Narrow tiles follow the diagonal.
+                skipped = (i - j) // EDGE_WIDTH * EDGE_WIDTH if upper and i > j else 0
+                own, at = EDGE_WIDTH if skipped else width, j + skipped
+                while at < j + width:
+                    c_at, b_at = block_address(c, i, at, rows, own), block_address(b, k, at, depth, own)
+                    a_at = block_address(a, i, k, rows, depth)
+                    layout = c_at, c_stride, a_at, a_stride, a_step, b_at, b_stride, rows, own, depth, 8 * b_stride
+                    if own == FLOAT_WIDTH:
+                        float_tile(layout, overwrite, sign)
+                    else:
+                        edge_tile(layout, overwrite, sign)
+                    at += own
             j += width
 
 

@@ -12,8 +12,6 @@ from fastfwd._native.arrays import ConstMatrix, Cube, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, reducing_kernel
 
 _BAND = 48  # rows of a triangle that are solved without a matrix product
-
-
 _RUN = 128  # columns of a band that stay in the first-level cache
 
 
@@ -86,11 +84,17 @@ def pivoted_cholesky(gram: Matrix, least_pivot: float) -> tuple[Matrix, Indices]
     return rows, order[:rank].astype(np.int64) - 1
 
 
-@kernel
-def solve_each(factors: Cube, order: Indices, targets: Matrix) -> None:
-    """`solve_vector` for each row of `targets`, with the triangle in the last rows of its own matrix."""
-    for i in range(targets.shape[0]):
-        solve_vector(factors[i, factors.shape[1] - order.size :], order, targets[i])
+@reducing_kernel
+def solve_each(factors: Cube, targets: Matrix) -> None:
+    """Back substitution for each row of `targets`, with the triangle in the last rows of its own matrix."""
+    count, k = targets.shape
+    for number in range(count):
+        triangle, target = factors[number, factors.shape[1] - k :], targets[number]
+        for i in range(k - 1, -1, -1):
+            known = 0.0
+            for later in range(np.uint64(i + 1), np.uint64(k)):
+                known += triangle[i, later] * target[later]
+            target[i] = (target[i] - known) / triangle[i, i]
 
 
 def invert_upper(triangle: Matrix) -> Matrix:

@@ -96,7 +96,8 @@ class Selections(Sequence[Selection]):
         responses, slots, values = map(np.concatenate, zip(*entries, strict=True))
         is_used = np.bincount(slots) > 0
         used = np.flatnonzero(is_used)
-        matrix = csc_array((values, (np.cumsum(is_used)[slots] - 1, responses)), (len(used), len(self)))
+        order, starts = responses.argsort(kind="stable"), np.bincount(responses + 1, minlength=len(self) + 1).cumsum()
+        matrix = csc_array((values[order], is_used.cumsum()[slots[order]] - 1, starts), (len(used), len(self)))
         return LinearFit(space, used, matrix, moments[:, used], y_centres)
 
     def __repr__(self) -> str:

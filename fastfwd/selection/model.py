@@ -36,11 +36,13 @@ class LinearFit:
 
     def coef_rows(self) -> Any:
         """For several models, each one's `coef` as a row of a CSR array."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csc_array, csr_array
 
         has_place, places = self.space.coef_places(self.slots)
-        rows = csr_array(self.values[has_place].T)
-        matrix = csr_array((rows.data, places[rows.indices], rows.indptr), (rows.shape[0], self.space.n_coef))
+        values = self.values if self.space.covariates is None else self.values[has_place]
+        columns = csc_array(values) if isinstance(values, np.ndarray) else values
+        buffers = columns.data.copy(), places[columns.indices], columns.indptr.copy()
+        matrix = csr_array(buffers, (columns.shape[1], self.space.n_coef))
         matrix.sort_indices()
         return matrix
 

@@ -35,6 +35,7 @@ class Terms:
         self._entered: list[Matrix] = []
         self._values: dict[int, Matrix] = {}
         self._products: dict[Parents, Matrix] = {}
+        self._n_values = 0  # in `_products`
 
     def columns(self, term: int) -> Indices:
         found = self._wide.get(term, self.forced.get(term))
@@ -77,19 +78,20 @@ class Terms:
     def product(self, parents: Parents) -> Matrix:
         if parents not in self._products:
             first, second = map(self.values, parents)
-            held = sum(values.size for values in self._products.values())
-            if held + first.size * second.shape[1] > _MAX_PRODUCT_VALUES:
+            if self._n_values + first.size * second.shape[1] > _MAX_PRODUCT_VALUES:
                 raise ValueError(
                     "with interactions=True, the products of the model's terms would take over 4 GB; "
                     "lower max_size, or merge the levels of wide factors"
                 )
             with np.errstate(over="ignore"):
                 self._products[parents] = (first[:, :, None] * second[:, None]).reshape(len(first), -1)
+            self._n_values += self._products[parents].size
         return self._products[parents]
 
     def forget(self, term: int) -> None:
         """Free the products of a term that has left the model."""
         self._products = {parents: values for parents, values in self._products.items() if term not in parents}
+        self._n_values = sum(values.size for values in self._products.values())
 
     def admit(self, parents: Parents) -> int:
         """The term of a product, whose columns are then in the design."""

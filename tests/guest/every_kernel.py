@@ -50,6 +50,7 @@ def answers():
     found = {name: [fit.selected, fit.coef[fit.coef != 0]] for name, fit in selections()}
     (X, y), (tall, z) = problem(200, 150), problem(600, 60)
     found["all responses"] = [ff.forward_select_many(X, X[:, :40] + y[:, None], size=5).intercept]
+    found["far tail"] = [ff.forward_select(tall, tall[:, 0] + z / 100, size=1).log_p_value]
     found["orders"] = [ff.stat_forward_selection(X[:, :75], X[:, 75:], y, omp) for omp in (False, True)]
     filters = {
         "wide filter": ff.knockoff_filter(X, y, fdr=0.2, rng=0),

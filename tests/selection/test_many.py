@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastfwd as ff
+from fastfwd._columns import streaming
+from fastfwd._greedy import tuning
 from tests.selection import naive_terms
 
 
@@ -47,3 +49,33 @@ def test_predictions_from_a_frame_with_a_factor_and_an_offset():
     assert [fit.names for fit in fits] == [["t"], ["g"], ["x"]]
     assert_allclose(fits.predict(X[["x", "g", "t"]]), np.column_stack([fit.predict(X) for fit in fits]), atol=1e-12)
     assert fits.coef.shape == (3, len(fits[0].coef_names))
+
+
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_batches_of_any_size_give_the_same_bits(is_copied, monkeypatch):
+    monkeypatch.setattr(streaming, "CALL_WORK", 1 << 21)
+    monkeypatch.setattr(tuning, "is_resident", lambda design: is_copied)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(9000, 20))
+    Y = X[:, :4] @ rng.normal(size=(4, 60)) + rng.normal(size=(9000, 60))
+    one, three = (ff.forward_select_many(X, Y, size=12, n_threads=count).coef.toarray() for count in (1, 3))
+    assert np.array_equal(one, three)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_responses_that_are_all_but_fitted_keep_their_digits(order):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(301, 12)), np.arange(301) % 4
+    Y = X[:, :3] @ rng.normal(size=(3, 40)) + 5 + rng.normal(size=(301, 40)) * 10.0 ** -(np.arange(40) % 8)
+    for fit, y in zip(ff.forward_select_many(X, np.array(Y, order=order), size=5, weights=weights), Y.T, strict=True):
+        residuals = y - naive_terms.refit([X[:, fit.selected]], y, weights, True)[2]
+        assert fit.rss[-1] == pytest.approx(weights @ residuals**2, rel=1e-6, abs=0)
+
+
+def test_changing_coef_changes_no_prediction():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 9))
+    fits = ff.forward_select_many(X, rng.normal(size=(40, 5)), size=3)
+    expected = fits.predict(X)
+    fits.coef.data[:] = 0
+    assert_allclose(fits.predict(X), expected, rtol=0)

@@ -216,6 +216,14 @@ def _absorb(walk: State, c: Vector, history: History, factor: Matrix) -> None:
     state.fresh_rss, state.refreshed_at = -1.0, state.n_steps
 
 
+@subroutine
+def refresh_residual(board: Board, work: GramWorkspace, data: Matrix, residual: Matrix) -> None:
+    """Answer NEEDS_RESIDUAL from the standardised columns."""
+    state, history = work.state[0], work.history
+    state.fresh_rss = subtract_columns(data, history.order[: state.n_steps], history.pending, residual[0])
+    multiply_into(board, work.candidates.c.reshape(1, -1), residual, data, ASSIGN, False)
+
+
 @kernel
 def advance(board: Board, work: GramWorkspace, goal: Goal, residual: Matrix, n_free: int) -> int:
     """Enter the forced columns, then the best ones until `n_free` of those are in. Returns why it stopped.
@@ -254,8 +262,8 @@ def advance(board: Board, work: GramWorkspace, goal: Goal, residual: Matrix, n_f
                 solve_vector(factor, history.order[:k], history.pending)
             if data.shape[0] == 0:
                 return NEEDS_RESIDUAL
-            state.fresh_rss, leader = subtract_columns(data, history.order[:k], history.pending, residual[0]), -1
-            multiply_into(board, candidates.c.reshape(1, -1), residual, data, ASSIGN, False)
+            refresh_residual(board, work, data, residual)
+            leader = -1
             continue
 
         if is_forcing:

@@ -8,12 +8,12 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from fastfwd._columns.entries import standardize_responses, standardize_row
+from fastfwd._columns.entries import read_standardized, standardize_responses
 from fastfwd._columns.moments import NOISE, SCALE, blank_moments
 from fastfwd._columns.packed_store import PackedStore
 from fastfwd._columns.packing import ERROR, PANEL_WIDTH, UNIT, pack_vectors
-from fastfwd._columns.reading import RawColumns, read_column
-from fastfwd._greedy.path import ENDS, Path
+from fastfwd._columns.reading import RawColumns
+from fastfwd._greedy.path import ENDS
 from fastfwd._greedy.planner import Plan
 from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.records import Record, record_size, write_record
@@ -85,8 +85,7 @@ def _project_column(
     raw: RawColumns, j: int, rank: int, vectors: Matrix, row: int, coordinates: Vector
 ) -> tuple[float, float]:
     """Put column j's part outside the model in a row of `vectors`. Returns its c and its squared norm."""
-    read_column(raw.addresses, j, raw.n_rows, vectors, row)
-    standardize_row(vectors, row, raw.n_rows, raw.root_weights, raw.moments, j)
+    read_standardized(raw, j, vectors, row)
     for i in range(rank):
         coordinates[i] = 0.0
     squares = project_row(vectors, row, FIRST_DIRECTION, rank, coordinates)
@@ -198,19 +197,13 @@ def _step_through(
     return reason, k, state.n_forced
 
 
-def screened_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) -> Path | Unfinished:
+def screened_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) -> Record | Unfinished:
     """Starts afresh, and has room for `plan.capacity` steps."""
     design, goal, capacity, store = prepared.design, task.goal, plan.capacity, cast(PackedStore, prepared.store())
     n, p = design.n_rows, design.n_columns
     work = reused(_new_workspace, (n + 2 * capacity) * capacity + 4 * p, n, p, capacity, goal.rule != MP)
-    data = (
-        design.raw(),
-        store.packed,
-        store.scales,
-        design.rounding,
-        design.dimension,
-        np.ascontiguousarray(task.y, float)[None],
-    )
+    response = np.ascontiguousarray(task.y, float)[None]
+    data = design.raw(), store.packed, store.scales, design.rounding, design.dimension, response
     n_free, more, longest_call, is_new = 0, task.allowance(NO_COLUMNS), 1 + _CALL_WORK // (1 + n * store.width), True
     while more or is_new:
         n_free += min(more, longest_call)
@@ -219,4 +212,4 @@ def screened_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) 
         if reason not in ENDS or (reason == PAUSED and k == capacity):
             return Unfinished(reason, free_order.copy())
         more, is_new = task.allowance(free_order) if reason == PAUSED else 0, False
-    return Record(work.record[: record_size(k, goal.keeps_factor)], reason, k, n_forced).read(design.weight_unit)
+    return Record(work.record[: record_size(k, goal.keeps_factor)].copy(), reason, k, n_forced)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.interface import Columns
-from fastfwd._columns.moments import SCALE
+from fastfwd._columns.moments import CHUNK, SCALE
 from fastfwd._columns.packing import ERROR, LENGTH, UNIT
 from fastfwd._greedy.basis import Basis
 from fastfwd._greedy.prepared import Prepared
@@ -21,7 +21,8 @@ from fastfwd._linalg.products import product
 from fastfwd._linalg.triangular import invert_upper
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
-from fastfwd._native.lanes import LANES, load_rest, spread_out, total
+from fastfwd._native.lanes import LANES, load, load_rest, spread_out, store, total
+from fastfwd._native.machine import smaller
 
 _LARGEST_INVERSE = 1e7  # the trace of inv(G); beyond it, G cannot tell a term's rank
 _SCREENED_WIDTH = 16
@@ -63,7 +64,7 @@ def _dot(left: Vector, right: Vector) -> float:
 
 
 @kernel
-def _bound_drops(
+def _bound_term_drops(
     table: TermTable, products: Matrix, projections: Vector, norms: Vector, rank: int, rounding: float,
     vector_error: float, scratch: Matrix, upper: Matrix,
 ) -> None:  # fmt: skip
@@ -168,7 +169,7 @@ class WideTerms:
         self.n_seen, upper = basis.rank, np.full((max(1, len(projections)), len(self.widths)), -np.inf)
         norms = sizes_to_come(projections, vectors[-1]) + 1e-8
         rounding = design.rounding + design.product_error()
-        _bound_drops(table, products, projections, norms, basis.rank, rounding, vector_error, self._scratch, upper)
+        _bound_term_drops(table, products, projections, norms, basis.rank, rounding, vector_error, self._scratch, upper)
         if len(coarse := np.flatnonzero((upper[0] == np.inf) & (table.stored_errors > 0))):
             self._measure(basis, coarse)
             return self.bounds(basis, vectors, projections)
@@ -179,10 +180,10 @@ class WideTerms:
         table, error = self.table, 0.0
         products = np.zeros((len(vectors), len(self.members)))
         if table.ranks[table.stored_errors > 0].any():
-            store, units = self.prepared.store(), np.empty(len(vectors))
-            rounded = np.empty((len(vectors) + 1, store.width + 16), np.float32)
-            error = store.multiply(vectors, rounded, units)
-            products = rounded[:-1].take(self.members, axis=1) * np.outer(units, store.scales[UNIT, self.members])
+            stored, units = self.prepared.store(), np.empty(len(vectors))
+            rounded = np.empty((len(vectors) + 1, stored.width + 16), np.float32)
+            error = stored.multiply(vectors, rounded, units)
+            products = rounded[:-1].take(self.members, axis=1) * np.outer(units, stored.scales[UNIT, self.members])
         if self._exact is None:
             places = np.flatnonzero(np.repeat((table.ranks > 0) & (table.stored_errors == 0), self.widths))
             self._exact = places, self.prepared.design.take(self.members[places])
@@ -191,15 +192,23 @@ class WideTerms:
         return products, error
 
 
+@kernel
+def _add_diagonals(data: Matrix, out: Matrix) -> None:
+    """Add to `out[gap, j]` the product of columns j and j + gap, wherever there is such a column."""
+    for top in range(0, data.shape[0], CHUNK):
+        for j in range(0, out.shape[1], LANES):
+            for gap in range(out.shape[0]):
+                sums = spread_out(0.0)
+                for i in range(top, smaller(top + CHUNK, data.shape[0])):
+                    sums += load(data, i, j) * load_rest(data[i], smaller(j + gap, data.shape[1] - 1))
+                store(out, gap, j, load(out, gap, j) + sums)
+
+
 def _grams_of(data: Matrix, count: int, width: int) -> np.ndarray:
     """The Gram matrix of each run of `width` columns."""
     if count <= width:
         parts = (data[:, first : first + width] for first in range(0, count * width, width))
         return np.array([product(part.T, part) for part in parts])
-    grams = np.empty((count, width, width))
-    for gap in range(width):
-        # One contiguous product for each diagonal. Those that span two terms are not used.
-        sums = np.einsum("ij,ij->j", data[:, : count * width - gap], data[:, gap : count * width])
-        for row in range(width - gap):
-            grams[:, row, row + gap] = grams[:, row + gap, row] = sums[row::width]
-    return grams
+    diagonals, (rows, columns) = np.zeros((width, data.shape[1])), np.indices((width, width))
+    _add_diagonals(data, diagonals)
+    return diagonals[np.abs(rows - columns), width * np.arange(count)[:, None, None] + np.minimum(rows, columns)]
