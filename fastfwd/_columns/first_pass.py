@@ -30,10 +30,8 @@ def provisional(raw: RawColumns) -> RawColumns | None:
     if measure(board(), spread_out, 0, p, count, raw.root_weights[:0], total_weight, moments, scratch, False) >= 0:
         return None
     moments[SHIFT] += moments[MEAN]
-    moments[MEAN], moments[SCALE, :p] = (
-        0.0,
-        np.where(moments[SCALE, :p] > 0, moments[SCALE, :p] * math.sqrt(count), 1.0),
-    )
+    moments[MEAN] = 0.0
+    moments[SCALE, :p] = np.where(moments[SCALE, :p] > 0, moments[SCALE, :p] * math.sqrt(count), 1.0)
     return raw._replace(moments=moments)
 
 

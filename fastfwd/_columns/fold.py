@@ -7,7 +7,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 _WORKSPACE = 1 << 22  # elements
 
 
-class Fold(DenseColumns):
+class FoldColumns(DenseColumns):
     """Measured columns that read their true rows for whatever a subclass does not borrow."""
 
     def __init__(self, training: DenseColumns) -> None:

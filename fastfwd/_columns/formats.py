@@ -25,15 +25,20 @@ def columns_of(
     explain: Explain | None = None,
 ) -> ObservedColumns:
     """Arrays or CSC matrices side by side, or `Calls` and then arrays."""
+    kind: Any = DenseColumns
     if not all(isinstance(block, np.ndarray) for block in blocks):
-        sizes = [math.prod(block.shape) for block in blocks]
-        if not any(isinstance(block, Calls) for block in blocks):
-            if sum(sizes) > SMALL_SPARSE:
-                return SparseColumns(blocks, keep, weights, intercept, explain)
-        elif isinstance(calls := blocks[0], Calls):
-            if calls.shape[0] >= calls.shape[1] and calls.is_complete():  # bytes open the routes for tall data
-                blocks = [calls.codes(slice(None)).T, *blocks[1:]]
-            elif sizes[0] > max(SMALL_SPARSE, sum(sizes[1:])):
-                return GenotypeColumns(blocks, keep, weights, intercept, explain)
-        blocks = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
-    return DenseColumns(blocks, keep, weights, intercept, explain)
+        kind, blocks = _format_for(blocks)
+    return kind(blocks, keep, weights, intercept, explain)
+
+
+def _format_for(blocks: Sequence[Any]) -> tuple[type[ObservedColumns], Sequence[Any]]:
+    """The class for blocks that are not all arrays, and the blocks as it takes them."""
+    first, sizes = blocks[0], [math.prod(block.shape) for block in blocks]
+    if isinstance(first, Calls):
+        if first.shape[0] >= first.shape[1] and first.is_complete():  # bytes open the routes for tall data
+            blocks = [first.codes(slice(None)).T, *blocks[1:]]
+        elif sizes[0] > max(SMALL_SPARSE, sum(sizes[1:])):
+            return GenotypeColumns, blocks
+    elif sum(sizes) > SMALL_SPARSE and not any(isinstance(block, Calls) for block in blocks):
+        return SparseColumns, blocks
+    return DenseColumns, [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]

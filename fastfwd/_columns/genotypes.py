@@ -92,9 +92,7 @@ class GenotypeColumns(ObservedColumns):
         root_weights = np.sqrt(self._weights_by_code(variants)).ravel()
         measure_sparse(4 * np.arange(p + 1), values.ravel(), root_weights, np.zeros(p), self.total_weight, moments)
         moments[:, places] = self.standardize(others)[1][:, : len(places)]
-        if (is_bad := np.isnan(moments[NOISE])).any():
-            raise self._refuse(int(is_bad.argmax()))
-        return moments
+        return self._if_finite(moments)
 
     def _weights_by_code(self, variants: Indices) -> Matrix:
         if not self.root_weights.size:

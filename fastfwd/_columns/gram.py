@@ -71,9 +71,9 @@ class Resident:
         return subtract_columns(self.data, chosen, coefficients, target)
 
     def misfit(self, targets: Indices, chosen: Indices, coefficients: Matrix) -> Vector:
-        return misfit_of(self.data.take(targets, axis=1), self.data.take(chosen, axis=1), coefficients)
+        return residual_squares(self.data.take(targets, axis=1), self.data.take(chosen, axis=1), coefficients)
 
 
-def misfit_of(targets: Matrix, columns: Matrix, coefficients: Matrix) -> Vector:
+def residual_squares(targets: Matrix, columns: Matrix, coefficients: Matrix) -> Vector:
     left = product(columns, coefficients, targets, SUBTRACT)
     return np.einsum("ij,ij->j", left, left)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastfwd._columns.dense import DenseColumns
 from fastfwd._columns.first_pass import Correction, keeps_digits, provisional
-from fastfwd._columns.fold import Fold, may_subtract, measure_from_sums, room_for
+from fastfwd._columns.fold import FoldColumns, may_subtract, measure_from_sums, room_for
 from fastfwd._columns.gathering import load_rows
 from fastfwd._columns.gram import GramSource
 from fastfwd._columns.moments import CHUNK, SCALE, origins_of
@@ -148,7 +148,7 @@ class _Downdated(Streamed):
     sketch = gram
 
 
-class GramFold(Fold):
+class GramFold(FoldColumns):
     has_gram = True
 
     def __init__(self, training: DenseColumns, source: GramSource) -> None:

@@ -77,6 +77,11 @@ class ObservedColumns(Columns):
     def _refuse(self, column: int) -> Exception:
         return self._explain(int(column if self.keep is None else self.keep[column]))
 
+    def _if_finite(self, moments: Matrix) -> Matrix:
+        if (is_bad := np.isnan(moments[NOISE])).any():
+            raise self._refuse(int(is_bad.argmax()))
+        return moments
+
     def take(self, columns: Indices) -> Self:
         part = object.__new__(type(self))  # `copy.copy` would take a tenth of a small call
         vars(part).update(vars(self))

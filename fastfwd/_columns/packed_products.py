@@ -18,12 +18,8 @@ def multiply_panels(
 ) -> None:  # fmt: skip
     """Each task takes `count` panels, starting from panel `first`."""
     n_vectors, is_bytes = vectors.shape[0], packed.shape[1] == PANEL_WIDTH
-    b_stride, a_stride, c_stride, per_column = (
-        packed.strides[0],
-        vectors.strides[0],
-        products.strides[0],
-        2 - is_bytes,
-    )
+    b_stride, a_stride, c_stride = packed.strides[0], vectors.strides[0], products.strides[0]
+    per_column = 1 if is_bytes else 2
     ahead = b_stride * (32 if packed.size > _CACHED_STORE else 4)
     for panel in range(first + task * count, first + (task + 1) * count):
         width = smaller(PANEL_WIDTH, n_columns - panel * PANEL_WIDTH)

@@ -32,7 +32,7 @@ _CODES = {dtype: code for code, dtype in enumerate(DTYPES)} | {np.dtype(bool): D
 
 
 @kernel
-def describe(addresses: IndexMatrix, address: int, row_stride: int, column_stride: int, code: int) -> None:
+def _fill_addresses(addresses: IndexMatrix, address: int, row_stride: int, column_stride: int, code: int) -> None:
     """Fill a table of addresses with the columns of one array."""
     for j in range(addresses.shape[0]):
         addresses[j, ADDRESS] = address + j * column_stride
@@ -112,7 +112,8 @@ def addresses_of(blocks: Sequence[np.ndarray]) -> IndexMatrix:
     addresses, first = np.empty((sum([block.size // len(block) for block in blocks]), 3), np.int64), 0
     for block in blocks:
         strides, width = block.strides, block.size // len(block)
-        describe(addresses[first : first + width], block.ctypes.data, strides[0], strides[-1], _CODES[block.dtype])
+        own = addresses[first : first + width]
+        _fill_addresses(own, block.ctypes.data, strides[0], strides[-1], _CODES[block.dtype])
         first += width
     return addresses
 

@@ -109,9 +109,7 @@ class SparseColumns(ObservedColumns):
             absent_weights = np.square(root_weights).sum() - np.bincount(owners, by_entry**2, p)
             zero_weights = np.where(n_absent > 0, absent_weights, 0.0)
         measure_sparse(starts, matrix.data, by_entry, zero_weights, self.total_weight, moments)
-        if (is_bad := np.isnan(moments[NOISE])).any():
-            raise self._refuse(int(is_bad.argmax()))
-        return moments
+        return self._if_finite(moments)
 
     def products(self, vectors: Matrix) -> Matrix:
         out = np.empty((len(vectors), self.n_columns))

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from fastfwd._columns.dense import DenseColumns
-from fastfwd._columns.fold import Fold, may_subtract, measure_from_sums, room_for
+from fastfwd._columns.fold import FoldColumns, may_subtract, measure_from_sums, room_for
 from fastfwd._columns.interface import Store
 from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, origins_of
 from fastfwd._columns.packed_store import PackedStore
@@ -41,15 +41,15 @@ class SharedStore:
         if may_subtract(design, training := design.without_rows(rows)):
             sums, squares = sums_over(design.raw(), [rows])[0] if self._kept is None else self._kept[number]
             measure_from_sums(training, self._origins, self._sums - sums, self._squares - squares, self._squares)
-        own, whole = training.moments[:, :p], design.moments[:, :p]
+        own, overall = training.moments[:, :p], design.moments[:, :p]
         with np.errstate(all="ignore"):
-            ratios = np.where(own[SCALE] > 0, own[SCALE] / whole[SCALE] * (own[GAIN] / whole[GAIN]), 0.0)
+            ratios = np.where(own[SCALE] > 0, own[SCALE] / overall[SCALE] * (own[GAIN] / overall[GAIN]), 0.0)
         if not (ratios <= _LARGEST_RATIO).all():
             return training
         return StoreFold(training, self._store.rescaled(ratios, own[NOISE]))
 
 
-class StoreFold(Fold):
+class StoreFold(FoldColumns):
     has_store = True
 
     def __init__(self, training: DenseColumns, store: PackedStore) -> None:

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from fastfwd._columns.first_pass import Correction, correction_for, provisional
-from fastfwd._columns.gram import misfit_of
+from fastfwd._columns.gram import residual_squares
 from fastfwd._columns.interface import Columns
 from fastfwd._columns.reading import RawColumns
 from fastfwd._columns.sketch import ALONG, SQUARES, SUMS, sketch_of
@@ -73,7 +73,8 @@ class Streamed:
 
     def misfit(self, targets: Indices, chosen: Indices, coefficients: Matrix) -> Vector:
         count, tiles = len(targets), tiles_of(self.raw, np.append(targets, chosen))
-        parts = [misfit_of(tile[:, :count], tile[:, count : count + len(chosen)], coefficients) for _, tile in tiles]
+        model = slice(count, count + len(chosen))
+        parts = [residual_squares(tile[:, :count], tile[:, model], coefficients) for _, tile in tiles]
         return np.sum(parts, axis=0)
 
 

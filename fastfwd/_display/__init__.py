@@ -1,1 +1,1 @@
-"""Tables, plots and progress bars."""
+"""Tables and plots."""

@@ -28,7 +28,8 @@ def p_text(log_p: float) -> str:
     return f"{digits}e{int(exponent) + int(carry):03d}"
 
 
-def label_text(name: object) -> str:
-    text = "".join(character if character.isprintable() else " " for character in str(name))
-    half = _MAX_LABEL // 2 - 1
-    return text if len(text) <= _MAX_LABEL else f"{text[:half]}...{text[-half:]}"
+def label_text(label: object, length: int = _MAX_LABEL, ellipsis: str = "...") -> str:
+    """One printable line, shortened in the middle because long labels often differ only at the end."""
+    text = "".join(character if character.isprintable() else " " for character in str(label))
+    half = (length - 1) // 2
+    return text if len(text) <= length else f"{text[:half]}{ellipsis}{text[-half:]}"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastfwd._display.numbers import label_text
 from fastfwd._extras import require
 from fastfwd._inputs.labels import column_label
 
@@ -184,10 +185,7 @@ def new_axes(n_panels: int = 1) -> list[Any]:
 
 
 def short_label(label: object, length: int = _MAX_LABEL_LENGTH) -> str:
-    """One printable line, shortened in the middle because long labels often differ only at the end."""
-    text = "".join(character if character.isprintable() else " " for character in str(label))
-    half = (length - 1) // 2
-    return text if len(text) <= length else f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[-half:]}"
+    return label_text(label, length, "\N{HORIZONTAL ELLIPSIS}")
 
 
 def set_tick_labels(ax: Any, positions: Iterable[int], labels: Iterable[object]) -> None:

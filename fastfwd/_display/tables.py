@@ -9,10 +9,10 @@ from typing import Any
 from fastfwd._extras import require
 from fastfwd._inputs import options
 
-Rows = Sequence[Sequence[str]]
+TextRows = Sequence[Sequence[str]]
 
 
-def text_table(header: Sequence[str], rows: Rows, left: Collection[int] = ()) -> str:
+def text_table(header: Sequence[str], rows: TextRows, left: Collection[int] = ()) -> str:
     """Aligned columns: those at the positions `left` to the left, the others to the right."""
     lines = [[" ".join(text.split()) for text in row] for row in [header, *rows]]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
@@ -29,7 +29,7 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c))
 
 
-def html_table(header: Sequence[str], rows: Rows, left: Collection[int] = ()) -> str:
+def html_table(header: Sequence[str], rows: TextRows, left: Collection[int] = ()) -> str:
     """The same table for a notebook. The classes stop it from reading dollar signs as mathematics."""
 
     def line(row: Sequence[str], tag: str) -> str:

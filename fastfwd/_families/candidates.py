@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from fastfwd._columns.interface import Columns, WeighingStore
 from fastfwd._families.family import Family
-from fastfwd._families.model import Addition, Model, Term, as_rows
-from fastfwd._families.screen import SCORE, UPPER, Screen
+from fastfwd._families.model import FittedModel, LargerFit, Term, as_rows
+from fastfwd._families.screen import SCORE, UPPER, ScoreScreen
 from fastfwd._linalg.matrices import bands, columns_at_once
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd._native.memory import aligned
@@ -60,9 +60,9 @@ class Leaders(Generic[Fit]):
 class Round:
     """One step's attempts to add a term of at most `room` degrees of freedom."""
 
-    def __init__(self, model: Model, room: int) -> None:
+    def __init__(self, model: FittedModel, room: int) -> None:
         self.model, self._room, self.lacked_room = model, room, False
-        self.leaders: Leaders[Addition] = Leaders(model.tolerance)
+        self.leaders: Leaders[LargerFit] = Leaders(model.tolerance)
 
     def _cutoff(self, df: int) -> float:
         if df > self._room:
@@ -115,7 +115,7 @@ class SingleColumns:
 
     def __init__(self, family: Family, design: Columns, store: WeighingStore | None) -> None:
         self._family, self._design = family, design
-        self._screen = None if store is None else Screen(family, store, design.n_rows)
+        self._screen = None if store is None else ScoreScreen(family, store, design.n_rows)
         n_values = _MOST_CACHE if store is None else design.n_rows * design.n_columns // 16
         self._loaded = _LoadedRows(family, design, min(max(n_values, _LEAST_CACHE), _MOST_CACHE))
 

@@ -16,13 +16,13 @@ from fastfwd._native.machine import smaller
 
 FAMILIES: dict[str, type[Family]] = {"binomial": Binomial, "poisson": Poisson, "cox": Cox}
 
-BLOCK = 4  # a Gram matrix has this many spare rows and columns
+GRAM_BLOCK = 4  # a Gram matrix has this many spare rows and columns
 _SHARED_VALUES = 1 << 16
 _RUN = 512  # observations that stay in cache while all pairs of directions meet
 
 
 @unchecked_kernel
-def evaluate(likelihood: Likelihood, point: Matrix) -> float:
+def evaluate_deviance(likelihood: Likelihood, point: Matrix) -> float:
     """The deviance at the point's ETA. Fills in its other rows."""
     if likelihood.kind == COX:
         return evaluate_cox(likelihood, point)
@@ -35,7 +35,7 @@ def point_at(family: Family, eta: Vector | float) -> tuple[Matrix, float]:
     """The point and the deviance for a linear predictor over the family's rows, to which the offset is added."""
     point = np.zeros((family.point_rows, family.width))
     point[ETA, : family.n_rows] = eta + family.likelihood.data[OFFSET, : family.n_rows]
-    return point, evaluate(family.likelihood, point)
+    return point, evaluate_deviance(family.likelihood, point)
 
 
 @also_in_kernels
@@ -53,15 +53,15 @@ def _load_four(rows: Any, first: Any, at: Any) -> Any:
 
 @also_in_kernels
 def _add_totals(out: Any, first: Any, sums: Any, sign: Any) -> None:
-    for j in range(BLOCK):
+    for j in range(GRAM_BLOCK):
         out[first + j] += sign * total(sums[j])
 
 
 @subroutine
 def add_row_products(rows: Matrix, vector: Vector, out: Vector) -> None:
-    """`out += rows @ vector`. `out` has BLOCK spare entries."""
+    """`out += rows @ vector`. `out` has GRAM_BLOCK spare entries."""
     zero = spread_out(0.0)
-    for j in range(0, len(rows), BLOCK):
+    for j in range(0, len(rows), GRAM_BLOCK):
         sums = zero, zero, zero, zero
         for at in range(0, len(vector), LANES):
             sums = _add_products(sums, load_from(vector, at), _load_four(rows, j, at))
@@ -75,9 +75,9 @@ def _add_blocks(
     """The tasks take the blocks in turn."""
     zero = spread_out(0.0)
     for top in range(0, len(weights), _RUN):
-        for i in range(first, len(rows), BLOCK):
-            left_edge = (task + i // BLOCK) % n_tasks * BLOCK
-            for j in range(left_edge, smaller(i + BLOCK, len(rows)), n_tasks * BLOCK):
+        for i in range(first, len(rows), GRAM_BLOCK):
+            left_edge = (task + i // GRAM_BLOCK) % n_tasks * GRAM_BLOCK
+            for j in range(left_edge, smaller(i + GRAM_BLOCK, len(rows)), n_tasks * GRAM_BLOCK):
                 s0 = s1 = s2 = s3 = zero, zero, zero, zero
                 for at in range(top, smaller(top + _RUN, len(weights)), LANES):
                     weight, left, right = load_from(weights, at), _load_four(rows, i, at), _load_four(rows, j, at)
@@ -104,8 +104,8 @@ def fill_hessian(
 
     For Cox, `scratch` has four more rows than `basis`.
     """
-    for i in range(first, len(basis) + BLOCK):
-        for j in range(len(basis) + BLOCK):
+    for i in range(first, len(basis) + GRAM_BLOCK):
+        for j in range(len(basis) + GRAM_BLOCK):
             hessian[i, j] = 0.0
     add_gram(board, basis, first, point[CURVATURE], 1.0, hessian)
     size = 0.0
@@ -125,7 +125,7 @@ def combine_rows(rows: Matrix, coef: Vector, out: Matrix, row: int) -> None:
         bottom = smaller(top + _RUN, out.shape[1])
         for at in range(top, bottom, LANES):
             store(out, row, at, 0.0)
-        for j in range(0, len(rows), BLOCK):
+        for j in range(0, len(rows), GRAM_BLOCK):
             c0, c1 = coef[j], coef[j + 1] if j + 1 < len(rows) else 0.0
             c2, c3 = coef[j + 2] if j + 2 < len(rows) else 0.0, coef[j + 3] if j + 3 < len(rows) else 0.0
             for at in range(top, bottom, LANES):

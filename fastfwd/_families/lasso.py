@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from fastfwd._columns.moments import blank_moments
-from fastfwd._families.derivatives import combine_rows, evaluate
+from fastfwd._families.derivatives import combine_rows, evaluate_deviance
 from fastfwd._families.family import CURVATURE, ETA, RESIDUAL, Family
-from fastfwd._families.model import Model, Term, as_rows
+from fastfwd._families.model import FittedModel, Term, as_rows
 from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Matrix, Vector
 from fastfwd._native.compiling import kernel
@@ -46,7 +46,7 @@ class NullModel:
         count, self.n_rows = covariates.shape
         columns = np.column_stack([np.full(self.n_rows, self.n_rows**-0.5), *covariates])
         self.family, self.rows = family, as_rows(family, columns, count + 1)
-        model = Model(family, True, {0: Term(self.rows[1:], blank_moments(count)[:, :count])})
+        model = FittedModel(family, True, {0: Term(self.rows[1:], blank_moments(count)[:, :count])})
         model.fit()
         self.point, self.deviance, self.is_perfect = model.state.point, model.deviance, model.is_perfect
 
@@ -89,7 +89,7 @@ class Lasso:
             for _ in range(_MAX_HALVINGS):
                 combine_rows(rows, coef, point, ETA)
                 point[ETA] += self._null.point[ETA]
-                self._deviance = evaluate(family.likelihood, point)
+                self._deviance = evaluate_deviance(family.likelihood, point)
                 if self._deviance / 2 + penalty * np.abs(self.coef).sum() <= objective + 1e-9 * abs(objective):
                     break
                 coef[:] = (coef + before) / 2

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.moments import NOISE
-from fastfwd._families.derivatives import BLOCK, add_gram, combine_rows, point_at
+from fastfwd._families.derivatives import GRAM_BLOCK, add_gram, combine_rows, point_at
 from fastfwd._families.family import CURVATURE, ETA, OFFSET, Family
 from fastfwd._families.newton import (
     RIDGE,
-    State,
+    Iterate,
     allowance,
-    blank_state,
+    blank_iterate,
     factorize,
     first_contender,
     invert_lower,
@@ -43,13 +43,13 @@ class Term(NamedTuple):
     moments: Matrix
 
 
-class Addition(NamedTuple):
+class LargerFit(NamedTuple):
     """The model with one more term. `kept` are those of the term's columns that it did not span."""
 
     deviance: float
     term: Term
     kept: list[int]
-    state: State
+    state: Iterate
 
 
 @kernel
@@ -88,10 +88,10 @@ def _inverse(factor: Matrix, first: int, stop: int) -> Matrix:
     return inverse
 
 
-class Model:
+class FittedModel:
     """With `intercept`, the basis starts with a constant. Cox's does too, but has no coefficient for it."""
 
-    state: State
+    state: Iterate
     deviance: float
 
     def __init__(self, family: Family, intercept: bool, terms: Mapping[int, Term]) -> None:
@@ -131,7 +131,7 @@ class Model:
             self._noise = np.zeros(room)
             self._basis[:k], self._triangle[:k, :k], self._noise[:k] = old
             self._scratch = aligned((4 + room * self._first, self.family.width))
-            self._spare = blank_state(self.family, 0)
+            self._spare = blank_iterate(self.family, 0)
 
     def _extend(self, term: Term) -> list[int]:
         """Put a term's new directions after the model's. Returns the columns that gave one."""
@@ -153,7 +153,7 @@ class Model:
         self._size += len(self.kept[key])
         self._largest_noise = max([self._largest_noise, *term.moments[NOISE].tolist()])
 
-    def fit(self, near: "Model | None" = None, cutoff: float = math.inf) -> bool:
+    def fit(self, near: "FittedModel | None" = None, cutoff: float = math.inf) -> bool:
         """Start from an intercept, or from another model's fit if that is better. False if above `cutoff`."""
         family, directions = self.family, self._basis[self._first : self._size]
         starts = [np.zeros(len(directions))]
@@ -166,7 +166,7 @@ class Model:
             combine_rows(directions, coef, self._scratch, 0)
             tried.append((*point_at(family, self._scratch[0, : family.n_rows]), coef))
         point, deviance, coef = min(tried, key=lambda start: start[1])
-        self.state = blank_state(family, len(directions))
+        self.state = blank_iterate(family, len(directions))
         start = self.state._replace(coef=coef, point=point)
         self.deviance = deviance
         if deviance < math.inf:
@@ -175,7 +175,7 @@ class Model:
         self.state.coef[len(directions) :] = 0
         return self.deviance < math.inf
 
-    def try_adding(self, term: Term, cutoff: Cutoff) -> tuple[int, Addition | None]:
+    def try_adding(self, term: Term, cutoff: Cutoff) -> tuple[int, LargerFit | None]:
         """The term's degrees of freedom, and the larger model unless it is above the cutoff, which may be -inf."""
         kept, first, k = self._extend(term), self._first, self._size
         if not kept or (limit := cutoff(len(kept))) == -math.inf:
@@ -184,8 +184,8 @@ class Model:
         deviance = minimize(board(), *problem, limit, -math.inf, self._spare_for(len(kept)), self._scratch)
         if deviance > limit or deviance == math.inf:
             return len(kept), None
-        state, self._spare = self._spare, blank_state(self.family, k - first + len(kept))
-        return len(kept), Addition(min(deviance, self.deviance), term, kept, state)
+        state, self._spare = self._spare, blank_iterate(self.family, k - first + len(kept))
+        return len(kept), LargerFit(min(deviance, self.deviance), term, kept, state)
 
     def first_contender(self, rows: Matrix, chosen: Indices, cutoff: float) -> int:
         """How many of the `chosen` rows, each a term, `try_adding` would refuse before one that it might not."""
@@ -196,19 +196,20 @@ class Model:
         scratch = self._spare_for(1), self._scratch
         return first_contender(board(), self.family.likelihood, rows, chosen, *model, cutoff + self.tolerance, *scratch)
 
-    def _spare_for(self, n_added: int) -> State:
-        if len(self._spare.coef) != (k := self._size - self._first + n_added) + BLOCK:
-            self._spare = blank_state(self.family, k)
+    def _spare_for(self, n_added: int) -> Iterate:
+        if len(self._spare.coef) != (k := self._size - self._first + n_added) + GRAM_BLOCK:
+            self._spare = blank_iterate(self.family, k)
         return self._spare
 
-    def add(self, key: int, addition: Addition) -> None:
+    def add(self, key: int, addition: LargerFit) -> None:
         self._enter(key, Term(addition.term.rows.copy(), addition.term.moments))
         self.state, self.deviance = addition.state, addition.deviance
         vars(self).pop("_inverses", None)
 
-    def try_removing(self, key: int, cutoff: Cutoff) -> tuple[int, "Model | None"]:
+    def try_removing(self, key: int, cutoff: Cutoff) -> tuple[int, "FittedModel | None"]:
         """`try_adding` the other way."""
-        smaller = Model(self.family, self.intercept, {own: term for own, term in self.terms.items() if own != key})
+        others = {own: term for own, term in self.terms.items() if own != key}
+        smaller = FittedModel(self.family, self.intercept, others)
         df = self.rank - smaller.rank
         return df, smaller if smaller.fit(self, limit := cutoff(df)) and smaller.deviance <= limit else None
 
@@ -247,7 +248,7 @@ class Model:
         """Fill `out` with `Q W`, for rows Q that span the model and are orthonormal under the current weights W."""
         basis, weights, k = self._basis[: self._size], self.state.point[CURVATURE], self._size
         if self._first:  # Cox's Hessian is not that of its weights
-            gram, factor = np.zeros((2, k + BLOCK, k + BLOCK))
+            gram, factor = np.zeros((2, k + GRAM_BLOCK, k + GRAM_BLOCK))
             add_gram(board(), basis, 0, weights, 1.0, gram)
             factorize(gram, 0, k, RIDGE * gram.diagonal().max(), factor)
             whitening = _inverse(factor, 0, k)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastfwd._families.cox import orders_events
-from fastfwd._families.derivatives import BLOCK, add_row_products, combine_rows, evaluate, fill_hessian
+from fastfwd._families.derivatives import GRAM_BLOCK, add_row_products, combine_rows, evaluate_deviance, fill_hessian
 from fastfwd._families.family import COX, ETA, RESIDUAL, Family, Likelihood
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import (
@@ -26,7 +26,7 @@ from fastfwd._native.compiling import (
 from fastfwd._native.jobs import Board
 from fastfwd._native.lanes import LANES, larger, largest, load, spread_out, store
 
-TOLERANCE = 1e-11  # of the decrement, in the likelihood's units
+_TOLERANCE = 1e-11  # of the decrement, in the likelihood's units
 RIDGE = 1e-13  # relative; where some rows are separated, the Hessian is singular to rounding
 _MAX_STEPS = 200
 _MAX_HALVINGS = 120
@@ -35,7 +35,7 @@ _CLEAR_PIVOT = 1e-5  # squared and relative; above it, the ridge and rounding le
 DELTA, ORIGIN = range(2)  # rows of scratch
 
 
-class State(NamedTuple):
+class Iterate(NamedTuple):
     """A fit on some directions. `point` and `hessian` are those at `coef`, and `step` is Newton's next."""
 
     coef: Vector
@@ -45,10 +45,10 @@ class State(NamedTuple):
     factor: Matrix  # lower triangular
 
 
-def blank_state(family: Family, k: int) -> State:
+def blank_iterate(family: Family, k: int) -> Iterate:
     """For up to k directions."""
-    rows, square = np.empty((family.point_rows, family.width)), np.empty((2, k + BLOCK, k + BLOCK))
-    return State(np.zeros(k + BLOCK), np.empty(k + BLOCK), rows, square[0], square[1])
+    rows, square = np.empty((family.point_rows, family.width)), np.empty((2, k + GRAM_BLOCK, k + GRAM_BLOCK))
+    return Iterate(np.zeros(k + GRAM_BLOCK), np.empty(k + GRAM_BLOCK), rows, square[0], square[1])
 
 
 @also_in_kernels
@@ -111,7 +111,7 @@ def move(likelihood: Likelihood, scratch: Matrix, length: float, point: Matrix) 
     """Evaluate the point at `length` times DELTA from ORIGIN."""
     for at in range(0, point.shape[1], LANES):
         store(point, ETA, at, load(scratch, ORIGIN, at) + load(scratch, DELTA, at) * length)
-    return evaluate(likelihood, point)
+    return evaluate_deviance(likelihood, point)
 
 
 @subroutine
@@ -122,8 +122,8 @@ def set_origin(point: Matrix, scratch: Matrix) -> None:
 
 @shared_kernel
 def minimize(
-    board: Board, likelihood: Likelihood, basis: Matrix, start: State, n_known: int, deviance: float, cutoff: float,
-    enough: float, fit: State, scratch: Matrix,
+    board: Board, likelihood: Likelihood, basis: Matrix, start: Iterate, n_known: int, deviance: float, cutoff: float,
+    enough: float, fit: Iterate, scratch: Matrix,
 ) -> float:  # fmt: skip
     """Fit the rows of `basis`. Returns the least deviance, or inf once that is sure to be above `cutoff`.
 
@@ -139,13 +139,13 @@ def minimize(
         first = 0 if n_steps else n_known
         size = fill_hessian(board, likelihood, point, basis, first, fit.hessian, scratch)
         factorize(fit.hessian, first, k, RIDGE * size + 1e-24 * likelihood.unit, fit.factor)
-        for i in range(k + BLOCK):
+        for i in range(k + GRAM_BLOCK):
             fit.step[i] = 0.0
         add_row_products(basis, point[RESIDUAL], fit.step)
         decrement = _solve(fit.factor, k, fit.step)
         is_perfect = deviance <= likelihood.least + likelihood.slack
         is_perfect |= likelihood.kind == COX and orders_events(likelihood, point)
-        if n_steps and (is_perfect or decrement <= TOLERANCE * likelihood.unit or is_stuck or n_steps == _MAX_STEPS):
+        if n_steps and (is_perfect or decrement <= _TOLERANCE * likelihood.unit or is_stuck or n_steps == _MAX_STEPS):
             for i in range(k if decrement > 1e-6 * likelihood.unit else 0):
                 fit.step[i] = 0.0
             return likelihood.least if is_perfect else deviance
@@ -171,8 +171,8 @@ def minimize(
 
 @unchecked_kernel
 def first_contender(
-    board: Board, likelihood: Likelihood, rows: Matrix, chosen: Indices, basis: Matrix, start: State, deviance: float,
-    cutoff: float, fit: State, scratch: Matrix,
+    board: Board, likelihood: Likelihood, rows: Matrix, chosen: Indices, basis: Matrix, start: Iterate, deviance: float,
+    cutoff: float, fit: Iterate, scratch: Matrix,
 ) -> int:  # fmt: skip
     """The first of the `chosen` rows that might bring the deviance down to `cutoff`, or their number if none can.
 

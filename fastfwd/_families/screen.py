@@ -14,7 +14,7 @@ from fastfwd._columns.interface import WeighingStore
 from fastfwd._columns.packing import ERROR, LENGTH, UNIT
 from fastfwd._columns.powers import FOURTHS, POWERS_ERROR, SQUARES
 from fastfwd._families.family import CURVATURE, RESIDUAL, Family
-from fastfwd._families.model import Model
+from fastfwd._families.model import FittedModel
 from fastfwd._families.newton import allowance
 from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Indices, Matrix, Products, Vector
@@ -61,7 +61,7 @@ def _bound_drops(
         store(out, SCORE, j, if_less(0.0, outside, slope * slope / (outside * outside), 0.0))
 
 
-class Screen:
+class ScoreScreen:
     def __init__(self, family: Family, store: WeighingStore, n_rows: int) -> None:
         self._store, self._n_rows = store, n_rows
         # Cox's weights overstate d, most of all for the last few rows at risk.
@@ -69,7 +69,7 @@ class Screen:
         self._is_learnt = np.zeros(store.width, bool)
         self._vectors, self._products = np.empty((0, 0)), np.empty((0, 0), np.float32)
 
-    def bounds(self, model: Model) -> Matrix:
+    def bounds(self, model: FittedModel) -> Matrix:
         """Each column's SCORE, and an UPPER limit on its drop in deviance that is negative if it is constant."""
         family, store, point, k = model.family, self._store, model.state.point, model.rank + model.intercept
         if len(self._products) < k + 2:

@@ -226,11 +226,12 @@ class Basis:
             for position, column in enumerate(part):
                 at = slice(position, position + 1)
                 block = self.propose(part[at], outside[:, at], coordinates[:, at])
-                if len(block.columns) and not is_resolved(1 / block.pivots[0] ** 2, design.resolution):
+                if not len(block.columns):
+                    drops[column] = left[column] = np.nan
+                elif is_resolved(1 / block.pivots[0] ** 2, design.resolution):
+                    drops[column], left[column] = block.projections[0] ** 2, block.rss[0]
+                else:
                     raise UnresolvedError(column)
-                drops[column], left[column] = (
-                    (block.projections[0] ** 2, block.rss[0]) if len(block.columns) else (np.nan, np.nan)
-                )
         return drops, left
 
     def path(self, n_forced: int = 0, end: End = "steps", factor: bool = True) -> Path:

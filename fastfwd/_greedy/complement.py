@@ -20,7 +20,9 @@ class Complement(Basis):
     """
 
     def __init__(self, basis: Basis) -> None:
-        self.__dict__.update(vars(basis))
+        self.design, self.orthogonal, self.y_moments = basis.design, basis.orthogonal, basis.y_moments
+        self.order, self.rss, self.projections = basis.order, basis.rss, basis.projections
+        self.drift, self._peak_noise, self._triangle = basis.drift, basis._peak_noise, basis._triangle
         n, k = basis.design.n_rows, basis.rank
         self._axes = aligned((n, padded(n)))[:, :n]
         self._axes[:] = np.eye(n, dtype=bool)
@@ -62,8 +64,7 @@ class Complement(Basis):
         columns, k = np.concatenate([self.order[self._n_known :], proposed]), self.rank
         first = self._n_known
         for part in self.sweep(columns):
-            self._triangle[:k, first : first + len(part)] = product(self.directions, self.design.load(part))[
-                :, : len(part)
-            ]
+            coordinates = product(self.directions, self.design.load(part))
+            self._triangle[:k, first : first + len(part)] = coordinates[:, : len(part)]
             first += len(part)
         self._n_known = k

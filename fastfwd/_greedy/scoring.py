@@ -38,7 +38,7 @@ def first_reaching(upper: Vector, label: Vector, level: float) -> int:
 
 
 @kernel
-def rate(walk: State, rss: float, candidates: Candidates) -> tuple[float, float]:
+def bracket_scores(walk: State, rss: float, candidates: Candidates) -> tuple[float, float]:
     """Fill in the upper bounds. Returns the highest lower bound, and the highest upper one or -1."""
     per_norm, per_noise, d_error, worst_d_error = errors(walk, rss)
     highest_lower, highest_upper = spread_out(0.0), spread_out(-1.0)

@@ -70,6 +70,11 @@ def make_goal(
     )
 
 
+def fractions_at(f: float | Vector, df_resid: int, n_steps: int) -> Vector:
+    """The fraction of the RSS that each step removes if its F is `f`, and the first leaves `df_resid`."""
+    return f / (f + np.maximum(df_resid - np.arange(n_steps), 1))
+
+
 class Task(NamedTuple):
     """One response's search.
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import canonical_csc, is_sparse, plain_array, plural, real_array
-from fastfwd._inputs.faults import BadColumnsError, describe, non_finite_faults
+from fastfwd._inputs.faults import BadColumnsError, describe_faults, non_finite_faults
 from fastfwd._inputs.objects import ObjectArray
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Roles, Table, TableHolder
 
@@ -82,7 +82,7 @@ def as_response(y: Any, table: Table, argument: str = "y") -> NDArray[np.float64
         _check_index(index, table, argument)
     values = np.ascontiguousarray(values, np.float64)
     if np.count_nonzero(np.isfinite(values)) < len(values):
-        raise BadColumnsError(describe(non_finite_faults(values), place))
+        raise BadColumnsError(describe_faults(non_finite_faults(values), place))
     return values
 
 

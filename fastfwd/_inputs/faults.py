@@ -41,7 +41,7 @@ def bad_columns_error(faults: Mapping[Hashable, Sequence[Fault]], argument: str,
     """The error for the faults of each label. `way_out` is a fix that works for any of the columns."""
     if len(faults) == 1:
         ((label, own),) = faults.items()
-        message = describe(own, column_place(label, argument)) + (f". Or {way_out}" if way_out else "")
+        message = describe_faults(own, column_place(label, argument)) + (f". Or {way_out}" if way_out else "")
     else:
         lines = [f"{argument} has {len(faults)} bad columns, all of which are in this error's `columns`."]
         lines += _lines_by_cause(faults, argument)
@@ -52,7 +52,7 @@ def bad_columns_error(faults: Mapping[Hashable, Sequence[Fault]], argument: str,
     return error
 
 
-def describe(faults: Sequence[Fault], place: str) -> str:
+def describe_faults(faults: Sequence[Fault], place: str) -> str:
     """The faults of one column or vector, with their fixes."""
     return f"{place} " + ". It also ".join(f"{fault.finding}; {fault.fix}" for fault in faults)
 

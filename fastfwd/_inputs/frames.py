@@ -12,7 +12,7 @@ from narwhals import dependencies
 from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import real_array
-from fastfwd._inputs.faults import BadColumnsError, describe, listing
+from fastfwd._inputs.faults import BadColumnsError, describe_faults, listing
 from fastfwd._inputs.levels import has_row_number_label, row_number_faults
 from fastfwd._inputs.series import as_series, read_labels, read_numbers, read_term
 from fastfwd._inputs.table import Column, Roles, Table
@@ -245,5 +245,5 @@ def read_vector(values: Any, argument: str) -> tuple[Any, Any, str]:
     series, index, place = opened
     column = read_numbers(series)
     if column.faults:
-        raise BadColumnsError(describe(column.faults, place))
+        raise BadColumnsError(describe_faults(column.faults, place))
     return column.values, index, place

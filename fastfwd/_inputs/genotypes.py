@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls, Codes, blank_bits, pack_codes
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric
-from fastfwd._inputs.genome_map import checked_map, distinct_names
+from fastfwd._inputs.genome_map import GenomeMap, checked_map, distinct_names
 from fastfwd._inputs.memory import check_memory
 from fastfwd._inputs.plink import open_plink, read_calls, variant_names
 from fastfwd._inputs.table import Table, TableHolder
 from fastfwd._linalg.matrices import map_bands
+from fastfwd._native.arrays import Indices
 
 
 class Genotypes(TableHolder):
@@ -46,14 +47,13 @@ class Genotypes(TableHolder):
 
     def _describe(self, chromosome: Any, position: Any, names: Any, p: int) -> None:
         self.names: list[Hashable] | None = None if names is None else distinct_names(names, p)
-        self._map = checked_map(chromosome, position, self.names, p)
-        self.chromosome, self.position = self._map
+        self.chromosome, self.position = checked_map(chromosome, position, self.names, p)
         self._fitted: dict[bytes, Any] = {}  # the filter's last model, for the next trait
 
     @classmethod
     def from_bed(cls, path: Any, *, progress: bool | None = None) -> Self:
         """Read PLINK 1 files, given the .bed or the prefix. Calls count allele 1. This needs the bed-reader package."""
-        progress = None if progress is None else options.flag(progress, "progress")
+        progress = options.progress(progress)
         self, reader = object.__new__(cls), open_plink(path)
         self._describe(_compact(reader.chromosome), reader.bp_position, variant_names(reader), reader.sid_count)
         self.samples, self.alleles = _compact(reader.iid), np.array(reader.allele_1, object)
@@ -63,6 +63,9 @@ class Genotypes(TableHolder):
     @property
     def shape(self) -> tuple[int, int]:
         return self._calls.shape
+
+    def _chromosome_numbers(self) -> Indices:
+        return GenomeMap(self.chromosome, self.position).chromosome_numbers(self.shape[1])
 
     @property
     def missing_rate(self) -> float:
@@ -93,7 +96,7 @@ class Genotypes(TableHolder):
         return vars(self) | {"_fitted": {}}
 
     def __repr__(self) -> str:
-        (n, p), n_chromosomes = self.shape, self._map.chromosome_numbers(self.shape[1])[-1] + 1
+        (n, p), n_chromosomes = self.shape, self._chromosome_numbers()[-1] + 1
         where = f" on {n_chromosomes} chromosomes" if n_chromosomes > 1 else ""
         return f"Genotypes: {n:,} samples x {p:,} variants{where}, {self.missing_rate:.1%} of calls missing"
 

@@ -4,11 +4,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastfwd._inputs.labels import Groups, column_label
-
-Indices = NDArray[np.int64]
+from fastfwd._native.arrays import Indices
 
 
 def first_coded(n_levels: int, intercept: bool) -> int:

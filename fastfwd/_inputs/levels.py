@@ -14,7 +14,7 @@ from fastfwd._inputs.table import Levels
 
 MAX_LEVELS = 1000
 _FEW_LEVELS = 20
-_STRAY_SHARE = 0.05  # of the rows; text that is more common than this among whole numbers is a label
+_STRAY_FRACTION = 0.05  # of the rows; text that is more common than this among whole numbers is a label
 _N_SAMPLED = 2000
 
 _NUMBER = re.compile(r"[-+\u2212\u2013]? ?(?=[.,]?\d)\d*([.,'\u2019_ ]\d{3})*([.,]\d*)?([ed][-+]?\d+)?-?", re.I)
@@ -55,7 +55,7 @@ def number_faults(codes: NDArray[Any], levels: Levels, other_fix: str = "") -> l
     others = rows_of.keys() - numbers
     if not numbers or len(numbers) < len(others):
         return []
-    is_common = sum(rows_of[text] for text in others) > max(_STRAY_SHARE * len(codes), 1)
+    is_common = sum(rows_of[text] for text in others) > max(_STRAY_FRACTION * len(codes), 1)
     has_labels = is_common or any(map(_BAND.search, others))
     if has_labels and len(levels) <= _FEW_LEVELS and all(text.lstrip("-").isdigit() for text in numbers):
         return []

@@ -52,6 +52,11 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def progress(value: Any) -> bool | None:
+    """Whether to show a progress bar, or None to leave that to the terminal."""
+    return None if value is None else flag(value, "progress")
+
+
 def threads(n_threads: Any) -> int | None:
     """A thread count, or None for the default."""
     return None if n_threads is None else count(n_threads, "n_threads", 1)

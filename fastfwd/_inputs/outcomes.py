@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import plain_array, plural, real_array
 from fastfwd._inputs.data import as_numeric, as_response, check_same_rows
-from fastfwd._inputs.faults import BadColumnsError, describe, listing, non_finite_faults
+from fastfwd._inputs.faults import BadColumnsError, describe_faults, listing, non_finite_faults
 from fastfwd._inputs.table import Table
 
 FAMILY_NAMES = ("gaussian", "binomial", "poisson", "cox")
@@ -75,11 +75,8 @@ def _coded(y: Any, argument: str) -> tuple[NDArray[np.float64], tuple[Hashable, 
         if opened := open_vector(y, argument):
             codes, levels = encode(opened[0])
             # Some libraries count NaN as a value.
-            return (
-                np.array([*(i if v == v else np.nan for i, v in enumerate(levels)), np.nan])[codes],
-                levels,
-                opened[1],
-            )
+            numbers = np.array([*(code if level == level else np.nan for code, level in enumerate(levels)), np.nan])
+            return numbers[codes], levels, opened[1]
     values = plain_array(y, argument)
     if values.dtype.kind == "U" and not isinstance(y, np.ndarray):  # NaN among text would become text
         values = np.array(y, dtype=object)
@@ -106,7 +103,7 @@ def _binary(y: Any, table: Table, used: Any, argument: str) -> Outcome:
     codes, levels, index = _coded(y, argument)
     check_same_rows(Table([], (len(codes), 1), argument, index=index), table)
     if faults := non_finite_faults(codes):
-        raise BadColumnsError(describe(faults, argument))
+        raise BadColumnsError(describe_faults(faults, argument))
     present = np.flatnonzero(np.bincount(codes[used].astype(np.int64)))
     classes = tuple(levels[code] for code in present)
     if len(classes) == 1:

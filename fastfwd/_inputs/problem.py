@@ -12,10 +12,10 @@ from fastfwd._inputs import options
 from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_columns, as_response, as_weights, check_same_rows, open_table
 from fastfwd._inputs.labels import Groups, Labels, column_label, group_leaders
-from fastfwd._inputs.layout import Indices, Layout, first_coded
+from fastfwd._inputs.layout import Layout, first_coded
 from fastfwd._inputs.outcomes import family_hint
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Levels, Roles, Table
-from fastfwd._native.arrays import Vector
+from fastfwd._native.arrays import Indices, Vector
 
 NOTHING: tuple[()] = ()
 

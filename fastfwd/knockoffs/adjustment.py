@@ -69,9 +69,8 @@ class Reflection(Adjustment):
         return variables_of(out.T)
 
     def restore(self, reduced: Matrix) -> Matrix:
-        return self._reflect(
-            np.pad(np.ascontiguousarray((reduced - reduced.mean(axis=0)).T), [(0, 0), (0, self.rank)])
-        ).T
+        centred = np.ascontiguousarray((reduced - reduced.mean(axis=0)).T)
+        return self._reflect(np.pad(centred, [(0, 0), (0, self.rank)])).T
 
     def carry(self, residual: Vector) -> Vector:
         return self._reflect(residual[None].copy())[0, : -self.rank]

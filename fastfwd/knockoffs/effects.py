@@ -25,9 +25,8 @@ def fit_effects(design: Columns | Residuals, y: Vector, groups: Indices, is_sele
     signs, columns, leads = np.zeros(len(groups), np.int64), np.flatnonzero(is_selected), []
     if len(columns):
         Z, target = design.load(columns)[:, : len(columns)], design.standardize(y[None])[0]
-        coef = ridge_coefficients(Z, target.T, np.where(has_company(groups), _RIDGE_IN_GROUP, _RIDGE_ALONE)[columns])[
-            :, 0
-        ]
+        ridge = np.where(has_company(groups), _RIDGE_IN_GROUP, _RIDGE_ALONE)[columns]
+        coef = ridge_coefficients(Z, target.T, ridge)[:, 0]
         residual = target[0] - np.einsum("ij,j->i", Z, coef)
         for own in members_of(groups[columns]):
             signs[columns[own]] = np.sign(coef[own]) * (np.abs(coef[own]) > _MINOR * np.abs(coef[own]).max())

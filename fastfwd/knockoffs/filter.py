@@ -24,7 +24,7 @@ from fastfwd.knockoffs.result import KnockoffResult, group_titles
 from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
 from fastfwd.knockoffs.samples import Tested, responses_of
 from fastfwd.knockoffs.scoring import Statistic, built_in_scorer, custom_scorer, family_scorer, rank_weights
-from fastfwd.knockoffs.setups import Job, block_setup, is_own, whole_setup
+from fastfwd.knockoffs.setups import FilterJob, block_setup, is_own, whole_setup
 from fastfwd.knockoffs.threshold import check_level, threshold_of
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
@@ -85,7 +85,7 @@ def knockoff_filter(
     """
     (fdr, offset), n_copies = check_level(fdr, offset), options.count(n_copies, "n_copies", 1)
     aggregate = options.choice(aggregate, "aggregate", AGGREGATES)
-    progress = None if progress is None else options.flag(progress, "progress")
+    progress = options.progress(progress)
     if not callable(statistic):
         statistic = options.choice(statistic, "statistic", STATISTICS)
     data = Data(X, y, force, exclude, None if is_auto(groups) else groups, None, True, covariates)
@@ -112,7 +112,7 @@ def _filter(
     y = problem.response(data.y) if outcome is None else _null_residual(data.family, outcome)
     knockoffs = _checked_knockoffs(knockoffs, problem, statistic, aggregate)
     chooses_groups = is_auto(groups) or (groups is None and isinstance(X, Genotypes) and is_own(knockoffs))
-    job = Job(data, problem, knockoffs, chooses_groups, n_copies, n_joint, callable(statistic), progress)
+    job = FilterJob(data, problem, knockoffs, chooses_groups, n_copies, n_joint, callable(statistic), progress)
 
     with limit_threads(options.threads(n_threads)):
         tested = Tested.of(problem)

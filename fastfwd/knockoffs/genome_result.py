@@ -84,10 +84,9 @@ class GenomeResult(KnockoffResult):
 
         def row(i: int) -> list[str]:
             start, end, group = f"{loci['start'][i]:,}", f"{loci['end'][i]:,}", loci["group"][i]
+            lead = str(loci["lead"][i])
             return [
-                f"{self.group_titles[group]}: {loci['lead'][i]}"
-                if group in self.group_titles
-                else str(loci["lead"][i]),
+                f"{self.group_titles[group]}: {lead}" if group in self.group_titles else lead,
                 str(loci["chromosome"][i]),
                 start if start == end else f"{start}-{end}",
                 str(loci["n_variants"][i]),

@@ -39,7 +39,7 @@ def group_variables(
     progress : Show a progress bar. By default a long run shows one on a terminal.
     """
     unique_variance = options.number(unique_variance, "unique_variance", 0, 1, ends="[)")
-    progress = None if progress is None else options.flag(progress, "progress")
+    progress = options.progress(progress)
     problem = Problem(X, force, exclude, None, None, True, covariates=covariates)
     with limit_threads(options.threads(n_threads)):
         tested = Tested.of(problem)

@@ -8,6 +8,7 @@ import numpy as np
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.path import Path
+from fastfwd._greedy.task import fractions_at
 from fastfwd._linalg.cholesky import ridge_coefficients
 from fastfwd._linalg.matrices import multiply
 from fastfwd._linalg.products import SUBTRACT
@@ -61,6 +62,6 @@ def residuals_on(model: Matrix, targets: Matrix) -> Matrix:
 def steps_above(design: Columns, y: Vector, n: int, f_enter: float, n_forced: int = 0) -> Path:
     """Forward selection from the first `n_forced` columns, for as long as F reaches `f_enter`."""
     most = min(n // _ROWS_A_COLUMN, _MOST_STEPS)
-    fractions = f_enter / (f_enter + np.maximum(n - 2 - n_forced - np.arange(most + 1), 1))
+    fractions = fractions_at(f_enter, n - 2 - n_forced, most + 1)
     path = greedy_path(design, y, "partial_f", most, forced=range(n_forced), min_fraction=fractions, floor=ROUNDING)
     return path._replace(order=path.order[:-1]) if path.end == "small_drop" else path

@@ -37,7 +37,7 @@ from fastfwd.knockoffs.sources import (
 _BYTES_A_VALUE = 40  # with knockoffs for all columns at once
 
 
-class Job(NamedTuple):
+class FilterJob(NamedTuple):
     """What the user asked for."""
 
     data: Data
@@ -78,7 +78,7 @@ def is_own(knockoffs: Any) -> bool:
     return knockoffs is None or isinstance(knockoffs, str)
 
 
-def whole_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) -> Setup:
+def whole_setup(job: FilterJob, tested: Tested, responses: Matrix, random: Generator) -> Setup:
     """With knockoffs for all columns at once."""
     data, problem, knockoffs, _, n_copies, n_joint, has_own_statistic, progress = job
     if isinstance(data.X, Genotypes):
@@ -104,7 +104,7 @@ def whole_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) 
     return Setup(contest, tested.positions, groups, n_copies, untestable)
 
 
-def block_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) -> Setup:
+def block_setup(job: FilterJob, tested: Tested, responses: Matrix, random: Generator) -> Setup:
     """With knockoffs from local blocks."""
     X, positions = job.data.X, tested.positions
     if isinstance(X, Genotypes):  # a choice of scale would cost passes over the genome, so a skewed y is always scored
@@ -128,7 +128,7 @@ def block_setup(job: Job, tested: Tested, responses: Matrix, random: Generator) 
     return Setup(contest, positions[sampler.order], groups, job.n_copies, untestable, residuals.n_components)
 
 
-def _groups(job: Job, tested: Tested, sample: Sample) -> Indices:
+def _groups(job: FilterJob, tested: Tested, sample: Sample) -> Indices:
     knockoffs, is_given = job.knockoffs, job.data.groups is not None
     if isinstance(knockoffs, GaussianKnockoffs) and knockoffs.groups is not None:
         return sampler_groups(knockoffs.groups, job.problem, tested.terms if is_given else None)

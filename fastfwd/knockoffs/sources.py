@@ -17,7 +17,7 @@ from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, root_mean_squares, row_scales, shape_moments
 from fastfwd.knockoffs.covariance.variables import Variables
 from fastfwd.knockoffs.lifting import MOST_RESIDUALS, Span
-from fastfwd.knockoffs.samplers.construction import Construction, Prepared, zero_rows
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing, zero_rows
 from fastfwd.knockoffs.samplers.estimators import fit_auto, is_tall
 from fastfwd.knockoffs.samplers.fixed import check_fixed_shape
 from fastfwd.knockoffs.samplers.fixed_x import FixedX, Recipe, fixed_x_recipe
@@ -142,7 +142,7 @@ def _with_findings(source: Source, construction: Construction, positions: Indice
     )
 
 
-def _copies_of(construction: Construction, prepared: Prepared, X: Table, n_joint: int) -> Copies:
+def _copies_of(construction: Construction, prepared: Drawing, X: Table, n_joint: int) -> Copies:
     def copies(random: Generator) -> list[Table]:
         drawn = [prepared.draw(random)]
         if n_joint > 1:

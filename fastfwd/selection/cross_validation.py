@@ -100,12 +100,13 @@ def cross_validate(
         own_weights[rows] = 0
         return search_moves(Terms(problem, columns, own_weights), space, y, own, scheme, None)
 
-    whole, *fits = search_folds(design, y, [fold.held_out for fold in folds], rule.limit or 0, fit_without, n_threads)
-    unit, errors = whole._steps.path.y_norm or 1.0, []
+    held_out = [fold.held_out for fold in folds]
+    full_fit, *fits = search_folds(design, y, held_out, rule.limit or 0, fit_without, n_threads)
+    unit, errors = full_fit._steps.path.y_norm or 1.0, []
     for (_, rows), fit in zip(folds, fits, strict=True):
         residuals = (held_out_predictions(fit, design, rows) - y[rows, None]) / unit
         errors.append(np.einsum("i,ij->j", weights[rows], np.square(residuals)))
-    return choose_size(whole, errors, np.array([weights[fold.tested].sum() for fold in folds]), unit)
+    return choose_size(full_fit, errors, np.array([weights[fold.tested].sum() for fold in folds]), unit)
 
 
 def held_out_predictions(fit: Selection, design: ObservedColumns, rows: Indices) -> Matrix:
@@ -116,13 +117,13 @@ def held_out_predictions(fit: Selection, design: ObservedColumns, rows: Indices)
     )
 
 
-def choose_size(whole: Selection, by_fold: list[Vector], sizes: Vector, unit: float) -> Selection:
+def choose_size(full_fit: Selection, by_fold: list[Vector], sizes: Vector, unit: float) -> Selection:
     """From each fold's summed errors by model, in squares of `unit`, and the weight of its tested rows."""
-    steps = np.arange(whole.n_steps + 1)
+    steps = np.arange(full_fit.n_steps + 1)
     errors = np.array([own[np.minimum(steps, len(own) - 1)] for own in by_fold])  # a short path keeps its last model
     mean = errors.sum(axis=0) / sizes.sum()
     with np.errstate(invalid="ignore", over="ignore", under="ignore"):
         spread = np.sqrt(sizes @ np.square(errors / sizes[:, None] - mean) / sizes.sum() / np.float64(len(sizes) - 1))
         curve = Curve(mean * unit * unit, spread * unit * unit)
     best = int(np.argmax(mean <= mean.min() + 1e-12 * abs(mean.min())))
-    return type(whole)(best, "cv", whole._steps, whole._space, curve)
+    return type(full_fit)(best, "cv", full_fit._steps, full_fit._space, curve)

@@ -7,14 +7,13 @@ import numpy as np
 
 from fastfwd._columns.moments import centres_of, norms_from
 from fastfwd._columns.observed import ObservedColumns
-from fastfwd._families import model as fitting
 from fastfwd._families.candidates import Leaders, Round, SingleColumns, load_terms, store_for
 from fastfwd._families.family import Family
-from fastfwd._families.model import Term
+from fastfwd._families.model import FittedModel, Term
 from fastfwd._greedy.factorization import Estimate
 from fastfwd._inputs.problem import Problem
 from fastfwd._native.arrays import Indices, Vector
-from fastfwd.selection.moves import Model
+from fastfwd.selection.moves import Snapshot
 from fastfwd.selection.moving import MoveSearch, Option, Scheme
 from fastfwd.selection.rules import StoppingRule
 from fastfwd.selection.terms import Terms
@@ -22,7 +21,7 @@ from fastfwd.selection.terms import Terms
 _FIXED = -1  # the key of the forced columns and covariates, as one term
 
 
-class Prepared:
+class FamilyColumns:
     """The columns of a problem, which searches with different responses and weights share.
 
     Weights belong to the likelihood, so the columns know only which rows have none.
@@ -54,7 +53,7 @@ class Intercept(NamedTuple):
 
 
 class DevianceSearch(MoveSearch):
-    def __init__(self, prepared: Prepared, family: Family, rule: StoppingRule, scheme: Scheme) -> None:
+    def __init__(self, prepared: FamilyColumns, family: Family, rule: StoppingRule, scheme: Scheme) -> None:
         super().__init__(prepared.terms(), rule, scheme)
         self.prepared, self.family, terms = prepared, family, self.terms
         self.intercepts: list[Intercept] = []  # by model
@@ -63,9 +62,8 @@ class DevianceSearch(MoveSearch):
         self._columns: dict[int, list[int]] = {}  # of each term that has been in the model
         self._lacked_room = False
         start = {_FIXED: next(self._load_others([terms.fixed]))} if len(terms.fixed) else {}
-        self.fit = fitting.Model(
-            family, prepared.problem.layout.intercept, start | {t: self._load(t) for t in self.model}
-        )
+        start |= {term: self._load(term) for term in self.model}
+        self.fit = FittedModel(family, prepared.problem.layout.intercept, start)
         if not self.fit.fit():
             raise ValueError("offset is too large for a model with no intercept; it is on the scale of log counts")
         self._reopen()
@@ -86,7 +84,7 @@ class DevianceSearch(MoveSearch):
         """Of the model with no term, forced or free."""
         if not self.models[0].rank:
             return self.models[0].rss
-        null = fitting.Model(self.family, self.fit.intercept, {})
+        null = FittedModel(self.family, self.fit.intercept, {})
         null.fit()
         return null.deviance
 
@@ -108,7 +106,7 @@ class DevianceSearch(MoveSearch):
             return self._singles.term(int(np.searchsorted(self.prepared.single_columns, term)))
         return next(self._load_others([self.terms.columns(term)]))
 
-    def _snapshot(self) -> Model:
+    def _snapshot(self) -> Snapshot:
         fit = self.fit
         for key in fit.terms.keys() - self._columns.keys():
             self._columns[key] = (self.terms.fixed if key == _FIXED else self.terms.columns(key)).tolist()
@@ -123,7 +121,7 @@ class DevianceSearch(MoveSearch):
         self.intercepts.append(intercept)
         slopes = slice(len(coef) - k, None)
         variances = np.einsum("ij,ij->i", root[slopes], root[slopes])
-        return Model(fit.deviance, k, Estimate(np.array(columns, np.int64), coef[slopes], variances, 0.0))
+        return Snapshot(fit.deviance, k, Estimate(np.array(columns, np.int64), coef[slopes], variances, 0.0))
 
     def _strongest(self) -> Option | None:
         fit, prepared, terms = self.fit, self.prepared, self.terms
@@ -145,7 +143,7 @@ class DevianceSearch(MoveSearch):
 
     def _weakest(self) -> Option | None:
         fit, least, held = self.fit, self.fit.least_losses(), self._held()
-        leaders: Leaders[fitting.Model] = Leaders(fit.tolerance)
+        leaders: Leaders[FittedModel] = Leaders(fit.tolerance)
         for term in sorted((term for term in self.model if term not in held), key=lambda term: least.get(term, 0.0)):
             if term not in least or fit.deviance + least[term] <= leaders.cutoff(1):
                 df, smaller = fit.try_removing(term, leaders.cutoff)

@@ -21,7 +21,7 @@ from fastfwd.selection.cross_validation import (
 )
 from fastfwd.selection.deviance_result import DevianceMoves, DevianceSelection
 from fastfwd.selection.deviance_rules import DevianceRule, EventRule
-from fastfwd.selection.deviance_search import DevianceSearch, Prepared
+from fastfwd.selection.deviance_search import DevianceSearch, FamilyColumns
 from fastfwd.selection.moving import Scheme
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import RuleOptions, StoppingRule
@@ -65,7 +65,7 @@ class FamilySelector:
 
         with limit_threads(n_threads):
             with self._team():
-                prepared = Prepared(self.problem, self._scheme.adds)
+                prepared = FamilyColumns(self.problem, self._scheme.adds)
             return thread_map(select, outcomes, None)
 
     def _team(self) -> Any:
@@ -81,7 +81,7 @@ class FamilySelector:
             raise ValueError("folds leaves a search no events; use more folds, or a stratified splitter")
         return EventRule(*rule._replace(n=n_events))
 
-    def _search(self, prepared: Prepared, outcome: Outcome, rule: StoppingRule, weights: Vector) -> Selection:
+    def _search(self, prepared: FamilyColumns, outcome: Outcome, rule: StoppingRule, weights: Vector) -> Selection:
         y, scheme = outcome.values, self._scheme
         if self._removal is not None:
             scheme = scheme._replace(
@@ -94,24 +94,22 @@ class FamilySelector:
         space = self.space._replace(pairs=self.space.slots_of(search.terms.pairs))
         return DevianceSelection(count, reason, DevianceMoves(search, outcome.classes), space)
 
-    def _cross_validate(self, prepared: Prepared, outcome: Outcome, folds: list[Fold]) -> Selection:
+    def _cross_validate(self, prepared: FamilyColumns, outcome: Outcome, folds: list[Fold]) -> Selection:
         rule, y = capped_rule(self.problem, self.rule, folds, self._scheme.interactions), outcome.values
         everyone, training = np.arange(len(y)), [self._weights]
         training += [self._weights * ~np.isin(everyone, fold.held_out) for fold in folds]
-        whole, *fits = thread_map(lambda weights: self._search(prepared, outcome, rule, weights), training, None)
+        full_fit, *fits = thread_map(lambda weights: self._search(prepared, outcome, rule, weights), training, None)
         errors = []
         for fold, fit, trained in zip(folds, fits, training[1:], strict=True):
-            tested, eta = (
-                self._weights * np.isin(everyone, fold.tested),
-                held_out_predictions(fit, prepared.design, everyone),
-            )
+            tested = self._weights * np.isin(everyone, fold.tested)
+            eta = held_out_predictions(fit, prepared.design, everyone)
             if self._family.is_shift_invariant:
                 # A few rows make poor risk sets, so they are scored by what they add to the training rows'.
                 both = np.maximum(trained, tested)
                 errors.append(self._deviances(y, both, eta) - self._deviances(y, trained, eta))
             else:
                 errors.append(self._deviances(y, tested, eta))
-        return choose_size(whole, errors, np.array([self._weights[fold.tested].sum() for fold in folds]), 1.0)
+        return choose_size(full_fit, errors, np.array([self._weights[fold.tested].sum() for fold in folds]), 1.0)
 
     def _deviances(self, y: np.ndarray, weights: Vector, eta: Matrix) -> Vector:
         family = self._family(y, weights, self._offset)

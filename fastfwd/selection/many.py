@@ -19,7 +19,7 @@ from fastfwd._inputs.problem import NOTHING
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.forward import ColumnLabels, Criterion, FamilyName, ForwardMethod, Grouping, Missing
 from fastfwd.selection.model import LinearFit
-from fastfwd.selection.report import describe
+from fastfwd.selection.report import describe_rule
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import StoppingRule, loose_fractions
 from fastfwd.selection.search import from_path, max_steps, rule_for, search_terms
@@ -101,7 +101,7 @@ class Selections(Sequence[Selection]):
         return LinearFit(space, used, matrix, moments[:, used], y_centres)
 
     def __repr__(self) -> str:
-        return f"Forward selections for {plural(len(self), 'response')}, by {describe(self._rule)}"
+        return f"Forward selections for {plural(len(self), 'response')}, by {describe_rule(self._rule)}"
 
 
 def forward_select_many(

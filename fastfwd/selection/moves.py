@@ -13,7 +13,7 @@ from fastfwd.selection.rules import StoppingRule
 from fastfwd.selection.steps import SearchSteps
 
 
-class Model(NamedTuple):
+class Snapshot(NamedTuple):
     rss: float
     rank: int
     estimate: Estimate | None  # None for the model that a rejected term would have given
@@ -30,7 +30,7 @@ class Moves(SearchSteps):
 
     def __init__(
         self, title: str, rule: StoppingRule, removal_rule: StoppingRule | None, start: list[int], moves: list[Move],
-        models: list[Model], moments: dict[int, Vector], path: Any,
+        models: list[Snapshot], moments: dict[int, Vector], path: Any,
     ) -> None:  # fmt: skip
         self.title, self.rule, self.removal_rule, self.path = title, rule, removal_rule, path
         self._start, self._moves, self._models = start, moves, models

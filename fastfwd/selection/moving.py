@@ -9,7 +9,7 @@ import numpy as np
 
 from fastfwd._inputs.arrays import plural
 from fastfwd._native.arrays import Vector
-from fastfwd.selection.moves import Model, Move
+from fastfwd.selection.moves import Move, Snapshot
 from fastfwd.selection.rules import CRITERIA, StoppingRule
 from fastfwd.selection.steps import stop_reason
 from fastfwd.selection.terms import Parents, Terms
@@ -42,7 +42,7 @@ class MoveSearch(ABC):
         self.start = [terms.admit(term) if isinstance(term, tuple) else term for term in start]
         self.model = dict.fromkeys(self.start)  # the free terms, in order of entry
         self.moves: list[Move] = []
-        self.models: list[Model] = []
+        self.models: list[Snapshot] = []
         self.moments: dict[int, Vector] = {}
 
     @property
@@ -60,7 +60,7 @@ class MoveSearch(ABC):
         """Whether a candidate was passed over because it would leave no residual degree of freedom."""
 
     @abstractmethod
-    def _snapshot(self) -> Model: ...
+    def _snapshot(self) -> Snapshot: ...
 
     @abstractmethod
     def _strongest(self) -> Option | None: ...
@@ -103,7 +103,7 @@ class MoveSearch(ABC):
             if reason := self._move():
                 return count, reason
 
-    def record(self) -> tuple[str, StoppingRule, Any, list[int], list[Move], list[Model], dict[int, Vector]]:
+    def record(self) -> tuple[str, StoppingRule, Any, list[int], list[Move], list[Snapshot], dict[int, Vector]]:
         """The leading arguments of `Moves`."""
         return self.scheme.title, self.rule, self.scheme.removal_rule, self.start, self.moves, self.models, self.moments
 
@@ -131,7 +131,7 @@ class MoveSearch(ABC):
     def _stop(self, rejected: Option | None) -> str:
         if rejected:
             self._record_entry(rejected)
-            self.models.append(Model(rejected.left, self.rank + rejected.df, None))
+            self.models.append(Snapshot(rejected.left, self.rank + rejected.df, None))
             return "entry_rule"
         if not self.scheme.adds:
             return "size" if self.rule.kind == "size" else "removal_rule"

@@ -34,7 +34,7 @@ class Wording(NamedTuple):
 
     loss: str = "RSS"
     score: str = "F"
-    share: str = "R-squared"
+    explained: str = "R-squared"
     score_axis: str = "partial F"
     error_axis: str = "squared error"
 
@@ -66,7 +66,7 @@ class StepTable(NamedTuple):
 
     @property
     def _header(self) -> tuple[str, ...]:
-        return "step", "term", "df", self.wording.loss, self.wording.score, "p", self.wording.share, "AIC", "BIC"
+        return "step", "term", "df", self.wording.loss, self.wording.score, "p", self.wording.explained, "AIC", "BIC"
 
     def to_frame(self, library: str) -> Any:
         columns = {
@@ -106,7 +106,7 @@ class StepTable(NamedTuple):
         return [str(step), sign + label_text(self.labels[at]), str(self.df[at]), rss, *test, *model]
 
 
-def describe(rule: StoppingRule, removal_rule: StoppingRule | None = None) -> str:
+def describe_rule(rule: StoppingRule, removal_rule: StoppingRule | None = None) -> str:
     """The rule and the size of the problem."""
     if rule.kind == "size":
         text = f"size {rule.limit}"
@@ -124,7 +124,7 @@ def describe(rule: StoppingRule, removal_rule: StoppingRule | None = None) -> st
 def heading_lines(
     title: str, rule: StoppingRule, removal_rule: StoppingRule | None, forced: Sequence[Hashable], n_dropped: int
 ) -> list[str]:
-    lines = [f"{title} by {describe(rule, removal_rule)}"]
+    lines = [f"{title} by {describe_rule(rule, removal_rule)}"]
     if n_dropped:
         lines.append(f"Dropped: {plural(n_dropped, 'row')} with missing values")
     if forced:

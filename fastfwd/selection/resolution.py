@@ -5,8 +5,8 @@ import numpy as np
 from fastfwd._greedy.path import Path
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.labels import column_label
-from fastfwd._inputs.layout import Indices
 from fastfwd._inputs.problem import Problem
+from fastfwd._native.arrays import Indices
 
 
 def check_resolved(problem: Problem, path: Path, ranks: Indices) -> None:

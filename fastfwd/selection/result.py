@@ -11,14 +11,14 @@ import numpy as np
 from fastfwd._columns.moments import GAIN, SCALE, norms_from
 from fastfwd._inputs import options
 from fastfwd._inputs.labels import column_label
-from fastfwd._inputs.layout import Indices, Layout
-from fastfwd._native.arrays import Matrix
+from fastfwd._inputs.layout import Layout
+from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.selection.f_distribution import Floats, log_p_value, p_value
 from fastfwd.selection.model import LinearFit
 from fastfwd.selection.report import Rejected, StepTable, Wording, closing_lines, heading_lines
 from fastfwd.selection.space import ModelSpace
 from fastfwd.selection.steps import SearchSteps, in_user_units
-from fastfwd.selection.summary import ModelSummary, summarize
+from fastfwd.selection.summary import ModelSummary, summarize_fit
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,12 @@ class Selection:
     @cached_property
     def selected(self) -> Indices:
         """Positions in X of the model's free columns, in order of entry. A group gives all its members."""
-        slots = (
-            self._term_slots[self._term_slots < self._space.first_product]
-            if len(self._space.pairs)
-            else self._term_slots
-        )
+        slots = self._term_slots
+        if len(self._space.pairs):
+            slots = slots[slots < self._space.first_product]
         if self._layout.groups:
-            return np.array(
-                [position for slot in slots.tolist() for position in self._space.term_members(slot)], np.int64
-            )
+            members = map(self._space.term_members, slots.tolist())
+            return np.array([position for own in members for position in own], np.int64)
         return self._layout.positions_of(slots)
 
     @cached_property
@@ -228,9 +225,8 @@ class Selection:
     @cached_property
     def coefficients(self) -> dict[Hashable, float]:
         """The model's coefficients by label, in order of entry, without the intercept."""
-        return dict(
-            zip(map(self._space.slot_label, self._model.slots.tolist()), self._model.values.tolist(), strict=True)
-        )
+        labels = map(self._space.slot_label, self._model.slots.tolist())
+        return dict(zip(labels, self._model.values.tolist(), strict=True))
 
     @cached_property
     def std_errors(self) -> dict[Hashable, float]:
@@ -278,7 +274,7 @@ class Selection:
     def summary(self) -> ModelSummary:
         """The final model's table of estimates and standard errors, which prints as text or HTML."""
         fit = self._residual_sd, self.df_resid[-1], self._steps.rule.dimension, self.r_squared[-1]
-        return summarize(*self._estimates(), *map(float, fit))
+        return summarize_fit(*self._estimates(), *map(float, fit))
 
     def to_frame(self, library: Literal["pandas", "polars"] = "pandas") -> Any:
         """The step table as a data frame, with a row for each move."""

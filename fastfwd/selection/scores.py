@@ -15,8 +15,8 @@ from fastfwd._greedy.terms.paths import term_scores
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.labels import column_label
-from fastfwd._inputs.layout import Indices
 from fastfwd._inputs.problem import NOTHING, Problem
+from fastfwd._native.arrays import Indices
 from fastfwd.selection.f_distribution import Floats, f_ratio, log_p_value, p_value
 from fastfwd.selection.forward import ColumnLabels
 from fastfwd.selection.resolution import check_resolved, unresolved_error

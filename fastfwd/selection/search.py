@@ -8,9 +8,9 @@ from fastfwd._columns.interface import Columns
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.path import Path
 from fastfwd._greedy.terms.paths import term_paths
-from fastfwd._inputs.layout import Indices
 from fastfwd._inputs.problem import Problem
 from fastfwd._linalg.matrices import team_for
+from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import limit_threads
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.moves import Moves

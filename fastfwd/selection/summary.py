@@ -26,7 +26,7 @@ class ModelSummary(str):
         return self._html
 
 
-def summarize(
+def summarize_fit(
     labels: Sequence[Hashable], estimates: Floats, errors: Floats, residual_sd: float, df_resid: float, df_null: float,
     r_squared: float,
 ) -> ModelSummary:  # fmt: skip

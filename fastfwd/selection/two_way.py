@@ -17,7 +17,7 @@ from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._greedy.terms.paths import Additions
 from fastfwd._greedy.terms.search import TermGoal, TermPath
 from fastfwd._native.arrays import Indices, Vector
-from fastfwd.selection.moves import Model
+from fastfwd.selection.moves import Snapshot
 from fastfwd.selection.moving import MoveSearch, Option, Scheme
 from fastfwd.selection.resolution import unresolved_error
 from fastfwd.selection.rules import StoppingRule, term_goal
@@ -37,7 +37,7 @@ class TwoWaySearch(MoveSearch):
         self.wide: dict[int, None] = {}  # the other free terms
         super().__init__(terms, rule, scheme)
         for term in self.start:
-            self._enrol(term)
+            self._note_in_model(term)
         self._reach, self._n_followed = terms.design.n_columns + 1, 0  # steps to run ahead, and taken of that run
         restarts = scheme.adds and scheme.removal_rule is not None
         self._additions = Additions(terms.design, y, self._goal(self._columns(), self._reach), restarts)
@@ -55,10 +55,10 @@ class TwoWaySearch(MoveSearch):
     def lacked_room(self) -> bool:
         return bool(self.ahead and self.ahead.lacked_room)
 
-    def _snapshot(self) -> Model:
-        return Model(self.factors.rss, self.factors.rank, self.factors.estimate())
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.factors.rss, self.factors.rank, self.factors.estimate())
 
-    def _enrol(self, term: int) -> None:
+    def _note_in_model(self, term: int) -> None:
         self.model[term] = None
         if self.terms.is_single(term):
             self.is_loose[term] = True
@@ -69,10 +69,8 @@ class TwoWaySearch(MoveSearch):
         return np.concatenate([self.terms.fixed, *map(self.terms.columns, self.model)])
 
     def _goal(self, columns: Indices, steps: int) -> TermGoal:
-        term_of, room = (
-            self.terms.term_of.copy(),
-            steps if self.rule.limit is None else self.rule.limit - len(self.model),
-        )
+        term_of = self.terms.term_of.copy()
+        room = steps if self.rule.limit is None else self.rule.limit - len(self.model)
         term_of[columns] = -1
         if not self.scheme.adds:
             term_of[:] = -1
@@ -83,9 +81,8 @@ class TwoWaySearch(MoveSearch):
         additions = self._additions
         self.ahead: TermPath | None = additions.run(self._goal(columns, self._reach))
         path, rank, self._n_followed = self.ahead.path, int(self.ahead.ends[0]), 0
-        self.n_resolved = (
-            path.n_resolved(additions.design.resolution) if additions.design.resolution else len(path.order)
-        )
+        resolution = additions.design.resolution
+        self.n_resolved = path.n_resolved(resolution) if resolution else len(path.order)
         self._check_resolved(path, rank)
         aliased, coordinates = NO_COLUMNS, None
         if rank < len(columns):
@@ -167,7 +164,7 @@ class TwoWaySearch(MoveSearch):
 
     def _add(self, addition: Option) -> None:
         term, df = self._record_entry(addition), addition.df
-        self._enrol(term)
+        self._note_in_model(term)
         if term in self.terms.parents:
             self._reach = 4
             self._additions = Additions(self.terms.design, self.y, self._goal(self._columns(), self._reach))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fastfwd.simulation.thread_limits import limit_all_threads
-from fastfwd.simulation.trials import Failure, Finished, Job, Outcome, Task, ends_run
+from fastfwd.simulation.trials import Failure, Finished, Outcome, Task, TrialJob, ends_run
 
 _BATCH_SECONDS = 0.25
 _SECONDS_PER_DISPATCH = 0.005  # on a large cluster, batches lengthen so that one process can feed it
@@ -26,7 +26,7 @@ class Report:
 class _Batch:
     """A call that carries its own data: Dask would scatter arguments, and lose them with a worker."""
 
-    job: Job
+    job: TrialJob
     tasks: list[Task]
     time_limit: float
 
@@ -68,7 +68,7 @@ class Batches:
     worker hours of work, none of it saved until the end.
     """
 
-    job: Job
+    job: TrialJob
     waiting: deque[Task]
     n_workers: int
     size: int = 1

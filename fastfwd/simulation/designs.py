@@ -71,7 +71,7 @@ def _correlate(X: NDArray[np.float64], cov: str, rho: float, width: int) -> None
     """Give independent standard normals the covariance, in place."""
     n, p = X.shape
     if cov == "ar1":
-        from fastfwd.simulation.kernels.autoregression import autoregress
+        from fastfwd.simulation.autoregression import autoregress
 
         autoregress(X, rho)
     elif width > 1:

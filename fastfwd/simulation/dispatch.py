@@ -8,12 +8,12 @@ from itertools import islice
 
 from fastfwd.simulation.batches import Batches, Report
 from fastfwd.simulation.thread_limits import limit_all_threads
-from fastfwd.simulation.trials import Finished, Job, Task, ends_run
+from fastfwd.simulation.trials import Finished, Task, TrialJob, ends_run
 
 Deliver = Callable[[Finished], None]
 
 
-def run_trials(job: Job, tasks: list[Task], n_jobs: int | None, deliver: Deliver) -> None:
+def run_trials(job: TrialJob, tasks: list[Task], n_jobs: int | None, deliver: Deliver) -> None:
     """Hand outcomes to `deliver` as they arrive. After a failure that ends the run, no new work starts."""
     if n_jobs in (1, None) and "joblib" not in sys.modules:  # no back end can be configured: spare the import
         return _run_here(job, tasks, deliver)
@@ -41,7 +41,7 @@ def run_trials(job: Job, tasks: list[Task], n_jobs: int | None, deliver: Deliver
                 raise report.interruption
 
 
-def _run_here(job: Job, tasks: list[Task], deliver: Deliver) -> None:
+def _run_here(job: TrialJob, tasks: list[Task], deliver: Deliver) -> None:
     with limit_all_threads(job.n_threads):
         for task in tasks:
             outcome = job.run(task)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-Row = tuple[str, int, str]  # a cell's key, a replicate's number, and its result as text
+SavedRow = tuple[str, int, str]  # a cell's key, a replicate's number, and its result as text
 
 
 class Spool:
@@ -18,11 +18,11 @@ class Spool:
     def __init__(self, checkpoint: Path, identity: list[str]) -> None:
         self._path, self._identity = Path(f"{checkpoint}-spool"), identity
 
-    def append(self, rows: Sequence[Row]) -> None:
+    def append(self, rows: Sequence[SavedRow]) -> None:
         with self._path.open("ab") as file:
             file.write(json.dumps([self._identity, rows]).encode() + b"\n")
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[SavedRow]:
         with suppress(FileNotFoundError):
             for line in self._path.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # cut short by a kill, or garbled

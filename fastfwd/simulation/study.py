@@ -16,7 +16,7 @@ from fastfwd.simulation.checkpoint import Checkpoint, checkpoint_path
 from fastfwd.simulation.dispatch import run_trials
 from fastfwd.simulation.grid import Cell, Grid, make_cells
 from fastfwd.simulation.results import FailedReplicate, Study
-from fastfwd.simulation.trials import Failure, Finished, Job, Task, Trial
+from fastfwd.simulation.trials import Failure, Finished, Task, Trial, TrialJob
 from fastfwd.simulation.verification import Results, metrics_to_verify, verify_saved
 
 MAX_RECORDS = 100_000_000
@@ -70,14 +70,14 @@ def run_study(
     n_replicates = options.count(n_replicates, "n_replicates", minimum=1)
     seed = options.count(seed, "seed")
     n_threads = options.threads(n_threads) or 1
-    progress = None if progress is None else options.flag(progress, "progress")
+    progress = options.progress(progress)
     keeps_going = options.choice(errors, "errors", ("raise", "record")) == "record"
     verified = metrics_to_verify(verify)
     cells = make_cells(grid, seed)
     _check_call(trial, cells, n_replicates, n_jobs)
     store = None if checkpoint is None else Checkpoint(checkpoint_path(checkpoint), _trial_name(trial), seed)
 
-    job = Job(trial, dict(enumerate(cells)), n_threads, keeps_going)
+    job = TrialJob(trial, dict(enumerate(cells)), n_threads, keeps_going)
     ledger = _Ledger(cells, n_replicates)
     try:
         if store:
@@ -135,7 +135,7 @@ class _Ledger:
 
 
 def _run_missing(
-    job: Job, n_jobs: int | None, ledger: _Ledger, store: Checkpoint | None, progress: bool | None
+    job: TrialJob, n_jobs: int | None, ledger: _Ledger, store: Checkpoint | None, progress: bool | None
 ) -> None:
     tasks = ledger.missing()
     total = sum(map(len, ledger.results))

@@ -20,7 +20,7 @@ Outcome = Result | Failure
 Finished = list[tuple[Task, Outcome]]
 
 
-class Job(NamedTuple):
+class TrialJob(NamedTuple):
     """What a process needs to run any replicate of `cells`, which are keyed by their positions in the grid."""
 
     trial: Trial

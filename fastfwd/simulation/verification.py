@@ -19,12 +19,12 @@ from fastfwd.simulation.agreement import Difference, differences
 from fastfwd.simulation.clocks import run_with_pauses
 from fastfwd.simulation.dispatch import run_trials
 from fastfwd.simulation.metrics import Metric, Result
-from fastfwd.simulation.trials import Failure, Job, Outcome, Task, Trial
+from fastfwd.simulation.trials import Failure, Outcome, Task, Trial, TrialJob
 
 Results = list[list[Result | None]]  # by cell, then replicate
 
-_SHARE_OF_CELL = 0.02
-_SHARE_IF_DISCRETE = 0.25
+_FRACTION_OF_CELL = 0.02
+_FRACTION_IF_DISCRETE = 0.25
 _ENOUGH = 32  # reruns, to miss a change to a fifth of the replicates less than once in a thousand times
 _MOST_IN_CELL = 256
 _SPARE_SECONDS = 1.0
@@ -40,7 +40,7 @@ def metrics_to_verify(verify: object) -> frozenset[str] | None:
     raise TypeError(f"verify must be True, False or a list of the metrics to compare; got {verify!r}")
 
 
-def verify_saved(job: Job, n_jobs: int | None, saved: Results, metrics: frozenset[str] | None, path: Path) -> None:
+def verify_saved(job: TrialJob, n_jobs: int | None, saved: Results, metrics: frozenset[str] | None, path: Path) -> None:
     """Rerun some of the `saved` replicates of every cell, and raise ValueError if one comes out differently."""
     if metrics == frozenset() or not any(result is not None for row in saved for result in row):
         return
@@ -67,13 +67,13 @@ def _choose_reruns(saved: Results) -> tuple[list[Task], Iterator[Task]]:
         tasks = [(position, replicate) for replicate, result in enumerate(row) if result is not None]
         # The seed moves on as the cell fills, so that each resume tries other replicates.
         sample = random.Random(f"{position}:{len(tasks)}").sample(tasks, min(len(tasks), _MOST_IN_CELL))
-        quota = min(_ENOUGH, math.ceil(_SHARE_OF_CELL * len(tasks)))
+        quota = min(_ENOUGH, math.ceil(_FRACTION_OF_CELL * len(tasks)))
         required += sample[:quota]
         spare_by_cell.append(sample[quota:])
         n_saved += len(tasks)
     spare = (task for turn in zip_longest(*spare_by_cell) for task in turn if task)
     if any(map(_has_discrete_metric, saved)):
-        wanted = min(_ENOUGH, math.ceil(_SHARE_IF_DISCRETE * n_saved))
+        wanted = min(_ENOUGH, math.ceil(_FRACTION_IF_DISCRETE * n_saved))
         required += islice(spare, max(0, wanted - len(required)))
     return required, spare
 
@@ -90,7 +90,7 @@ def _has_discrete_metric(row: list[Result | None]) -> bool:
 
 @dataclass
 class _Check:
-    job: Job
+    job: TrialJob
     n_jobs: int | None
     saved: Results
     metrics: frozenset[str] | None

@@ -9,7 +9,7 @@ from scipy import sparse
 import fastfwd as ff
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.quantized import QuantizedColumns, quantize
-from fastfwd.knockoffs.blocks.block import Block
+from fastfwd.knockoffs.blocks.block import BlockModel
 from fastfwd.knockoffs.blocks.linkage import Linkage
 from fastfwd.knockoffs.blocks.proximity import GenomeOrder
 from fastfwd.knockoffs.blocks.residuals import Residuals
@@ -33,7 +33,7 @@ def test_swapping_groups_keeps_the_joint_covariance(n_joint):
         np.arange(2, 10),
         np.array([0, 1, 10, 11]),
     )
-    block = Block.fit(residuals, core, context, groups, GenomeOrder(np.arange(12), np.zeros(12, int)), 1e-3)
+    block = BlockModel.fit(residuals, core, context, groups, GenomeOrder(np.arange(12), np.zeros(12, int)), 1e-3)
     sides = block.draw(residuals, Shuffler.of(None, np.empty((n, 0))), n_joint, rng)
     assert np.einsum("ji,ji->j", sides[0], sides[-1]).max() < 0.9
     everything = np.vstack([sides[0], sides[-1], residuals.rows(context), *sides[1:-1]])
@@ -46,7 +46,7 @@ def test_swapping_groups_keeps_the_joint_covariance(n_joint):
 
 def test_the_knockoff_of_a_lone_rare_variant_is_as_rare():
     X = np.random.default_rng(0).random((2000, 10)) < 0.01
-    block = Block.fit(
+    block = BlockModel.fit(
         residuals_of(X), np.arange(10), np.arange(0), np.arange(10), GenomeOrder(np.arange(10), np.zeros(10, int)), 1e-3
     )
     Z, Z_k = block.draw(residuals_of(X), Shuffler.of(None, np.empty((2000, 0))), 1, np.random.default_rng(1))
@@ -76,7 +76,7 @@ def test_a_skewed_score_is_discounted_to_its_likelihood_ratio():
 def test_swapping_a_group_flips_exactly_its_sign(monkeypatch):
     rng = np.random.default_rng(0)
     calls, groups = linked_calls(rng, 301, 200, rho=0.9), np.arange(200) // 4
-    y, swapped, draw = trait(rng, calls, np.arange(5, 200, 20)), np.arange(0, 50, 3), Block.draw
+    y, swapped, draw = trait(rng, calls, np.arange(5, 200, 20)), np.arange(0, 50, 3), BlockModel.draw
     sampler = BlockSampler.fit(
         residuals_of(calls), GenomeOrder(np.arange(200), np.zeros(200, int)), groups, 1e-3, False
     )
@@ -89,7 +89,7 @@ def test_swapping_a_group_flips_exactly_its_sign(monkeypatch):
         return [np.where(is_swapped, X_k, X), np.where(is_swapped, X, X_k)]
 
     W = statistic()
-    monkeypatch.setattr(Block, "draw", draw_swapped)
+    monkeypatch.setattr(BlockModel, "draw", draw_swapped)
     assert np.count_nonzero(W[swapped]) > 3
     np.testing.assert_array_equal(statistic(), np.where(np.isin(np.arange(50), swapped), -W, W))
 

@@ -14,7 +14,7 @@ from fastfwd._greedy.planner import Plan
 from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.records import Record, record_size, write_record
 from fastfwd._greedy.routes.gram_cache import PANEL, full_cache
-from fastfwd._greedy.routes.gram_steps import GramWorkspace, advance, enrol, new_workspace, refresh_residual
+from fastfwd._greedy.routes.gram_steps import GramWorkspace, advance, new_workspace, refresh_residual, set_candidates
 from fastfwd._greedy.state import begin
 from fastfwd._greedy.task import NEEDS_RESIDUAL, NEEDS_ROWS, NO_COLUMNS, PAUSED, SMALL_DROP, Goal, Unfinished
 from fastfwd._native.arrays import Indices, Matrix, Vector
@@ -44,7 +44,7 @@ def _walk_each(
     for i in range(correlations.shape[0]):
         rss = 1.0 if y_moments[SCALE, i] > 0 else 0.0
         begin(work.state, work.history, goal, rounding, dimension, y_moments[NOISE, i], rss)
-        enrol(work.state, work.candidates, moments, goal.barred, correlations[i])
+        set_candidates(work.state, work.candidates, moments, goal.barred, correlations[i])
         is_read = False
         while True:
             reason = advance(board, work, goal, residual, goal.max_steps)

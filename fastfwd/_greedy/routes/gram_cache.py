@@ -41,10 +41,8 @@ class RowCache(NamedTuple):
 
 def empty_cache(width: int, batch: int, n_slots: int, n_resident_rows: int) -> RowCache:
     """Rows are computed as they are needed, `batch` at a time."""
-    counts, scratch = (
-        np.array([(batch, False, 0, 0, 0)], _COUNTS),
-        np.empty((max(batch, 24), max(PANEL, n_resident_rows))),
-    )
+    counts = np.array([(batch, False, 0, 0, 0)], _COUNTS)
+    scratch = np.empty((max(batch, 24), max(PANEL, n_resident_rows)))
     return RowCache(counts, aligned((n_slots, width)), np.full(width, -1), np.empty(n_slots, np.int64), scratch)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from fastfwd._columns.moments import NOISE, SCALE
 from fastfwd._greedy.rounding import WIDEST_TIE
 from fastfwd._greedy.routes.gram_cache import PANEL, RowCache, multiply_rows, release_row, reserve_rows
-from fastfwd._greedy.scoring import errors, first_reaching, least_score, rate
+from fastfwd._greedy.scoring import bracket_scores, errors, first_reaching, least_score
 from fastfwd._greedy.state import (
     MAX_GROWTH,
     STATE,
@@ -79,7 +79,7 @@ def new_workspace(width: int, capacity: int, rule: int, cache: RowCache, data: M
 
 
 @kernel
-def enrol(walk: State, candidates: Candidates, moments: Matrix, barred: Indices, c: Vector) -> None:
+def set_candidates(walk: State, candidates: Candidates, moments: Matrix, barred: Indices, c: Vector) -> None:
     """Start with standardised columns, whose inner products with the residual are `c`."""
     worst_noise = 0.0
     for j in range(c.size):
@@ -245,7 +245,7 @@ def advance(board: Board, work: GramWorkspace, goal: Goal, residual: Matrix, n_f
 
         winner = leader
         if reason < 0 and leader < 0:
-            history.threshold[k], highest = rate(walk, rss, candidates)
+            history.threshold[k], highest = bracket_scores(walk, rss, candidates)
             if highest < 0:
                 reason = EXHAUSTED
             else:

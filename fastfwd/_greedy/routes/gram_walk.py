@@ -7,7 +7,7 @@ import numpy as np
 from fastfwd._columns.gram import GramSource
 from fastfwd._greedy.rounding import is_spanned
 from fastfwd._greedy.routes.gram_cache import PANEL, RowCache, full_cache, reserve_rows
-from fastfwd._greedy.routes.gram_steps import advance, enrol, new_workspace
+from fastfwd._greedy.routes.gram_steps import advance, new_workspace, set_candidates
 from fastfwd._greedy.routes.row_batches import RowBatches
 from fastfwd._greedy.state import History, begin
 from fastfwd._greedy.task import DOUBTFUL_COLUMN, MP, NEEDS_RESIDUAL, NEEDS_ROWS, PAUSED, Goal
@@ -40,7 +40,7 @@ class GramWalk:
         self.source, self.residual, self.goal, self.batches = source, start.residual, goal, batches
         self.work = work = new_workspace(len(start.c), capacity, goal.rule, cache, source.data)
         begin(work.state, work.history, goal, start.rounding, start.dimension, start.y_noise, start.rss)
-        enrol(work.state, work.candidates, moments, goal.barred, start.c)
+        set_candidates(work.state, work.candidates, moments, goal.barred, start.c)
         self.state, self.n_steps = work.state[0], 0
         self._set_aside: dict[int, int] = {}  # columns that seem to lie in the span, and the step count then
         self._has_confirmed = False

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.routes.gram_cache import full_cache
-from fastfwd._greedy.routes.gram_steps import GramWorkspace, advance, enrol, new_workspace
+from fastfwd._greedy.routes.gram_steps import GramWorkspace, advance, new_workspace, set_candidates
 from fastfwd._greedy.state import begin
 from fastfwd._greedy.task import MP, Goal
 from fastfwd._native.arrays import Matrix
@@ -62,15 +62,13 @@ class SketchedBatches(RowBatches):
         # The model enters first. With the true c, which is 0 for its columns, that changes only d.
         forced = np.append(entered[: n_steps * (goal.rule != MP)], goal.forced[state["next_forced"] :])
         barred = np.setdiff1d(np.flatnonzero(work.candidates.d == np.inf), forced)
-        n_free, looser = (
-            min(steps_left + 1, self.n_slots // 2),
-            0.9 * goal.min_fraction[min(goal.max_steps - steps_left, len(goal.min_fraction) - 1) :],
-        )
+        n_free = min(steps_left + 1, self.n_slots // 2)
+        looser = 0.9 * goal.min_fraction[min(goal.max_steps - steps_left, len(goal.min_fraction) - 1) :]
         trial = goal._replace(forced=forced, barred=barred, max_steps=n_free, min_fraction=looser, keeps_factor=False)
         cache, residual = full_cache(self.sketch, is_shared=True), np.empty((1, 0))
         ahead = new_workspace(len(self.sketch), len(forced) + n_free, goal.rule, cache, work.data)
         begin(ahead.state, ahead.history, trial, design.rounding, design.dimension, 0.0, work.history.rss[n_steps])
-        enrol(ahead.state, ahead.candidates, design.moments, barred, work.candidates.c)
+        set_candidates(ahead.state, ahead.candidates, design.moments, barred, work.candidates.c)
         ahead.candidates.d[:] += _RIDGE
         advance(board(), ahead, trial, residual, n_free)
         picks = np.append(ahead.history.order[: ahead.state[0]["n_steps"]], state["suspect"])

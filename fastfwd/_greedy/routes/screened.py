@@ -20,7 +20,7 @@ from fastfwd._greedy.records import Record, record_size, write_record
 from fastfwd._greedy.replay import Bounds, least_outside
 from fastfwd._greedy.rounding import is_near_span, span_floor
 from fastfwd._greedy.routes.screened_bounds import NEWEST, RESIDUAL, Pass, bound_scores, next_reaching
-from fastfwd._greedy.scoring import least_score, rate
+from fastfwd._greedy.scoring import bracket_scores, least_score
 from fastfwd._greedy.state import (
     STATE,
     Candidates,
@@ -101,7 +101,7 @@ def _settle_bound(
     norm = math.sqrt(d)
     contender.c[0], contender.d[0] = c, d if norm > span_floor(noise) else math.inf
     contender.start_norm[0], contender.noise[0] = norm, noise
-    lower, bounds.upper[j] = rate(walk, rss, contender)
+    lower, bounds.upper[j] = bracket_scores(walk, rss, contender)
     bounds.least_d[j] = least_outside(norm, error)
     return lower
 

@@ -18,7 +18,7 @@ from fastfwd._greedy.plateau import Plateau, has_stalled
 from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.replay import SHORTLISTED
 from fastfwd._greedy.routes.explicit import ExplicitSearch, Proposed, Shortlist
-from fastfwd._greedy.scoring import rate
+from fastfwd._greedy.scoring import bracket_scores
 from fastfwd._greedy.screen import COARSE, Screen
 from fastfwd._greedy.task import EXHAUSTED, PARTIAL_F, PAUSED, Task
 from fastfwd._native.arrays import Indices, Vector
@@ -126,7 +126,7 @@ class ShortlistSearch(ExplicitSearch):
         for part in self.basis.sweep(columns):
             shortlist = Shortlist(self.basis, part)
             work = self._walk_on(shortlist, self._norms(shortlist, 10 * COARSE), 0).work
-            threshold = max(threshold, rate(work.state, self.basis.rss[-1], work.candidates)[0])
+            threshold = max(threshold, bracket_scores(work.state, self.basis.rss[-1], work.candidates)[0])
             upper[part] = work.candidates.upper[: len(part)]
         # Levelling the columns tied for best lets the lowest index through, however many there are.
         upper[columns] = np.minimum(upper[columns], threshold)

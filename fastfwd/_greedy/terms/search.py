@@ -206,7 +206,7 @@ class TermSearch:
         best, last, untried = -np.inf, None, upper.copy()
         term = -1 if len(self.upcoming) else self._most_promising(untried, best)  # -1 stands for the single column
         while term is not None:
-            columns = self.upcoming[:1] if term < 0 else wide.columns_of(term)
+            columns = self._columns_of(term)
             last = term, try_term(basis, columns)
             if term < 0 or self._is_eligible(term, last[1], upper[term] == np.inf):
                 least, most = self._merit_interval(last[1])
@@ -216,20 +216,18 @@ class TermSearch:
             return "exhausted"
         term = reach[min(first for first, (most, _) in reach.items() if most >= best)][1]
         assert last is not None
-        added = (
-            last[1] if last[0] == term else try_term(basis, self.upcoming[:1] if term < 0 else wide.columns_of(term))
-        )
+        added = last[1] if last[0] == term else try_term(basis, self._columns_of(term))
         self.basis, self.upcoming = added.basis, self.upcoming[1:] if term < 0 else NO_COLUMNS
         if term >= 0:
             wide.retire(term)
             self.length = BLOCK
         self.ends.append(self.basis.rank)
         sums = np.array([added.drop]), np.array([added.left])
-        return (
-            None
-            if self.goal.accepts(*sums, len(added.columns), self.basis.rank, len(self.ends) - 2)[0]
-            else "small_drop"
-        )
+        is_accepted = self.goal.accepts(*sums, len(added.columns), self.basis.rank, len(self.ends) - 2)[0]
+        return None if is_accepted else "small_drop"
+
+    def _columns_of(self, term: int) -> Indices:
+        return self.upcoming[:1] if term < 0 else self.wide.columns_of(term)
 
     def _most_promising(self, untried: Vector, best: float) -> int | None:
         """Strike from `untried` the wide term of highest possible merit, if that reaches `best`."""

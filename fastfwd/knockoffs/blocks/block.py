@@ -27,7 +27,7 @@ from fastfwd.knockoffs.samplers.solvers import solve_conditional
 _RUN = 48  # rows of a triangular or block-diagonal matrix that are multiplied together
 
 
-class Block(NamedTuple):
+class BlockModel(NamedTuple):
     """A genome has thousands, so their numbers are kept short. The rounding is far below sampling error."""
 
     columns: Indices  # its own, group by group, and then the context

@@ -48,10 +48,8 @@ def on_best_scales(tested: Tested, responses: Matrix) -> tuple[Tested, tuple[int
     samples = [_rough_sample(each, responses) for each in scales]
 
     def criterion(choice: tuple[int, int]) -> float:
-        sample = samples[choice[0]]
-        return pilot_fit(sample, sample.responses[choice[1]]).criterion + sample.n * np.log(
-            sample.unexplained[choice[1]]
-        )
+        sample, y_scale = samples[choice[0]], choice[1]
+        return pilot_fit(sample, sample.responses[y_scale]).criterion + sample.n * np.log(sample.unexplained[y_scale])
 
     x_scale, y_scale = min(((i, j) for j in usable_responses(samples[0]) for i in range(len(scales))), key=criterion)
     tested, curved = scales[x_scale], np.empty(0, np.int64)

@@ -67,7 +67,7 @@ def _structure(X: Any, tested: Tested, progress: bool | None) -> tuple[Residuals
     tested.check_rows_left(len(residuals.basis))
     varying = tested.variables.varying().used
     if isinstance(X, Genotypes):
-        chromosomes = X._map.chromosome_numbers(X.shape[1])[tested.positions]
+        chromosomes = X._chromosome_numbers()[tested.positions]
         return residuals.given(population_components(residuals, varying)), GenomeOrder(varying, chromosomes)
     residuals = residuals.given(factor_components(residuals, varying))
     residuals = residuals._replace(scales=observation_scales(residuals, varying))

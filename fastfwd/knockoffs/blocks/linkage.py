@@ -13,8 +13,9 @@ from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.covariance.graph import EdgeTest
 from fastfwd.knockoffs.covariance.shortlist import strongest_pairs
 from fastfwd.knockoffs.covariance.totals import find_totals, residual_clues
+from fastfwd.knockoffs.covariance.variables import without_repeats
 
-_FEWEST_HELD, _HELD_SHARE = 256, 32  # columns that are expanded at once: that many, or one in this many
+_FEWEST_HELD, _HELD_ONE_IN = 256, 32  # columns that are expanded at once: that many, or one in this many
 
 
 class Linkage(Proximity):
@@ -26,7 +27,7 @@ class Linkage(Proximity):
         def rows_of(band: slice) -> Matrix:
             return residuals.levelled(varying[band])
 
-        n_held = max(_FEWEST_HELD, p // _HELD_SHARE)
+        n_held = max(_FEWEST_HELD, p // _HELD_ONE_IN)
         rows, columns, strengths, diffuse = strongest_pairs(rows_of, (p, residuals.n), n_held, progress)
         test = EdgeTest(map(rows_of, bands(p, 1, _FEWEST_HELD)), residuals.n)
         is_clear = 1 - strengths**2 < test.cutoffs(rows, columns, 2 * np.log(p + 1))
@@ -48,10 +49,8 @@ class Linkage(Proximity):
             unexplained[core] = residuals.n / max(residuals.n - len(precision), 1) / np.diag(precision)[: len(core)]
 
         thread_map(lambda block: measure(*block), self.blocks(np.arange(len(unexplained)), residuals.n), None)
-        clues = residual_clues(
-            residuals.design.take(varying), unexplained[varying], np.diff(self._links.indptr), diffuse
-        )
-        found = find_totals(clues)
+        degrees = np.diff(self._links.indptr)
+        found = find_totals(residual_clues(residuals.design.take(varying), unexplained[varying], degrees, diffuse))
         self.totals = [varying[members] for members in found.cliques + found.exact]
         self.unresolved = varying[np.unique(np.concatenate([np.array(found.noisy, np.int64), *found.too_large]))]
         self.ordered = self.ordered[~np.isin(self.ordered, self.unresolved)]
@@ -71,7 +70,7 @@ class Linkage(Proximity):
         links = self._links[own]
         others = links.indices[np.argsort(-links.data, kind="stable")]
         others = others[~np.isin(others, own)]
-        return self._varying[others[np.sort(np.unique(others, return_index=True)[1])[:count]]]
+        return self._varying[without_repeats(others)[:count]]
 
 
 def _along_spanning_trees(links: csr_array) -> Indices:

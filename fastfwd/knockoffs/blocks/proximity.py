@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.covariance.clustering import joined_labels
-from fastfwd.knockoffs.covariance.variables import members_of
+from fastfwd.knockoffs.covariance.variables import members_of, without_repeats
 
 _ROWS_A_COLUMN = 5  # with fewer, overfitting passes for dependence
 _CONTEXT = 1 / 3  # of a window
@@ -77,4 +77,4 @@ class GenomeOrder(Proximity):
         is_near = (reached >= 0) & (reached < len(self.ordered))
         is_near &= self.segments.take(reached, mode="clip") == self.segments[origins]
         others = (reached := reached[is_near])[~np.isin(reached, places)]
-        return self.ordered[others[np.sort(np.unique(others, return_index=True)[1])[:count]]]
+        return self.ordered[without_repeats(others)[:count]]

@@ -13,7 +13,7 @@ from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import thread_map
 from fastfwd._progress import progress_bar
-from fastfwd.knockoffs.blocks.block import Block
+from fastfwd.knockoffs.blocks.block import BlockModel
 from fastfwd.knockoffs.blocks.population import ancestry_of, observation_scales
 from fastfwd.knockoffs.blocks.proximity import Proximity
 from fastfwd.knockoffs.blocks.residuals import Residuals
@@ -29,7 +29,7 @@ class BlockSampler(NamedTuple):
 
     residuals: Residuals
     shuffler: Shuffler
-    blocks: list[Block]
+    blocks: list[BlockModel]
     groups: Indices
     order: Indices
     totals: Sequence[Indices]
@@ -40,8 +40,8 @@ class BlockSampler(NamedTuple):
     def fit(
         cls, residuals: Residuals, proximity: Proximity, groups: Indices, ridge: float, progress: bool | None
     ) -> Self:
-        def fit_block(columns: tuple[Indices, Indices]) -> Block:
-            block = Block.fit(residuals, *columns, groups, proximity, ridge)
+        def fit_block(columns: tuple[Indices, Indices]) -> BlockModel:
+            block = BlockModel.fit(residuals, *columns, groups, proximity, ridge)
             advance(block.size)
             return block
 

@@ -12,7 +12,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of
-from fastfwd.knockoffs.covariance.shortlist import SHORTLIST, Shortlist
+from fastfwd.knockoffs.covariance.shortlist import SHORTLIST, StrongPairs
 
 MAX_STEPS = 25
 MAX_DEGREE = 128
@@ -20,7 +20,7 @@ _FIRST_STEPS = 8
 _LOW_PENALTY = 4.0  # for a candidate that has already stood out among all p; the rest pay 2 log p
 
 
-def find_edges(E: Matrix, shortlist: Shortlist) -> tuple[Indices, Indices, Vector]:
+def find_edges(E: Matrix, shortlist: StrongPairs) -> tuple[Indices, Indices, Vector]:
     """The two ends of each edge, and each variable's RSS on the neighbours it chose.
 
     Rows of E have unit norm. A second selection adds each variable's neighbours' neighbours, which may have

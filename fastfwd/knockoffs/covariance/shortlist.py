@@ -69,7 +69,7 @@ def keep_strongest(
                     _offer(k, j, strength, partners, strengths, floors)
 
 
-class Shortlist(NamedTuple):
+class StrongPairs(NamedTuple):
     """Pairs of variables by row, with their absolute correlations."""
 
     rows: Indices
@@ -78,14 +78,14 @@ class Shortlist(NamedTuple):
     diffuse: Vector  # each variable's sum of squared correlations with those not on its list
 
 
-def correlated_pairs(E: Matrix, progress: bool | None) -> Shortlist:
+def correlated_pairs(E: Matrix, progress: bool | None) -> StrongPairs:
     """`strongest_pairs` of the rows of a matrix."""
     return strongest_pairs(E.__getitem__, E.shape, _STORE_COLUMNS, progress)
 
 
 def strongest_pairs(
     rows_of: Callable[[slice], Matrix], shape: tuple[int, ...], n_held: int, progress: bool | None
-) -> Shortlist:
+) -> StrongPairs:
     """Each variable's strongest correlations that stand out among p, from the engine's 16-bit products.
 
     `rows_of` gives variables of unit norm, and is asked for at most `n_held` at once.
@@ -107,4 +107,4 @@ def strongest_pairs(
                 advance(len(row_units))
     rows, places = np.nonzero(partners >= 0)
     listed = strengths[rows, places]
-    return Shortlist(rows, partners[rows, places], listed, squares - np.bincount(rows, listed**2, p))
+    return StrongPairs(rows, partners[rows, places], listed, squares - np.bincount(rows, listed**2, p))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.dispatch import greedy_path
+from fastfwd._greedy.task import fractions_at
 from fastfwd._linalg.cholesky import inverse
 from fastfwd._linalg.matrices import team_for
 from fastfwd._native.arrays import Indices, Vector
@@ -129,7 +130,7 @@ def _regress(design: Columns, j: int) -> _Regression:
         strengths = np.abs(design.products(target[None])[0])
     strengths[j] = -1
     candidates = np.sort(_largest(strengths, 0)[:_N_CANDIDATES])
-    fractions = _F_ENTER / (_F_ENTER + n - 2 - np.arange(most))
+    fractions = fractions_at(_F_ENTER, n - 2, most)
     path = greedy_path(design.take(candidates), target, "partial_f", most, min_fraction=fractions, floor=_EXACT)
     assert path.factor is not None
     k, rss = len(path.order), float(path.rss[-1])

@@ -56,10 +56,8 @@ class Variables(NamedTuple):
     def load(self, scaling: Scaling, out: Matrix | None = None) -> Matrix:
         """Some columns in the units of `scaling`, one to a row."""
         own = self.scaling.subset(scaling.used)
-        factors, offsets = (
-            np.sqrt(self.n) * (own.spread / scaling.spread),
-            (own.centre - scaling.centre) / scaling.spread,
-        )
+        factors = np.sqrt(self.n) * (own.spread / scaling.spread)
+        offsets = (own.centre - scaling.centre) / scaling.spread
         rows = np.empty((len(scaling.used), self.n)) if out is None else out
 
         def fill(band: slice) -> None:
@@ -121,6 +119,11 @@ def members_of(labels: Indices) -> list[Indices]:
     """The ascending positions that have each label, by ascending label."""
     order = np.argsort(labels, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
+
+
+def without_repeats(values: Indices) -> Indices:
+    """In order of first appearance."""
+    return values[np.sort(np.unique(values, return_index=True)[1])]
 
 
 def is_split(first_copy: Indices, groups: Indices) -> NDArray[np.bool_]:

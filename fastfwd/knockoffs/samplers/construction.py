@@ -12,7 +12,7 @@ from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
 
-class Prepared(NamedTuple):
+class Drawing(NamedTuple):
     """A construction applied to one X."""
 
     draw: Callable[[Generator], Matrix]  # one n x p knockoff copy
@@ -28,7 +28,7 @@ class Construction(ABC):
     totals: Sequence[Indices] = ()  # each a variable found to be nearly a sum of others, and then those
 
     @abstractmethod
-    def prepare(self, table: Table) -> Prepared:
+    def prepare(self, table: Table) -> Drawing:
         """Do the work that all copies of this X share."""
 
     @property

@@ -10,7 +10,7 @@ from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import bands, team_for
 from fastfwd._linalg.products import ADD, product
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
 from fastfwd.knockoffs.samplers.noise import normals
 from fastfwd.knockoffs.samplers.solvers import solve_groups
 
@@ -54,12 +54,12 @@ class DenseGaussian(Construction):
         self.s_root, self.mean, self.unit = placing(spread) @ s_root, mean, np.where(spread > 0, spread, np.inf)
         self.shift, self.root = _Banded((-(s_root @ s_root.T) @ precision).T, spread), _Banded(root, spread)
 
-    def prepare(self, table: Table) -> Prepared:
+    def prepare(self, table: Table) -> Drawing:
         X = table.dense(None)
         standardized = np.subtract(X, self.mean, order="C")
         standardized /= self.unit
         expected = self.shift.add_product(standardized, np.array(X, np.float64, order="C"))
-        return Prepared(
+        return Drawing(
             lambda random: self.root.add_product(normals(X.shape, random), expected.copy()),
             lambda random: normals(X.shape[::-1], random),
         )

@@ -34,9 +34,9 @@ def fit_auto(variables: Variables, groups: Indices, method: str, progress: bool 
         fit = partial(_fit_graphical, method=method, progress=progress)
         construction = Grouped(variables, groups, fit, progress) if has_company(groups).any() else fit(variables)
         # Fixed-X knockoffs cost power, the more so the fewer the rows, but need to learn no dependence.
-        ratio = (
-            2 if len(construction.unresolved) > _FEW * variables.p else 3 if construction.fits_poorly else _TALL_RATIO
-        )
+        ratio = 3 if construction.fits_poorly else _TALL_RATIO
+        if len(construction.unresolved) > _FEW * variables.p:
+            ratio = 2
         if not is_tall(variables, ratio):
             return construction
     return FixedX(variables, groups, method, follows_tails=True)

@@ -16,7 +16,7 @@ from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import bands, inverse_root, multiply, plus_diagonal, row_products
 from fastfwd._linalg.products import ADD, product
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
 from fastfwd.knockoffs.samplers.noise import for_each_band, normals
 
 _DRAWN_LAST = 1.9  # of t
@@ -39,7 +39,7 @@ class FactorGaussian(Construction):
     last_from_shared: Matrix  # k x len(last), on top of `spreading`
     last_root: Matrix
 
-    def prepare(self, table: Table) -> Prepared:
+    def prepare(self, table: Table) -> Drawing:
         X = table.dense(None)
         scores, shift = np.empty((len(X), len(self.spreading))), (1 - self.kept) * self.mean
         for band in bands(len(X), len(self.mean), 1 << 21):
@@ -61,7 +61,7 @@ class FactorGaussian(Construction):
             knockoffs[:, self.last] += last
             return multiply(scores + shared, self.spreading, knockoffs, ADD)
 
-        return Prepared(draw, lambda random: normals(X.shape[::-1], random))
+        return Drawing(draw, lambda random: normals(X.shape[::-1], random))
 
 
 def factor_gaussian(d: Vector, U: Matrix, mean: Vector) -> FactorGaussian:

@@ -18,7 +18,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, row_scales
 from fastfwd.knockoffs.covariance.relations import relations_of
 from fastfwd.knockoffs.covariance.variables import Variables, variables_of
-from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
 from fastfwd.knockoffs.samplers.noise import normals
 from fastfwd.knockoffs.samplers.residual_noise import ResidualNoise
 from fastfwd.knockoffs.samplers.solvers import solve_conditional
@@ -78,7 +78,7 @@ class FixedX(Construction):
         self.units = placing(self.scaling.spread, scaling.used, variables.p)
         self.s_root, self.follows_tails = self.units @ self.recipe.s_root, follows_tails
 
-    def prepare(self, table: Table) -> Prepared:
+    def prepare(self, table: Table) -> Drawing:
         variables, recipe = variables_of(table), self.recipe
         Z = variables.load(self.scaling)
         innovations, expected = multiply(recipe.whitening, Z), variables.transposed()
@@ -97,7 +97,7 @@ class FixedX(Construction):
             white *= noise.scales
             return multiply(self.units @ root.T, white, expected.copy(), ADD).T
 
-        return Prepared(draw, lambda random: noise.draw(free, random) * noise.scales)
+        return Drawing(draw, lambda random: noise.draw(free, random) * noise.scales)
 
 
 class _Complement:

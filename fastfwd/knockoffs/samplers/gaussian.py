@@ -13,7 +13,7 @@ from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
 from fastfwd.knockoffs.covariance.clustering import groups_of
 from fastfwd.knockoffs.covariance.variables import variables_of
-from fastfwd.knockoffs.samplers.construction import Construction, Prepared
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing
 from fastfwd.knockoffs.samplers.dense import DenseGaussian
 from fastfwd.knockoffs.samplers.estimators import ESTIMATORS
 from fastfwd.knockoffs.samplers.factors import factor_gaussian
@@ -96,7 +96,7 @@ class GaussianKnockoffs:
         """
         estimator = ESTIMATORS[options.choice(covariance, "covariance", ESTIMATORS)]
         method, table = options.choice(method, "method", METHODS), as_numeric(X)
-        progress = None if progress is None else options.flag(progress, "progress")
+        progress = options.progress(progress)
         with limit_threads(options.threads(n_threads)):
             numbers = groups_of(variables := variables_of(table), groups, progress)
             construction = estimator(variables, numbers, method, progress)
@@ -113,7 +113,7 @@ class GaussianKnockoffs:
         with limit_threads(options.threads(n_threads)):
             return self._prepare(table).draw(random)
 
-    def _prepare(self, table: Table) -> Prepared:
+    def _prepare(self, table: Table) -> Drawing:
         self._check(table)
         return self._construction.prepare(table)
 

@@ -17,7 +17,7 @@ from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd.knockoffs.covariance.structure import POOR_FIT, Structure
 from fastfwd.knockoffs.covariance.variables import Variables, variables_of
-from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
 from fastfwd.knockoffs.samplers.residual_noise import Mixer, ResidualNoise, White
 from fastfwd.knockoffs.samplers.solvers import solve_conditional
 from fastfwd.knockoffs.samplers.sparse_noise import add_sources, split_noise
@@ -38,7 +38,7 @@ class Graphical(Construction):
         self.unresolved = scaling.used[fit.is_unresolved]
         self.totals = [scaling.used[members] for members in fit.totals]
 
-    def prepare(self, table: Table) -> Prepared:
+    def prepare(self, table: Table) -> Drawing:
         expected, noise = self._expectation(variables_of(table))
 
         def draw(random: Generator) -> Matrix:
@@ -49,7 +49,7 @@ class Graphical(Construction):
         def independent(white: White, width: int, random: Generator) -> Matrix:
             return white(np.arange(len(self.shifts)))
 
-        return Prepared(draw, lambda random: noise.mixed(independent, random))
+        return Drawing(draw, lambda random: noise.mixed(independent, random))
 
     def _expectation(self, variables: Variables) -> tuple[Matrix, ResidualNoise]:
         """`X - X O S`, transposed, and noise like the innovations `X O`."""

@@ -10,7 +10,7 @@ from fastfwd._linalg.matrices import row_products, sparse_product
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
 from fastfwd.knockoffs.covariance.variables import Variables, has_company, is_split, variables_of
-from fastfwd.knockoffs.samplers.construction import Construction, Prepared, placing
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
 from fastfwd.knockoffs.samplers.variates import Variates, principal_components, rotation_toward_neighbours
 
 
@@ -33,7 +33,7 @@ class Grouped(Construction):
         is_column = ~has_company(groups)[places]  # a combination within a group is no total that a user would know
         self.totals = [places[members] for members in self.inner.totals if is_column[members[0]]]
 
-    def prepare(self, table: Table) -> Prepared:
+    def prepare(self, table: Table) -> Drawing:
         variables = variables_of(table)
         components = sparse_product(self.forward, variables.load(self.scaling))
         inner, X = self.inner.prepare(Table([components.T], components.T.shape, "X")), table.dense(None)
@@ -43,7 +43,7 @@ class Grouped(Construction):
             knockoffs += X
             return knockoffs
 
-        return Prepared(draw, inner.noise)
+        return Drawing(draw, inner.noise)
 
 
 def _without_split_copies(groups: Indices, first_copy: Indices) -> Indices:

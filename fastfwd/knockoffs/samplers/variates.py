@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from fastfwd._linalg.matrices import inverse_root, multiply, plus_diagonal, row_products
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.covariance.relations import DEPENDENT
-from fastfwd.knockoffs.covariance.shortlist import Shortlist
+from fastfwd.knockoffs.covariance.shortlist import StrongPairs
 from fastfwd.knockoffs.covariance.variables import has_company, members_of
 
 
@@ -49,7 +49,7 @@ def canonical_variates(groups: Indices, correlation: Matrix, precision: Matrix) 
     return _variates(groups, transform)
 
 
-def rotation_toward_neighbours(components: Matrix, groups: Indices, shortlist: Shortlist) -> Variates:
+def rotation_toward_neighbours(components: Matrix, groups: Indices, shortlist: StrongPairs) -> Variates:
     """Turns each group's principal components so that a few carry its correlations with other groups.
 
     Spread over all of them, those would be many edges, each too weak to find. Rows have unit norm.

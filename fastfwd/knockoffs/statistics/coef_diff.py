@@ -10,6 +10,7 @@ import numpy as np
 
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.path import Path
+from fastfwd._greedy.task import fractions_at
 from fastfwd._linalg.matrices import team_for
 from fastfwd._linalg.products import product
 from fastfwd._native.arrays import Indices, Matrix, Vector
@@ -77,12 +78,7 @@ def _limits(rivals: Rivals) -> dict[str, Any]:
 
         # A long path also ends at an F that noise alone would pass for a quarter of its steps.
         f_enter[_SHORT_PATH:] = np.maximum(F_ENTER, ndtri(np.arange(_SHORT_PATH, most) / (8 * width)) ** 2)
-    return {"max_steps": most, "min_fraction": _fractions(f_enter, n, most)}
-
-
-def _fractions(f: float | Vector, n: int, n_steps: int) -> Vector:
-    """The fraction of the RSS that each step removes if its F is `f`."""
-    return f / (f + np.maximum(n - 2 - np.arange(n_steps), 1))
+    return {"max_steps": most, "min_fraction": fractions_at(f_enter, n - 2, most)}
 
 
 def _refit(design: Columns, y: Vector, path: Path, n: int) -> tuple[Indices, Vector]:
@@ -128,7 +124,7 @@ def penalty_rate(path: Path, n: int, p: int) -> float:
 def _clear_coefficients(path: Path, n: int, p: int) -> Vector:
     """Least squares up to the last step that noise could not explain. Descent from zero would be slow."""
     k = len(path.order)
-    is_clear = path.projections**2 > _fractions(2 * math.log(2 * p) + 8, n, k) * path.rss[:-1]
+    is_clear = path.projections**2 > fractions_at(2 * math.log(2 * p) + 8, n - 2, k) * path.rss[:-1]
     n_clear = int(np.flatnonzero(np.append(True, is_clear))[-1])
     return np.append(path.standardized_coef(n_clear), np.zeros(k - n_clear))
 

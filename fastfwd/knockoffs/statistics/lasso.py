@@ -5,7 +5,7 @@ import math
 from fastfwd._native.arrays import Matrix, Vector
 from fastfwd._native.compiling import kernel
 
-TOLERANCE = 3e-3  # of a sweep's largest change, relative to the penalty
+_TOLERANCE = 3e-3  # of a sweep's largest change, relative to the penalty
 LEAST_RSS = 1e-12
 
 
@@ -30,6 +30,6 @@ def descend(gram: Matrix, products: Vector, rate: float, n_sweeps: int, coef: Ve
                     slope[k] -= change * gram[j, k]
                 if abs(change) > largest:
                     largest = abs(change)
-        if largest < TOLERANCE * penalty:
+        if largest < _TOLERANCE * penalty:
             return penalty
     return 0.0
