@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,10 +30,13 @@ class GenomeMap(NamedTuple):
 
 def checked_map(chromosome: Any, position: Any, names: Sequence[Hashable] | None, p: int) -> GenomeMap:
     if chromosome is not None:
-        chromosome = one_each(np.full(p, chromosome) if np.ndim(chromosome) == 0 else chromosome, "chromosome", p)
-        chromosome = chromosome.astype(str) if chromosome.dtype.kind in "OS" else chromosome
-        for j in np.flatnonzero(chromosome != chromosome)[:1]:
+        given = np.full(p, chromosome) if np.ndim(chromosome) == 0 else chromosome
+        chromosome = one_each(given, "chromosome", p)
+        labels = given if isinstance(given, list | tuple) else chromosome.tolist()  # NumPy turns NaN among text to text
+        is_missing = [not isinstance(label, str | bytes | int | Real) or label != label for label in labels]
+        for j in np.flatnonzero(is_missing)[:1]:
             raise ValueError(f"chromosome is missing for variant {column_label(names, j)!r}")
+        chromosome = chromosome.astype(str) if chromosome.dtype.kind in "OS" else chromosome
     if position is not None:
         position = one_each(real_array(position, "position"), "position", p)
         for j in np.flatnonzero(~np.isfinite(position))[:1]:

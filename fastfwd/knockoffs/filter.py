@@ -169,6 +169,7 @@ def _filter(
         group_titles=group_titles(problem.layout, numbers),
         n_dropped=data.n_dropped,
         n_components=setup.n_components,
+        family=data.family,
     )
 
 

@@ -51,6 +51,7 @@ class KnockoffResult:
     group_titles : The names that the `groups` option gave, by group number.
     n_dropped : How many rows `missing="drop"` left out.
     n_components : How many principal components of X were taken out as population structure.
+    family : The family of the response.
     """
 
     selected: NDArray[np.int64]
@@ -80,6 +81,7 @@ class KnockoffResult:
     group_titles: dict[int, str]
     n_dropped: int = 0
     n_components: int = 0
+    family: str = "gaussian"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "groups" not in state:  # pickled by 0.1.0

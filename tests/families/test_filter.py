@@ -32,8 +32,9 @@ def test_a_swap_flips_the_sign_to_the_bit(family):
         options |= {"family": family}
         W = ff.knockoff_filter(X, y, X_k, **options).W
         assert np.count_nonzero(W[0, flips]) > 2
-        after = ff.knockoff_filter(np.where(mask, X_k, X), y, np.where(mask, X, X_k), **options).W
-        assert_array_equal(after, np.where(flips, -W, W))
+        after = ff.knockoff_filter(np.where(mask, X_k, X), y, np.where(mask, X, X_k), **options)
+        assert_array_equal(after.W, np.where(flips, -W, W))
+        assert after.family == family
 
 
 @pytest.mark.parametrize("family", FAMILIES)
