@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fastfwd import _upgrade
 from fastfwd._native import forks as _forks  # noqa: F401  (its hooks must be in place before any lazy import)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name loads its module on first use, so that `import fastfwd` pays for neither Numba nor SciPy.
 _HOMES = {
