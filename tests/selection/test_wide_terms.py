@@ -6,7 +6,7 @@ import pytest
 import fastfwd as ff
 from fastfwd._columns.packed_store import PackedStore
 from fastfwd._greedy import planner
-from fastfwd._greedy.terms import bounds
+from fastfwd._greedy.terms import bounds, search
 from tests.engine import designs
 from tests.selection import naive_terms
 from tests.selection.test_against_refits import RULES, assert_matches
@@ -66,3 +66,18 @@ def test_a_tie_between_a_column_and_a_group_goes_to_the_lower_position(is_group_
     X = np.column_stack([x, -3 * x, 0.1 * x])
     fit = ff.forward_select(X, x + y, size=1, groups=[[0, 1] if is_group_first else [1, 2]])
     assert fit.terms == [(0, 1) if is_group_first else (0,)]
+
+
+@pytest.mark.parametrize("n_singles", [0, 20])
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_that_the_screen_cannot_rank_are_not_tried_one_by_one(monkeypatch, seed, n_singles):
+    monkeypatch.setattr(bounds, "_SCREENED_ELEMENTS", 0)
+    trials, try_term = [], search.try_term
+    monkeypatch.setattr(search, "try_term", lambda *given: trials.append(1) or try_term(*given))
+    rng = np.random.default_rng(seed)
+    X = ff.make_design(300, 400, "equi", 0.98, rng=rng)
+    y = X[:, ::50].sum(axis=1) + rng.normal(size=300)
+    groups = {f"t{j}": [j, j + 1] for j in range(n_singles, 400, 2)}
+    terms = {f"x{j}": X[:, [j]] for j in range(n_singles)} | {name: X[:, own] for name, own in groups.items()}
+    assert_matches(ff.forward_select(X, y, groups=groups, size=5), naive_terms.forward(terms, y, size=5))
+    assert len(trials) < 40

@@ -156,6 +156,11 @@ class WideTerms:
         self.table.inverses[slice(*self.table.offsets[term : term + 2])] = multiply(roots, roots.T).ravel()
         self._set_exact(term)
 
+    def refine(self, basis: Basis, terms: Indices) -> None:
+        """From now on bound these terms in float64."""
+        self.bounds(basis, basis.residual[None], np.empty(0))  # the others must have seen the same model
+        self._measure(basis, terms[self.table.stored_errors[terms] > 0])
+
     def retire(self, terms: Indices | int) -> None:
         self.table.ranks[terms], self._exact = 0, None
 

@@ -26,6 +26,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 Merit = Callable[[Vector, Vector, Any, Any], Vector]
 
 _EXACT_FIT = 1e-200  # stands for the RSS of every exact fit, so that rounding noise does not rank them
+_PATIENCE = 6  # terms projected one by one in a step, before the rest get better bounds together
 _TRIAL_FRACTIONS = 0.8 ** np.arange(1, 64)
 
 
@@ -203,7 +204,7 @@ class TermSearch:
         """Enter the best of the next single column and the wide terms, whose bounds are `upper`."""
         basis, wide = self.basis, self.wide
         reach: dict[int, tuple[float, int]] = {}  # by first column: the merit were rounding on its side, and the term
-        best, last, untried = -np.inf, None, upper.copy()
+        best, last, untried, n_tried = -np.inf, None, upper.copy(), 0
         term = -1 if len(self.upcoming) else self._most_promising(untried, best)  # -1 stands for the single column
         while term is not None:
             columns = self._columns_of(term)
@@ -211,6 +212,8 @@ class TermSearch:
             if term < 0 or self._is_eligible(term, last[1], upper[term] == np.inf):
                 least, most = self._merit_interval(last[1])
                 best, reach[int(self.goal.term_of[columns[0]])] = max(best, least), (most, term)
+            if (n_tried := n_tried + 1) == _PATIENCE and wide.table.stored_errors.any():
+                self._tighten(untried, best)
             term = self._most_promising(untried, best)
         if not reach:
             return "exhausted"
@@ -225,6 +228,15 @@ class TermSearch:
         sums = np.array([added.drop]), np.array([added.left])
         is_accepted = self.goal.accepts(*sums, len(added.columns), self.basis.rank, len(self.ends) - 2)[0]
         return None if is_accepted else "small_drop"
+
+    def _tighten(self, untried: Vector, best: float) -> None:
+        """Give float64 bounds to the terms that the screen cannot tell from the best."""
+        basis, rss = self.basis, np.array(self.basis.rss[-1:])
+        merits = self._merits(untried[None], rss, np.maximum(self.wide.table.ranks, 1))[0]
+        if len(rivals := np.flatnonzero((merits >= best) & np.isfinite(untried))) > _PATIENCE:
+            self.wide.refine(basis, rivals)
+            upper = self._bounds(basis.residual[None], np.empty(0), rss)[0]
+            untried[rivals] = np.minimum(untried[rivals], upper[rivals])
 
     def _columns_of(self, term: int) -> Indices:
         return self.upcoming[:1] if term < 0 else self.wide.columns_of(term)
