@@ -14,6 +14,7 @@ from bench.sweep.cases import JOBS, data_for, draw_case
 from bench.timing import best_seconds, format_seconds, print_table
 
 PARTS = {"paths": (paths, 1), "options": (options, 4), "floors": (floors, 6)}  # and how many times fewer cases a job
+N_ROUNDS = 3  # quick cases take turns, so that a slow moment of the machine does not fall on one side alone
 BANDS = {
     "under 0.1 ms": (0, 1e-4, ""),
     "0.1 ms to 1 ms": (1e-4, 1e-3, "none below 1x"),
@@ -26,9 +27,14 @@ def run(case, seed):
     """The ratio, the other side's time, and a row for the table."""
     with threadpool_limits(case.n_threads), warnings.catch_warnings(action="ignore"):
         ours, rivals = JOBS[case.job].prepare(case, *data_for(case, seed))
-        times = {name: best_seconds(rival, budget=0.03, min_runs=2, settles=False) for name, rival in rivals.items()}
         ours()
-        seconds = best_seconds(ours, budget=0.03, min_runs=2, settles=case.n_threads > 1)
+        times, seconds = dict.fromkeys(rivals, np.inf), np.inf
+        for _ in range(N_ROUNDS):
+            for name, rival in rivals.items():
+                times[name] = min(times[name], best_seconds(rival, budget=0.02, min_runs=2, settles=False))
+            seconds = min(seconds, best_seconds(ours, budget=0.02, min_runs=2, settles=case.n_threads > 1))
+            if max(seconds, *times.values()) > 0.1:
+                break
     fastest = min(times, key=times.get)
     ratio, shape = times[fastest] / seconds, f"{case.n:,} x {case.p:,}, {case.steps}"
     against, form = f"{fastest}, {format_seconds(times[fastest])}", " ".join(map(str, case[4:]))
