@@ -49,6 +49,7 @@ class Shape(NamedTuple):
     n_responses: int
     is_addressable: bool = True
     correlation: int = 0  # 1 if neighbouring columns are nearly alike, 2 if all are
+    is_bytes: bool = False
 
     def costs(self, k: int, ns: Rates = RATES) -> dict[Route, float]:
         """Of k steps, for each route that suits the shape."""
@@ -73,7 +74,7 @@ class Shape(NamedTuple):
 
     def _integer_pass(self, ns: Rates) -> float:
         stored = self.n * 64 * math.ceil(self.p / 64)
-        return stored * (ns.cached_entry if stored < 1 << 23 else ns.uncached_entry)
+        return stored * (ns.cached_entry if stored < 1 << 23 else ns.uncached_entry / (1 + self.is_bytes))
 
     def _screened(self, k: int, ns: Rates) -> float:
         n_rescored = 1 + 3 * self._saturation(k) ** 4
@@ -89,7 +90,7 @@ class Shape(NamedTuple):
 
     def _gram(self, k: int, ns: Rates) -> float:
         n, p, rank = self.n, self.p, k * self.projects
-        updates = ns.gram_update * rank * p * min(p, 3 * rank if self.n_responses > 1 else p)
+        updates = ns.gram_update * rank * p * min(p, rank * (3 if self.n_responses > 1 else 5))
         # A path that nearly fills the n dimensions loses its digits, and is projected explicitly after all.
         handing_over = ns.handed_over_element * n * rank * rank * self._saturation(k) ** 8
         return updates + handing_over + ns.correlated_element * n * p

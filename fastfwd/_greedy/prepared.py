@@ -29,11 +29,13 @@ class Prepared:
         return self._store.borrowed() if self.is_shared else self._store
 
     def source(self, route: Route) -> GramSource:
-        is_copy_worth_it = self.is_shared or not tuning.prefers_streaming(self.design)
-        may_copy = route == "gram" and tuning.is_resident(self.design) and is_copy_worth_it
+        may_copy = route == "gram" and tuning.is_resident(self.design) and self._is_worth_copying()
         if may_copy not in self._sources:
             self._sources[may_copy] = self._open(may_copy)
         return self._sources[may_copy]
+
+    def _is_worth_copying(self) -> bool:
+        return self.is_shared or not tuning.prefers_streaming(self.design)
 
     def _open(self, may_copy: bool) -> GramSource:
         return self.design.gram_source(may_copy)
@@ -59,6 +61,9 @@ class PreparedForOne(Prepared):
 
     def __init__(self, design: Columns) -> None:
         super().__init__(design, is_shared=True)
+
+    def _is_worth_copying(self) -> bool:
+        return not tuning.prefers_streaming(self.design)
 
     def _open(self, may_copy: bool) -> GramSource:
         return super()._open(may_copy) if may_copy else Remembering(super()._open(may_copy))

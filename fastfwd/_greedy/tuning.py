@@ -13,13 +13,21 @@ def is_resident(design: Columns) -> bool:
 
 
 def prefers_streaming(design: Columns) -> bool:
-    """For one search. A copy of tall columns would leave the cache before it was multiplied."""
+    """For one response. A copy of tall columns would leave the cache before it was multiplied."""
     return design.n_rows >= 8 * design.n_columns and design.n_rows * max(design.n_columns, 8) > 3 << 17
 
 
 def walks_in_batches(design: Columns, steps: int) -> bool:
     """Whether R stays in cache, so that updating the Gram matrix in blocks would gain nothing."""
     return design.is_addressable and (steps <= PANEL or steps * design.n_columns <= 1 << 16)
+
+
+def updates_in_blocks(n_columns: int, steps: int, is_alone: bool) -> bool:
+    """Whether to take each panel of steps out of all Gram rows, or else all steps out of each winner's row.
+
+    Blocks do more arithmetic, but at the rate of a matrix product, and on all threads if the walk `is_alone`.
+    """
+    return steps > PANEL + n_columns / (4 if is_alone else 2.5) or steps * n_columns > 1 << 20
 
 
 def shortlist_batch(elements: int, steps: int) -> tuple[int, int]:

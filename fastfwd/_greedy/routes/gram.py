@@ -1,6 +1,7 @@
 """The routes on inner products: from the full Gram matrix, or streaming only the rows that the path needs."""
 
 from fastfwd._columns.moments import NOISE, SCALE
+from fastfwd._greedy import tuning
 from fastfwd._greedy.path import ENDS, Path
 from fastfwd._greedy.planner import Plan
 from fastfwd._greedy.prepared import Prepared
@@ -25,13 +26,13 @@ def gram_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) -> P
         batches = SketchedBatches(design, plan.steps, sketch)
         cache = empty_cache(c.shape[1], 1, batches.n_slots, 0)
     elif prepared.is_shared:
-        c, gram = source.correlate(residual), prepared.gram()
-        # A long walk gains more from updating rows in blocks than a copy costs.
-        is_shared = goal.rule == MP or capacity < PANEL + len(gram) / 8
+        gram, c = prepared.gram(), source.correlate(residual)  # the first pass also measures the columns
+        is_shared = goal.rule == MP or not tuning.updates_in_blocks(len(gram), capacity, is_alone=False)
         cache = full_cache(gram if is_shared else gram.copy(), is_shared)
     else:
         gram, c = source.gram(residual)
-        cache = full_cache(gram, is_shared=False)
+        in_blocks = task.is_open_ended or tuning.updates_in_blocks(len(gram), capacity, is_alone=True)
+        cache = full_cache(gram, is_shared=not in_blocks)
     start = Start(
         residual, c[0], float(y_moments[SCALE, 0] > 0), y_moments[NOISE, 0], design.rounding, design.dimension
     )

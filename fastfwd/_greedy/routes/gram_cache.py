@@ -19,7 +19,7 @@ PANEL = 48  # steps between updates of the cached rows
 _COUNTS = np.dtype(
     [
         ("batch", "i8"),  # rows to compute at once
-        ("is_shared", "?"),  # the rows are a full Gram matrix, and must not be changed
+        ("is_shared", "?"),  # the rows are a full Gram matrix, and are left as they are
         ("n_cached", "i8"),
         ("n_current", "i8"),  # cached rows that have had the first `n_applied` steps taken out
         ("n_applied", "i8"),
