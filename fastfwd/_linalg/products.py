@@ -42,18 +42,18 @@ def multiply_block(
             width = FLOAT_WIDTH if right - j >= FLOAT_WIDTH else smaller(EDGE_WIDTH, right - j)
             for i in range(top, smaller(bottom, j + width) if upper else bottom, TILE_ROWS):
                 rows = smaller(TILE_ROWS, bottom - i)
-                # Narrow tiles follow the diagonal.
-                skipped = (i - j) // EDGE_WIDTH * EDGE_WIDTH if upper and i > j else 0
-                own, at = EDGE_WIDTH if skipped else width, j + skipped
-                while at < j + width:
+                a_at = block_address(a, i, k, rows, depth)
+                if width == FLOAT_WIDTH and not (upper and i >= j + EDGE_WIDTH):
+                    c_at, b_at = block_address(c, i, j, rows, width), block_address(b, k, j, depth, width)
+                    layout = c_at, c_stride, a_at, a_stride, a_step, b_at, b_stride, rows, width, depth, 8 * b_stride
+                    float_tile(layout, overwrite, sign)
+                    continue
+                # Narrow tiles finish a row, and follow the diagonal.
+                for at in range(i - (i - j) % EDGE_WIDTH if upper and i > j else j, j + width, EDGE_WIDTH):
+                    own = smaller(EDGE_WIDTH, width)
                     c_at, b_at = block_address(c, i, at, rows, own), block_address(b, k, at, depth, own)
-                    a_at = block_address(a, i, k, rows, depth)
                     layout = c_at, c_stride, a_at, a_stride, a_step, b_at, b_stride, rows, own, depth, 8 * b_stride
-                    if own == FLOAT_WIDTH:
-                        float_tile(layout, overwrite, sign)
-                    else:
-                        edge_tile(layout, overwrite, sign)
-                    at += own
+                    edge_tile(layout, overwrite, sign)
             j += width
 
 
