@@ -20,6 +20,7 @@ def script_of(page, has_knockpy=True):
     script = ""
     for example in EXAMPLE.finditer(text):
         code = re.sub(f"(?m)^{example[1]}", "", example[2])
+        compile(code, page.name, "exec")
         if has_knockpy or "knockpy" not in code:
             script += "\n" * (text.count("\n", 0, example.start(2)) - script.count("\n")) + code
     return script

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastfwd._columns.gram import GramSource, Resident
 from fastfwd._columns.interface import Store
-from fastfwd._columns.moments import BAND, CALL_ELEMENTS, CHUNK, N_MOMENTS, blank_moments, measure
+from fastfwd._columns.moments import BAND, CALL_ELEMENTS, N_MOMENTS, band_tiles, blank_moments, measure
 from fastfwd._columns.observed import NO_WEIGHTS, Explain, ObservedColumns
 from fastfwd._columns.packed_store import pack_store
 from fastfwd._columns.pairing import COMPARED_AT_ONCE, compare_halves, interleaved
@@ -16,7 +16,7 @@ from fastfwd._columns.streaming import stream_products
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.lanes import LANES
 from fastfwd._native.memory import aligned, padded
-from fastfwd._native.team import board, n_workers
+from fastfwd._native.team import board
 
 
 class DenseColumns(ObservedColumns):
@@ -62,8 +62,7 @@ class DenseColumns(ObservedColumns):
         self._addresses = self._addresses.take(columns, axis=0)
 
     def _measure(self) -> Matrix:
-        scratch = aligned((n_workers() * CHUNK, padded(BAND)))
-        return self._measure_into(blank_moments(self.n_columns), scratch, keep=False)
+        return self._measure_into(blank_moments(self.n_columns), band_tiles(), keep=False)
 
     def _measure_into(self, moments: Matrix, out: Matrix, keep: bool) -> Matrix:
         width = BAND * (1 + CALL_ELEMENTS // (BAND * self.n_rows))

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.moments import BAND, CHUNK, MEAN, SCALE, SHIFT, blank_moments, conclude, measure
+from fastfwd._columns.moments import MEAN, SCALE, SHIFT, band_tiles, blank_moments, conclude, measure
 from fastfwd._columns.reading import STRIDE, RawColumns
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.lanes import LANES, load, load_from, store
-from fastfwd._native.memory import aligned, padded
-from fastfwd._native.team import board, n_workers
+from fastfwd._native.team import board
 
 _SAMPLE_ROWS = 256
 
@@ -26,8 +25,8 @@ def provisional(raw: RawColumns) -> RawColumns | None:
     count, p = min(_SAMPLE_ROWS, raw.n_rows), len(raw.addresses)
     spread_out, moments = raw.addresses.copy(), blank_moments(p)
     spread_out[:, STRIDE] *= raw.n_rows // count
-    scratch, total_weight = aligned((n_workers() * CHUNK, padded(BAND))), count * float(raw.total_weight > 0)
-    if measure(board(), spread_out, 0, p, count, raw.root_weights[:0], total_weight, moments, scratch, False) >= 0:
+    total_weight = count * float(raw.total_weight > 0)
+    if measure(board(), spread_out, 0, p, count, raw.root_weights[:0], total_weight, moments, band_tiles(), False) >= 0:
         return None
     moments[SHIFT] += moments[MEAN]
     moments[MEAN] = 0.0

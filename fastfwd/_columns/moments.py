@@ -16,7 +16,8 @@ from fastfwd._native.compiling import also_in_kernels, kernel, shared_subroutine
 from fastfwd._native.jobs import WORKERS, Board, job, share_out
 from fastfwd._native.lanes import LANES, if_less, lane_numbers, larger, load, magnitude, root, spread_out, store
 from fastfwd._native.machine import smaller
-from fastfwd._native.memory import padded
+from fastfwd._native.memory import aligned, padded
+from fastfwd._native.team import n_workers
 
 EPSILON = 2.0**-52
 CHUNK = 128  # rows read at a time
@@ -166,7 +167,7 @@ def measure(
 ) -> int:  # fmt: skip
     """Fill in the moments of columns `left:right`. Returns the first that is not finite, or -1.
 
-    With `keep`, `out` receives the standardised columns. Otherwise it is scratch: CHUNK x BAND per worker.
+    With `keep`, `out` receives the standardised columns. Otherwise it is scratch, from `band_tiles`.
     """
     band = BAND
     while band > LANES and (right - left + band - 1) // band < board[WORKERS]:
@@ -212,6 +213,11 @@ def norms_from(moments: np.ndarray, weight_unit: float) -> Any:
 
 def blank_moments(n_columns: int) -> Matrix:
     return np.zeros((N_MOMENTS, padded(n_columns)))
+
+
+def band_tiles() -> Matrix:
+    """Scratch: a tile of CHUNK x BAND for each worker."""
+    return aligned((n_workers() * CHUNK, padded(BAND)))
 
 
 def origins_of(moments: Matrix) -> Matrix:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.moments import BAND, CALL_ELEMENTS, CHUNK, GAIN, SHIFT
+from fastfwd._columns.moments import BAND, CALL_ELEMENTS, CHUNK, GAIN, SHIFT, band_tiles
 from fastfwd._columns.reading import RawColumns, read_tile
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.jobs import Board, job, share_out
 from fastfwd._native.lanes import LANES, load, spread_out, store
 from fastfwd._native.machine import smaller
-from fastfwd._native.memory import aligned, padded
-from fastfwd._native.team import board, n_workers
+from fastfwd._native.memory import padded
+from fastfwd._native.team import board
 
 
 class _Sets(NamedTuple):
@@ -61,7 +61,7 @@ def sums_over(raw: RawColumns, row_sets: Sequence[Indices]) -> np.ndarray:
     p, tops, offsets = len(raw.addresses), np.arange(0, raw.n_rows + CHUNK, CHUNK), np.cumsum([0, *map(len, row_sets)])
     starts = np.array([np.searchsorted(rows, tops) for rows in row_sets]) + offsets[:-1, None]
     sets, out = _Sets(np.concatenate(row_sets), starts), np.zeros((2 * len(row_sets), padded(p)))
-    tiles, width = aligned((n_workers() * CHUNK, padded(BAND))), BAND * (1 + CALL_ELEMENTS // (BAND * raw.n_rows))
+    tiles, width = band_tiles(), BAND * (1 + CALL_ELEMENTS // (BAND * raw.n_rows))
     for left in range(0, p, width):
         _sum_bands(board(), raw, sets, left, min(left + width, p), tiles, out)
     return out.reshape(len(row_sets), 2, -1)

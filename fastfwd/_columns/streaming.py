@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.moments import (
-    BAND,
     CHUNK,
+    band_tiles,
     blank_moments,
     load_standardized,
     measure,
@@ -116,9 +116,9 @@ def tiles_of(raw: RawColumns, columns: Indices) -> Iterator[tuple[slice, Matrix]
 
 def columns_like(raw: RawColumns, values: Matrix) -> RawColumns:
     """Finite `values` as measured columns, under the weights of `raw`. They are valid while `values` lives."""
-    count, scratch = values.shape[1], aligned((n_workers() * CHUNK, padded(BAND)))
+    count = values.shape[1]
     addresses, moments = addresses_of([values]), blank_moments(count)
-    measure(board(), addresses, 0, count, raw.n_rows, raw.root_weights, raw.total_weight, moments, scratch, False)
+    measure(board(), addresses, 0, count, raw.n_rows, raw.root_weights, raw.total_weight, moments, band_tiles(), False)
     return raw._replace(addresses=addresses, moments=moments)
 
 

@@ -32,9 +32,8 @@ def checked_map(chromosome: Any, position: Any, names: Sequence[Hashable] | None
     if chromosome is not None:
         given = np.full(p, chromosome) if np.ndim(chromosome) == 0 else chromosome
         chromosome = one_each(given, "chromosome", p)
-        labels = given if isinstance(given, list | tuple) else chromosome.tolist()  # NumPy turns NaN among text to text
-        is_missing = [not isinstance(label, str | bytes | int | Real) or label != label for label in labels]
-        for j in np.flatnonzero(is_missing)[:1]:
+        # NumPy turns a list's NaN into text if the rest is text, so a list is checked as given.
+        for j in np.flatnonzero(_are_missing(given if isinstance(given, list | tuple) else chromosome))[:1]:
             raise ValueError(f"chromosome is missing for variant {column_label(names, j)!r}")
         chromosome = chromosome.astype(str) if chromosome.dtype.kind in "OS" else chromosome
     if position is not None:
@@ -44,6 +43,14 @@ def checked_map(chromosome: Any, position: Any, names: Sequence[Hashable] | None
     genome = GenomeMap(chromosome, position)
     _check_order(genome, names, p)
     return genome
+
+
+def _are_missing(labels: Sequence[Any] | NDArray[Any]) -> NDArray[np.bool_]:
+    if isinstance(labels, np.ndarray):
+        if labels.dtype.kind in "biufSU":
+            return np.asarray(labels != labels)
+        labels = labels.tolist()
+    return np.array([not isinstance(label, str | bytes | int | Real) or label != label for label in labels])
 
 
 def one_each(values: Any, argument: str, p: int) -> NDArray[Any]:

@@ -75,6 +75,8 @@ def test_other_calls_are_refused(value, message):
         ({"position": [*range(11), np.nan]}, "position is nan for variant 'x11'"),
         ({"position": range(11)}, "position must have one entry for each of the 12 variants"),
         ({"chromosome": [1.0] * 11 + [np.nan]}, "chromosome is missing for variant 'x11'"),
+        ({"chromosome": np.array([1.0] * 11 + [np.nan])}, "chromosome is missing for variant 'x11'"),
+        ({"chromosome": np.array(["X"] * 11 + [None])}, "chromosome is missing for variant 'x11'"),
         *(({"chromosome": ["X"] * 11 + [gap]}, "missing for variant 'x11'") for gap in (None, np.nan, pd.NA)),
         ({"names": NAMES[1:]}, "names must have one entry"),
     ],

@@ -158,7 +158,8 @@ class WideTerms:
 
     def refine(self, basis: Basis, terms: Indices) -> None:
         """From now on bound these terms in float64."""
-        self.bounds(basis, basis.residual[None], np.empty(0))  # the others must have seen the same model
+        if self.n_seen < basis.rank:  # the others must have seen the same model
+            self.bounds(basis, basis.residual[None], np.empty(0))
         self._measure(basis, terms[self.table.stored_errors[terms] > 0])
 
     def retire(self, terms: Indices | int) -> None:
