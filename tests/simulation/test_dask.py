@@ -27,16 +27,24 @@ def local_cluster(folder, **options):
     )
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
+@pytest.fixture
+def client(tmp_path):
+    """A cluster for each test: a study that raises leaves batches running, since Dask cannot stop them."""
     env = {"OPENBLAS_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}
-    cluster = local_cluster(tmp_path_factory.mktemp("dask"), n_workers=2, threads_per_worker=2, env=env)
+    cluster = local_cluster(tmp_path / "dask", n_workers=2, threads_per_worker=2, env=env)
     with cluster, Client(cluster) as client:
+        client.wait_for_workers(2)
         yield client
 
 
+def native_threads():
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import threadpool_info
+
+    return [pool["num_threads"] for pool in threadpool_info()]
+
+
 def run_on(client, *arguments, **options):
-    client.wait_for_workers(2)
     with joblib.parallel_config(backend="dask", client=client):
         return ff.run_study(*arguments, **options)
 
@@ -88,16 +96,31 @@ def test_the_cluster_records_failures_but_not_an_interrupt(client):
 
 
 def test_threaded_workers_are_not_oversubscribed_and_get_their_limits_back(client):
-    def native_threads():
-        import scipy.linalg  # noqa: F401
-        from threadpoolctl import threadpool_info
-
-        return [pool["num_threads"] for pool in threadpool_info()]
-
     before = client.run(native_threads)
     study = run_on(client, thread_counts, {}, 60, seed=0)
     assert {(record["own"], record["native"]) for record in study.records} == {(1, 1)}
     assert client.run(native_threads) == before
+
+
+def test_workers_get_their_limits_back_from_a_batch_that_outlives_its_study(client, tmp_path):
+    log, release = tmp_path / "log", tmp_path / "release"
+
+    def trial(rng, mean):
+        if mean == 0:
+            wait_until(lambda: calls(log))
+            raise KeyboardInterrupt
+        result = logged(rng, mean, log)
+        wait_until(release.exists)
+        return result
+
+    before = client.run(native_threads)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run_on(client, trial, GRID, 1, seed=0)
+        assert 1 in map(max, client.run(native_threads).values()), "a batch is still running"
+    finally:
+        release.touch()
+    wait_until(lambda: client.run(native_threads) == before)
 
 
 def test_a_failure_on_the_cluster_is_reported(client):
