@@ -148,8 +148,9 @@ def interactions(case, X, y):
     return selecting(case, X, y, interactions=True), rivals
 
 
-@job(lambda n, p, steps: 2 * steps < 0.9 * n and costing(N_FOLDS + 1)(n, p, steps))
+@job(lambda n, p, steps: 2 * steps < 0.9 * n and p <= 20_000 and costing(N_FOLDS + 1)(n, p, steps))
 def cross_validation(case, X, y):
+    """The peer allocates p x p coefficients."""
     ours = selecting(case, X, y, size=None, criterion="cv", max_size=case.steps, folds=N_FOLDS, rng=0)
     return ours, {"scikit-learn": lambda: peers.sklearn_cv(X, y, case.steps, N_FOLDS)}
 
