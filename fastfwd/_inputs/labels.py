@@ -4,15 +4,12 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from fastfwd._inputs import options
-from fastfwd._native.arrays import Indices
-
-Groups = dict[Hashable, list[int]]
+from fastfwd._inputs.groups import NO_GROUPS, Groups
 
 
 def column_label(names: Sequence[Hashable] | None, position: int) -> Hashable:
@@ -29,7 +26,7 @@ class Labels:
         self.index_labels = index_labels
         self.names = names
         self.width = width
-        self.groups: Groups = {}
+        self.groups = NO_GROUPS
         if groups is not None:
             self.groups = self._checked(self._read_groups(groups))
 
@@ -79,43 +76,33 @@ class Labels:
 
     def _read_groups(self, groups: Any) -> Groups:
         if isinstance(groups, Mapping):
-            return {name: self.positions(members, f"groups[{name!r}]") for name, members in groups.items()}
+            return Groups.from_lists(groups, [self.positions(groups[name], f"groups[{name!r}]") for name in groups])
         if not _is_collection(groups):
             raise TypeError(f"groups must be a dict, lists of columns, or a label per column; got {groups!r}")
         if self.names is not None and hasattr(groups, "to_dict") and groups.to_dict().keys() == set(self.names):
             groups = list(map(groups.to_dict().get, self.names))  # a pandas series indexed by the labels
         items = _items(groups)
-        examples = {(type(item), getattr(item, "ndim", 1)): item for item in items}.values()
-        if all(map(_is_collection, examples)):
+        n_lists = sum(map(_is_collection, items)) if any(map(_may_be_collection, set(map(type, items)))) else 0
+        if n_lists == len(items):
             lists = [self.positions(members, "groups") for members in items]
-            self._check_disjoint(lists)
-            return {"+".join(str(column_label(self.names, j)) for j in each): each for each in lists}
-        if len(items) != self.width or any(map(_is_collection, examples)):
+            names = ("+".join(str(column_label(self.names, j)) for j in each) for each in lists)
+            return Groups.from_lists(names, lists)
+        if len(items) != self.width or n_lists:
             raise ValueError(
                 f"groups must be a dict, lists of columns, or a label for each of X's {self.width} columns; "
                 f"got a sequence of {len(items)}"
             )
-        found: Groups = {}
-        for position, name in enumerate(items):
-            if name is not None and name == name:  # None and NaN leave a column on its own
-                found.setdefault(name, []).append(position)
-        return found
+        return Groups.from_labels(items)
 
     def _checked(self, groups: Groups) -> Groups:
-        self._check_disjoint(groups.values())
-        for name, members in groups.items():
-            if not members:
-                raise ValueError(f"groups has an empty group, {name!r}")
-            if isinstance(name, str) and self._position_of.get(name, members[0]) not in members:
+        for position in np.flatnonzero(np.bincount(groups.members) > 1).tolist():
+            raise ValueError(f"groups puts column {column_label(self.names, position)!r} in two groups")
+        for number in np.flatnonzero(groups.sizes == 0).tolist():
+            raise ValueError(f"groups has an empty group, {groups.names[number]!r}")
+        for name in filter(self._position_of.__contains__, groups):
+            if isinstance(name, str) and self._position_of[name] not in groups[name]:
                 raise ValueError(f"groups names a group {name!r}, which is the label of a column outside it")
         return groups
-
-    def _check_disjoint(self, lists: Iterable[list[int]]) -> None:
-        seen: set[int] = set()
-        for members in lists:
-            for position in seen.intersection(members):
-                raise ValueError(f"groups puts column {column_label(self.names, position)!r} in two groups")
-            seen.update(members)
 
 
 def is_auto(groups: Any) -> bool:
@@ -123,31 +110,12 @@ def is_auto(groups: Any) -> bool:
     return isinstance(groups, str) and bool(options.choice(groups, "groups, as a string,", ("auto",)))
 
 
-def group_leaders(groups: Groups, width: int) -> Indices:
-    """For each position, the lowest one of its group."""
-    leaders = np.arange(width)
-    for members in groups.values():
-        leaders[members] = min(members)
-    return leaders
-
-
-def group_numbers(groups: Groups, width: int, untested: Sequence[int] = ()) -> Indices:
-    """Each position's group, from 0, or -1 if it is `untested`. A column in no group is its own.
-
-    Groups are in order of their first columns, or of their labels if every column has an integer one.
-    """
-    keys, numbers = group_leaders(groups, width), np.zeros(width, np.int64)
-    numbers[list(untested)] = -1
-    is_tested = numbers == 0
-    if sum(map(len, groups.values())) == is_tested.sum() and all(isinstance(name, Integral) for name in groups):
-        for rank, name in enumerate(sorted(groups, key=int)):  # type: ignore[arg-type]
-            keys[groups[name]] = rank
-    numbers[is_tested] = np.unique(keys[is_tested], return_inverse=True)[1]
-    return numbers
+def _may_be_collection(kind: type) -> bool:
+    return issubclass(kind, Iterable) and not issubclass(kind, str | bytes)
 
 
 def _is_collection(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+    return _may_be_collection(type(value)) and getattr(value, "ndim", 1) > 0
 
 
 def _items(values: Any) -> list[Any]:

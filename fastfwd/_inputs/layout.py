@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fastfwd._inputs.labels import Groups, column_label
+from fastfwd._inputs.groups import Groups
+from fastfwd._inputs.labels import column_label
 from fastfwd._native.arrays import Indices
 
 
@@ -36,7 +37,7 @@ class Layout:
 
     @property
     def n_candidates(self) -> int:
-        n_absorbed = sum(map(len, self.groups.values())) - len(self.groups)
+        n_absorbed = len(self.groups.members) - len(self.groups.names)
         return self.width - len(self.forced) - len(self.excluded) - n_absorbed
 
     def first_coded(self, position: int) -> int:
@@ -73,15 +74,20 @@ class Layout:
         return slots if self.keep is None else np.searchsorted(self.keep, slots)
 
     @cached_property
-    def _group_of(self) -> dict[int, Hashable]:
-        return {position: name for name, members in self.groups.items() for position in members}
+    def _owners(self) -> Indices:
+        return self.groups.owners(self.width)
+
+    def _owner(self, position: int) -> int:
+        return self._owners[position] if self.groups else -1
 
     def term_label(self, position: int) -> Hashable:
         """The label of the term that a column belongs to."""
-        return self._group_of[position] if position in self._group_of else column_label(self.names, position)
+        owner = self._owner(position)
+        return self.groups.names[owner] if owner >= 0 else column_label(self.names, position)
 
     def term_members(self, position: int) -> list[int]:
-        return self.groups[self._group_of[position]] if position in self._group_of else [position]
+        owner = self._owner(position)
+        return self.groups.members_of(owner) if owner >= 0 else [position]
 
     def slot_labels(self, position: int) -> list[Hashable]:
         label = column_label(self.names, position)

@@ -11,7 +11,8 @@ from fastfwd._columns.interface import Columns
 from fastfwd._inputs import options
 from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_columns, as_response, as_weights, check_same_rows, open_table
-from fastfwd._inputs.labels import Groups, Labels, column_label, group_leaders
+from fastfwd._inputs.groups import NO_GROUPS, Groups
+from fastfwd._inputs.labels import Labels, column_label
 from fastfwd._inputs.layout import Layout, first_coded
 from fastfwd._inputs.outcomes import family_hint
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Levels, Roles, Table
@@ -61,7 +62,7 @@ class Problem:
                 raise ValueError("CrossProducts take no covariates; sum them with X, and name them in force")
             given = as_covariates(covariates, table)
             further, own_levels = _expand_factors(given, self.weights, intercept)
-            self.covariate_layout = Layout(given.names, given.shape[1], intercept, own_levels, {}, (), ())
+            self.covariate_layout = Layout(given.names, given.shape[1], intercept, own_levels, NO_GROUPS, (), ())
             added = np.arange(sum(map(block_width, further)))
             blocks = [*blocks, *further]
             columns = np.append(added + (layout.n_slots if keep is None else len(keep)), np.array(columns, np.int64))
@@ -119,14 +120,12 @@ def _assign_roles(
 ) -> tuple[Sequence[int], Sequence[int], Groups]:
     """The forced and the excluded positions, and the groups of those that are neither."""
     if force is NOTHING and exclude is NOTHING and groups is None:
-        return NOTHING, NOTHING, {}
+        return NOTHING, NOTHING, NO_GROUPS
     labels = Labels(source.names, source.shape[1], groups, source.index_labels)
     forced, excluded = labels.positions(force, force_name), labels.positions(exclude, "exclude")
     for position in set(excluded).intersection(forced):
         raise ValueError(f"column {column_label(source.names, position)!r} is in both {force_name} and exclude")
-    taken = {*forced, *excluded}
-    free = ((name, [j for j in members if j not in taken]) for name, members in labels.groups.items())
-    return forced, excluded, {name: members for name, members in free if members}
+    return forced, excluded, labels.groups.without(forced + excluded)
 
 
 def _sample_size(table: Table, weights: Vector | None, weights_are_counts: bool) -> float:
@@ -157,7 +156,7 @@ def _terms(layout: Layout, forced: Sequence[int] | Indices) -> Indices | None:
     slots = np.arange(layout.n_slots) if layout.keep is None else layout.keep
     if len(slots) - len(forced) == layout.n_candidates:
         return None
-    leaders = group_leaders(layout.groups, layout.width)
+    leaders = layout.groups.leaders(layout.width)
     term_of = np.searchsorted(slots, layout.starts[leaders[layout.positions_of(slots)]])
     term_of[np.asarray(forced, np.int64)] = -1
     return term_of

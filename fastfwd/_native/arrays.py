@@ -11,6 +11,7 @@ Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Cube = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
 Indices = Annotated[NDArray[np.int64], types.int64[::1]]
 IndexMatrix = Annotated[NDArray[np.int64], types.int64[:, ::1]]
+Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 Bytes = Annotated[NDArray[np.int8], types.int8[:, ::1]]
 # These also take read-only arrays.
 ConstVector = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "C", readonly=True)]

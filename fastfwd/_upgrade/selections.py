@@ -9,6 +9,7 @@ import numpy as np
 from fastfwd._columns.moments import N_MOMENTS
 from fastfwd._greedy import path as paths
 from fastfwd._inputs import layout as layouts
+from fastfwd._inputs.groups import Groups
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import StoppingRule
@@ -50,7 +51,8 @@ class Layout:
 
     def space(self) -> ModelSpace:
         """The sum of the weights was not stored."""
-        shared = self.names, self.width, self.intercept, self.levels, self.groups, self.forced
+        groups = Groups.from_lists(self.groups, self.groups.values())
+        shared = self.names, self.width, self.intercept, self.levels, groups, self.forced
         whole = layouts.Layout(*shared, ())
         kept = np.arange(self.width) if self.keep is None else whole.positions_of(self.keep)
         excluded = np.setdiff1d(np.arange(self.width), kept).tolist()

@@ -256,11 +256,8 @@ class KnockoffResult:
 
 def group_titles(layout: Layout, numbers: NDArray[np.int64]) -> dict[int, str]:
     """The given groups' names, where those say more than their members' labels do."""
-    return {
-        int(numbers[members[0]]): name
-        for name, members in layout.groups.items()
-        if isinstance(name, str) and str(column_label(layout.names, members[0])) not in name.split("+")
-    }
+    firsts = ((name, layout.groups[name][0]) for name in layout.groups if isinstance(name, str))
+    return {int(numbers[j]): name for name, j in firsts if str(column_label(layout.names, j)) not in name.split("+")}
 
 
 def _ungrouped_fields(stored: dict[str, Any]) -> dict[str, Any]:

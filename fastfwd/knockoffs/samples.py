@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastfwd._inputs.labels import group_numbers
 from fastfwd._inputs.problem import Problem, take_columns
 from fastfwd._linalg.matrices import team_for
 from fastfwd._native.arrays import Indices, Matrix, Vector
@@ -52,7 +51,7 @@ class Tested(NamedTuple):
             return variables_of(take_columns(problem.blocks, slots, "X"), design.take(chosen))
 
         positions = layout.positions_of(layout.kept_slots(columns))
-        terms = group_numbers(layout.groups, layout.width, [*layout.forced, *layout.excluded])
+        terms = layout.groups.numbers(layout.width, [*layout.forced, *layout.excluded])
         return cls(part(columns), part(forced) if len(forced) else None, positions, terms, problem.table.shape[0])
 
     def sample(self, responses: Matrix) -> Sample:

@@ -18,8 +18,8 @@ from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.rounding import sizes_to_come
 from fastfwd._linalg.matrices import bands, multiply
 from fastfwd._linalg.products import product
-from fastfwd._linalg.triangular import invert_upper
-from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._linalg.triangular import factor_band, invert_upper, substitute_band
+from fastfwd._native.arrays import Cube, Flags, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.lanes import LANES, load, load_rest, spread_out, store, total
 from fastfwd._native.machine import smaller
@@ -105,6 +105,30 @@ def _bound_term_drops(
                     c[i] -= along[i] * projections[step]
 
 
+@kernel
+def _invert_grams(table: TermTable, terms: Indices, is_live: Flags, grams: Cube, roots: Matrix) -> None:
+    """Give terms their inv(G), or NaN if G is not positive definite. `grams` is overwritten."""
+    width = roots.shape[0]
+    for number in range(terms.size):
+        term, gram = terms[number], grams[number]
+        live, inverse = is_live[table.starts[term] :], table.inverses[table.offsets[term] :]
+        for i in range(width):
+            for j in range(width):
+                gram[i, j] = gram[i, j] if live[i] and live[j] else 1.0 * (i == j)
+                roots[i, j] = 1.0 * (i == j and live[i])
+        is_definite = factor_band(gram, 0, width)
+        substitute_band(gram, 0, width, roots)
+        for i in range(width):
+            for j in range(i, width):
+                entry = _dot(roots[i, j:], roots[j, j:]) if is_definite else math.nan
+                inverse[i * width + j] = inverse[j * width + i] = entry
+
+
+def distinct_counts(counts: Indices) -> Indices:
+    """`np.unique` for widths and ranks, many times faster."""
+    return np.bincount(counts).nonzero()[0]
+
+
 class WideTerms:
     """The terms of more than one column. `members` lists their columns, term by term."""
 
@@ -132,16 +156,12 @@ class WideTerms:
 
     def _measure(self, basis: Basis, terms: Indices) -> None:
         """Work out inv(G) from explicit projections."""
-        for width in np.unique(self.widths[terms]).tolist():
+        for width in distinct_counts(self.widths[terms]).tolist():
             alike = terms[self.widths[terms] == width]
             for band in bands(len(alike), width * basis.design.n_rows, 1 << 18):
                 places = self.table.starts[alike[band], None] + np.arange(width)
-                live = self.is_live[places]
                 grams = _grams_of(basis.outside(self.members[places.ravel()])[0], len(places), width)
-                values, vectors = np.linalg.eigh(np.where(live[:, None] & live[:, :, None], grams, np.eye(width)))
-                roots = vectors * live[:, :, None] / np.sqrt(np.maximum(values, 0.5 / _LARGEST_INVERSE))[:, None]
-                at = self.table.offsets[alike[band], None] + np.arange(width * width)
-                self.table.inverses[at] = (roots @ roots.mT).reshape(at.shape)
+                _invert_grams(self.table, alike[band], self.is_live, grams, np.empty((width, width)))
         self._set_exact(terms)
 
     def _set_exact(self, terms: Indices | int) -> None:

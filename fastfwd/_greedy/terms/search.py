@@ -19,7 +19,7 @@ from fastfwd._greedy.planner import Plan
 from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.rounding import most_noise_in_a_tie, tie_errors
 from fastfwd._greedy.task import NO_COLUMNS, Task, make_goal
-from fastfwd._greedy.terms.bounds import WideTerms
+from fastfwd._greedy.terms.bounds import WideTerms, distinct_counts
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
 # From the drop in RSS, the RSS left, the columns added, and the model's columns afterwards.
@@ -73,7 +73,9 @@ def try_term(basis: Basis, columns: Indices) -> Addition:
 def wide_members(term_of: Indices) -> tuple[Indices, Indices]:
     """The columns of all terms that have several, term by term, and where each term starts and the last ends."""
     later = np.flatnonzero((term_of >= 0) & (term_of != np.arange(len(term_of))))
-    members = np.union1d(term_of[later], later)
+    is_member = np.zeros(len(term_of), bool)
+    is_member[later] = is_member[term_of[later]] = True
+    members = np.flatnonzero(is_member)
     members = members[np.argsort(term_of[members], kind="stable")]
     return members, np.append(np.flatnonzero(term_of[members] == members), len(members))
 
@@ -173,7 +175,7 @@ class TermSearch:
     def _best_merits(self, upper: Matrix, rss: Vector) -> Vector:
         # Among terms of one rank, merit rises with the drop.
         ranks = self.wide.table.ranks
-        distinct = np.maximum(np.unique(ranks), 1)
+        distinct = np.maximum(distinct_counts(ranks), 1)
         leaders = np.column_stack([upper[:, ranks == df].max(axis=1, initial=-np.inf) for df in distinct])
         return self._merits(leaders, rss, distinct).max(axis=1)
 
@@ -247,7 +249,7 @@ class TermSearch:
         if untried[term] == -np.inf:
             return None
         if untried[term] < np.inf:
-            distinct = np.unique(ranks[untried > -np.inf])
+            distinct = distinct_counts(ranks[untried > -np.inf])
             leaders = np.array([np.where(ranks == df, untried, -np.inf).argmax() for df in distinct])
             merits = self._merits(untried[None, leaders], np.array(self.basis.rss[-1:]), distinct)[0]
             if merits.max() < best:

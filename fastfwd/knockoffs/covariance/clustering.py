@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fastfwd._inputs.labels import Labels, group_numbers, is_auto
+from fastfwd._inputs.labels import Labels, is_auto
 from fastfwd._linalg.matrices import row_products
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE, merge_groups
@@ -44,7 +44,7 @@ def groups_of(variables: Variables, groups: Any, progress: bool | None) -> Indic
     """Each column's group number under a sampler's `groups` option."""
     if is_auto(groups):
         return cluster_variables(variables, np.arange(variables.p), variables.n, UNIQUE_VARIANCE, progress)
-    return group_numbers(Labels(variables.table.names, variables.p, groups).groups, variables.p)
+    return Labels(variables.table.names, variables.p, groups).groups.numbers(variables.p)
 
 
 def joined_labels(labels: Indices, first: Indices, second: Indices) -> Indices:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from fastfwd._inputs import options
 from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean, check_same_order
 from fastfwd._inputs.data import as_numeric
-from fastfwd._inputs.labels import Labels, group_numbers, is_auto
+from fastfwd._inputs.labels import Labels, is_auto
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import limit_threads
@@ -52,7 +52,7 @@ class GaussianKnockoffs:
         correlation, spread = as_correlation(table)
         if is_auto(groups):
             raise ValueError("groups='auto' needs data, but only cov is given; pass groups=group_variables(X)")
-        numbers = group_numbers(Labels(table.names, len(spread), groups).groups, len(spread))
+        numbers = Labels(table.names, len(spread), groups).groups.numbers(len(spread))
         with limit_threads(options.threads(n_threads)):
             self._construction = DenseGaussian(correlation, spread, as_mean(mean, len(spread)), numbers, method)
         self._origin, self._names = f"given covariance, {method}", table.names
