@@ -11,7 +11,7 @@ from fastfwd._columns.observed import NO_WEIGHTS, Explain, ObservedColumns
 from fastfwd._columns.packed_store import pack_store
 from fastfwd._columns.pairing import COMPARED_AT_ONCE, compare_halves, interleaved
 from fastfwd._columns.reading import RawColumns, addresses_of
-from fastfwd._columns.streamed import Streamed
+from fastfwd._columns.streamed import Streamed, StreamedBytes
 from fastfwd._columns.streaming import stream_products
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.lanes import LANES
@@ -33,6 +33,9 @@ class DenseColumns(ObservedColumns):
 
     def bytes_per_value(self) -> int:
         return max(block.itemsize for block in self._blocks)
+
+    def has_integer_gram(self) -> bool:
+        return self.bytes_per_value() == 1 and not (self.root_weights.size and (self.root_weights % 1).any())
 
     def is_in_memory(self) -> bool:
         return not any(isinstance(part, np.memmap) for block in self._blocks for part in (block, block.base))
@@ -92,7 +95,7 @@ class DenseColumns(ObservedColumns):
 
     def gram_source(self, may_copy: bool) -> GramSource:
         if not may_copy:
-            return Streamed(self)
+            return StreamedBytes(self) if self.has_integer_gram() else Streamed(self)
         # Copying also measures the columns.
         rows = aligned((N_MOMENTS + self.n_rows, width := padded(self.n_columns)))
         if width >= self.n_columns + LANES:

@@ -28,7 +28,7 @@ class GramSource(Protocol):
         """`correlate` for other columns, which are standardised as they are read."""
 
     def gram(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
-        """The full Gram matrix, and `correlate(vectors)` from the same pass."""
+        """The full Gram matrix, and from the same pass `correlate(vectors)`, for one vector or none."""
 
     def sketch(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
         """`gram` for one vector, where the Gram matrix may be approximate."""

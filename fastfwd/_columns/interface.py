@@ -61,6 +61,10 @@ class Columns(ABC):
     def bytes_per_value(self) -> int:
         return 8
 
+    def has_integer_gram(self) -> bool:
+        """Whether a pass in integers gives the exact Gram matrix."""
+        return False
+
     def is_in_memory(self) -> bool:
         """If not, a float64 copy would be a surprise."""
         return True

@@ -1,14 +1,15 @@
 """Inner products of dense columns by passes over the user's array, with no copy of it."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
 from fastfwd._columns.first_pass import Correction, correction_for, provisional
 from fastfwd._columns.gram import residual_squares
+from fastfwd._columns.integer_gram import ALONG, SQUARES, SUMS, integer_gram, kept_whole, spread_to_integers
 from fastfwd._columns.interface import Columns
 from fastfwd._columns.reading import RawColumns
-from fastfwd._columns.sketch import ALONG, SQUARES, SUMS, sketch_of
 from fastfwd._columns.streaming import GROUP, columns_at, stream_products, tiles_of, weight_rows
 from fastfwd._linalg.products import ADD, ASSIGN, CALL_WORK, mirror, multiply_into, product
 from fastfwd._linalg.vectors import subtract_columns
@@ -55,11 +56,18 @@ class Streamed:
         return _gram_of(self.raw, vectors)
 
     def sketch(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
+        return self._gram_in_integers(spread_to_integers, vectors) or self.gram(vectors)
+
+    def _gram_in_integers(
+        self, rescale: Callable[[RawColumns], RawColumns], vectors: Matrix
+    ) -> tuple[Matrix, Matrix] | None:
+        """For at most one vector. None if the sample misleads."""
         if rough := provisional(self._design.unmeasured()):
-            gram, sums = sketch_of(rough, vectors[0])
+            rough = rescale(rough)
+            gram, sums = integer_gram(rough, vectors[0] if len(vectors) else np.zeros(rough.n_rows))
             if correction := self._correction(rough, sums[SUMS], sums[SQUARES]):
-                return correction.gram(gram), correction.products(sums[ALONG:])
-        return self.gram(vectors)
+                return correction.gram(gram), correction.products(sums[ALONG : ALONG + len(vectors)])
+        return None
 
     def _correction(self, rough: RawColumns, sums: Vector, squares: Vector) -> Correction | None:
         correction = correction_for(rough, sums, squares, lambda columns: self._design.take(columns).moments)
@@ -76,6 +84,15 @@ class Streamed:
         model = slice(count, count + len(chosen))
         parts = [residual_squares(tile[:, :count], tile[:, model], coefficients) for _, tile in tiles]
         return np.sum(parts, axis=0)
+
+
+class StreamedBytes(Streamed):
+    """Bytes with no weights but 0 and 1, whose Gram matrix is exact in integers."""
+
+    def gram(self, vectors: Matrix) -> tuple[Matrix, Matrix]:
+        return self._gram_in_integers(kept_whole, vectors) or super().gram(vectors)
+
+    sketch = gram
 
 
 def _gram_of(raw: RawColumns, vectors: Matrix, n_sums: int = 0) -> tuple[Matrix, Matrix]:

@@ -7,6 +7,7 @@ Route = Literal["screened", "shortlist", "explicit", "gram", "streamed", "sketch
 
 _SMALL_GRAM = 2900  # columns; up to here a Gram matrix counts as workspace
 _SHARED_GRAM = 4096
+INTEGER_GRAM_ROWS = 1000  # fewer do not repay its extra passes over the p x p result
 
 
 class Rates(NamedTuple):
@@ -50,20 +51,20 @@ class Shape(NamedTuple):
     is_addressable: bool = True
     correlation: int = 0  # 1 if neighbouring columns are nearly alike, 2 if all are
     is_bytes: bool = False
+    has_integer_gram: bool = False
 
     def costs(self, k: int, ns: Rates = RATES) -> dict[Route, float]:
         """Of k steps, for each route that suits the shape."""
         n, p, count = self.n, self.p, self.n_responses
         costs: dict[Route, float] = {"shortlist": ns.packed_element * n * p + count * self._shortlist(k, ns)}
         if p <= max(_SMALL_GRAM if count == 1 else _SHARED_GRAM, 1.3 * n):
-            forming = ns.gram_call + n * p * (ns.gram_element + ns.gram_product * p) + ns.gram_entry * p * p
-            costs["gram"] = forming + count * self._gram(k, ns)
+            costs["gram"] = self._forming_gram(ns) + count * self._gram(k, ns)
         if self.is_addressable:
             costs["screened"] = ns.packed_element * n * p + count * self._screened(k, ns)
             needs_few_rows = p <= n and 2 * k < p
             if needs_few_rows:
                 costs["streamed"] = count * self._streamed(k, ns)
-            if needs_few_rows and p <= _SMALL_GRAM and count == 1:
+            if needs_few_rows and p <= _SMALL_GRAM and count == 1 and not self.has_integer_gram:
                 by_element = ns.sketched_element + ns.sketched_product * p + ns.sketched_row_product * k
                 costs["sketched"] = ns.sketched_call + n * p * by_element + ns.sketched_entry * p * p
         return costs
@@ -87,6 +88,12 @@ class Shape(NamedTuple):
         rounds = 2 + k / (20, 4, 2)[self.correlation] + 30 * math.log(1.1 / (1.1 - rank / n)) + (k - rank) * 25 / n
         each_round = ns.shortlist_round + 2 * self._integer_pass(ns) + ns.shortlist_row * n
         return rounds * each_round + n * k * (ns.shortlist_product * self.p + ns.shortlist_projection * rank)
+
+    def _forming_gram(self, ns: Rates) -> float:
+        n, p = self.n, self.p
+        if self.has_integer_gram and n > INTEGER_GRAM_ROWS:
+            return ns.gram_call + n * p * (ns.sketched_element + ns.gram_product * p / 4) + ns.sketched_entry * p * p
+        return ns.gram_call + n * p * (ns.gram_element + ns.gram_product * p) + ns.gram_entry * p * p
 
     def _gram(self, k: int, ns: Rates) -> float:
         n, p, rank = self.n, self.p, k * self.projects

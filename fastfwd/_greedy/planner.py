@@ -54,7 +54,8 @@ def plan_for(design: Columns, task: Task, n_responses: int = 1, overran: int = 0
     if design.has_gram:
         return Plan("gram", steps, 0, steps * p * p < _SOLO_UPDATES)
     correlation = _correlation(design) if p <= n and p >= 64 and n * p >= _PROBED_ELEMENTS else 0
-    shape = Shape(n, p, goal.rule != MP, n_responses, design.is_addressable, correlation, design.bytes_per_value() == 1)
+    storage = design.bytes_per_value() == 1, design.has_integer_gram()
+    shape = Shape(n, p, goal.rule != MP, n_responses, design.is_addressable, correlation, *storage)
     plan = _plan(shape, steps, most, not overran)
     return plan._replace(route="shortlist") if design.has_store and plan.route != "screened" else plan
 

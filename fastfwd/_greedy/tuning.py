@@ -2,6 +2,7 @@
 
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.basis import BLOCK
+from fastfwd._greedy.costs import INTEGER_GRAM_ROWS
 from fastfwd._greedy.routes.gram_cache import PANEL
 
 RESIDENT_ELEMENTS = 1 << 21  # a float64 copy up to this size counts as workspace
@@ -13,8 +14,11 @@ def is_resident(design: Columns) -> bool:
 
 
 def prefers_streaming(design: Columns) -> bool:
-    """For one response. A copy of tall columns would leave the cache before it was multiplied."""
-    return design.n_rows >= 8 * design.n_columns and design.n_rows * max(design.n_columns, 8) > 3 << 17
+    """For one response. A copy of tall columns would leave the cache before use, and one of bytes multiplies slower."""
+    n, p = design.n_rows, design.n_columns
+    if n >= 8 * p and n * max(p, 8) > 3 << 17:
+        return True
+    return n > INTEGER_GRAM_ROWS and n * p * p > 1 << 24 and design.has_integer_gram()
 
 
 def walks_in_batches(design: Columns, steps: int) -> bool:

@@ -149,6 +149,18 @@ class _Int8Pairs(_Int16Pairs):
     b_item = BYTE
 
 
+class _Int16Exact(_Int16Pairs):
+    """Pairs of int16, with a float64 C in which their sums stay exact."""
+
+    def __init__(self, builder: Any, width: Any) -> None:
+        super().__init__(builder, width)
+        self.c_type, self.c_bytes = ir.VectorType(DOUBLE, self.n_lanes), 8 * self.n_lanes
+
+
+class _Int16ExactEdge(_Int16Exact):
+    n_vectors = 1
+
+
 def _emit_tile(builder: Any, kind: Any, n_rows: int, arguments: Any) -> None:
     c, c_stride, a, a_row_stride, a_step, b, b_stride, _, _, depth, ahead, overwrite, sign = arguments
 
@@ -161,7 +173,8 @@ def _emit_tile(builder: Any, kind: Any, n_rows: int, arguments: Any) -> None:
     for row, vector in cells:
         builder.store(kind.sum_type(None), sums[row, vector])
         targets[row, vector] = builder.add(offset(c, INT64(row), c_stride), INT64(vector * kind.c_bytes))
-        emit_prefetch(builder, targets[row, vector])
+        for line in range(0, kind.c_bytes, CACHE_LINE):
+            emit_prefetch(builder, builder.add(targets[row, vector], INT64(line)))
 
     with cgutils.for_range(builder, depth) as loop:
         a_now, b_now = offset(a, loop.index, a_step), offset(b, loop.index, b_stride)
@@ -210,4 +223,6 @@ float_tile = _tile_intrinsic(_Float64, range(1, TILE_ROWS + 1))
 edge_tile = _tile_intrinsic(_Float64Edge, range(1, TILE_ROWS + 1))
 int16_tile = _tile_intrinsic(_Int16Pairs, range(2, TILE_ROWS + 1, 2))
 int8_tile = _tile_intrinsic(_Int8Pairs, range(2, TILE_ROWS + 1, 2))
+exact_tile = _tile_intrinsic(_Int16Exact, range(2, TILE_ROWS + 1, 2))
+exact_edge_tile = _tile_intrinsic(_Int16ExactEdge, range(2, TILE_ROWS + 1, 2))
 int16_edge_tile = _tile_intrinsic(_Int16Edge, range(2, 3))
