@@ -65,6 +65,10 @@ class Columns(ABC):
         """Whether a pass in integers gives the exact Gram matrix."""
         return False
 
+    def has_sparse_gram(self) -> bool:
+        """Whether a row of the Gram matrix costs far less than a pass."""
+        return False
+
     def is_in_memory(self) -> bool:
         """If not, a float64 copy would be a surprise."""
         return True

@@ -1,17 +1,20 @@
 """A CSC matrix, which stays sparse."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from fastfwd._columns.entries import measure_entries
+from fastfwd._columns.gram import GramSource
 from fastfwd._columns.interface import Store
 from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, SHIFT, blank_moments, conclude
 from fastfwd._columns.observed import Explain, ObservedColumns
 from fastfwd._columns.packing import LENGTH, N_SCALES, UNIT
 from fastfwd._columns.pairing import interleaved
 from fastfwd._columns.reading import addresses_of
+from fastfwd._columns.sparse_gram import Entries, SparseGram, entries_of
 from fastfwd._native.arrays import ConstVector, IndexMatrix, Indices, Matrix, Products, Rows, Vector
 from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.jobs import Board, job, share_out
@@ -136,11 +139,40 @@ class SparseColumns(ObservedColumns):
             multiply_sparse(board(), first, *entries, self.moments, weighted, part)
             out[:count, first : first + len(part)] = part[:, :count].T
 
-    def entries(self) -> tuple[Indices, Rows, Vector]:
-        """Where each column starts, and the rows and values from there on."""
-        matrix = self._matrix
-        rows = matrix.indices.view(np.uint32) if matrix.indices.itemsize == 4 else matrix.indices.astype(np.uint32)
-        return matrix.indptr.astype(np.int64), rows, matrix.data
+    def entries(self) -> Entries:
+        return entries_of(self._matrix)
+
+    def has_sparse_gram(self) -> bool:
+        """Whether the columns are tall, and a row has few entries."""
+        n, p = self.n_rows, self.n_columns
+        return p <= n and self._matrix.nnz / n + np.count_nonzero(np.abs(self._offsets()) > 1) < 10 + p / 8
+
+    def _offsets(self) -> Vector:
+        """How much of the intercept's unit vector centring takes from each column, once that is scaled."""
+        moments = self.moments
+        return (moments[SHIFT] + moments[MEAN]) * moments[SCALE] * math.sqrt(self.total_weight)
+
+    def gram_source(self, may_copy: bool) -> GramSource:
+        from scipy import sparse
+
+        if not self.has_sparse_gram():
+            return super().gram_source(may_copy)
+        matrix, p, offsets = self._matrix, self.n_columns, self._offsets()
+        gains, scales = (self.moments[row, :p].repeat(np.diff(matrix.indptr)) for row in (GAIN, SCALE))
+        values, root_weights = matrix.data, np.ones(self.n_rows)
+        if self.root_weights.size:
+            root_weights = self.root_weights
+            values, scales = (
+                np.where(root_weights[matrix.indices] > 0, values, 0.0),
+                scales * root_weights[matrix.indices],
+            )
+        scaled = sparse.csc_array((values * gains * scales, matrix.indices, matrix.indptr), matrix.shape)
+        # Centring afterwards would cancel the digits of a column with a large mean. Most of its rows have entries.
+        if len(full := np.flatnonzero(np.abs(offsets) > 1)):
+            order = np.arange(p)
+            order[full], offsets[full] = p + np.arange(len(full)), 0.0
+            scaled = sparse.hstack([scaled, sparse.csc_array(self.load(full)[:, : len(full)])], format="csc")[:, order]
+        return SparseGram(scaled, root_weights / math.sqrt(self.total_weight or 1.0), offsets)
 
     def screening_store(self, is_brief: bool = False) -> Store:
         return SparseStore(self)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 Route = Literal["screened", "shortlist", "explicit", "gram", "streamed", "sketched", "batch"]
 
-_SMALL_GRAM = 2900  # columns; up to here a Gram matrix counts as workspace
+SMALL_GRAM = 2900  # columns; up to here a Gram matrix counts as workspace
 _SHARED_GRAM = 4096
 INTEGER_GRAM_ROWS = 1000  # fewer do not repay its extra passes over the p x p result
 
@@ -57,14 +57,14 @@ class Shape(NamedTuple):
         """Of k steps, for each route that suits the shape."""
         n, p, count = self.n, self.p, self.n_responses
         costs: dict[Route, float] = {"shortlist": ns.packed_element * n * p + count * self._shortlist(k, ns)}
-        if p <= max(_SMALL_GRAM if count == 1 else _SHARED_GRAM, 1.3 * n):
+        if p <= max(SMALL_GRAM if count == 1 else _SHARED_GRAM, 1.3 * n):
             costs["gram"] = self._forming_gram(ns) + count * self._gram(k, ns)
         if self.is_addressable:
             costs["screened"] = ns.packed_element * n * p + count * self._screened(k, ns)
             needs_few_rows = p <= n and 2 * k < p
             if needs_few_rows:
                 costs["streamed"] = count * self._streamed(k, ns)
-            if needs_few_rows and p <= _SMALL_GRAM and count == 1 and not self.has_integer_gram:
+            if needs_few_rows and p <= SMALL_GRAM and count == 1 and not self.has_integer_gram:
                 by_element = ns.sketched_element + ns.sketched_product * p + ns.sketched_row_product * k
                 costs["sketched"] = ns.sketched_call + n * p * by_element + ns.sketched_entry * p * p
         return costs

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.interface import Columns
-from fastfwd._greedy.costs import RATES, Route, Shape
+from fastfwd._greedy.costs import RATES, SMALL_GRAM, Route, Shape
 from fastfwd._greedy.task import MP, NO_COLUMNS, Goal, Task
 
 _PROBED_ELEMENTS = 1 << 20
@@ -49,6 +49,8 @@ def plan_for(design: Columns, task: Task, n_responses: int = 1, overran: int = 0
         steps = most if task.more_steps is None else len(goal.forced) + 3 * task.allowance(NO_COLUMNS) // 2
     # On wide data, matching pursuit leaves no residual after about this many.
     steps = min(most, max(steps, 3 * overran), 4 * n if p > 8 * n else p)
+    if design.has_sparse_gram():
+        return Plan("gram" if p <= min(SMALL_GRAM, 4 * steps * n_responses) else "streamed", steps, 0, False)
     if not design.is_dense:
         return Plan("shortlist", steps, 0, False)
     if design.has_gram:

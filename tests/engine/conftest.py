@@ -1,6 +1,7 @@
 import pytest
 
 from fastfwd._columns import formats
+from fastfwd._columns.sparse import SparseColumns
 from fastfwd._greedy import planner, tuning
 
 # The route, and whether the columns are copied.
@@ -31,6 +32,7 @@ def route(request, monkeypatch):
     monkeypatch.setattr(tuning, "is_worth_screening", lambda design: not is_resident)
     if name == "shortlist":
         monkeypatch.setattr(formats, "SMALL_SPARSE", 0)
+        monkeypatch.setattr(SparseColumns, "has_sparse_gram", lambda self: False)
     if request.param == "tiny_shortlist":
         monkeypatch.setattr(tuning, "prefers_complement", lambda design, rank, left: rank > 5)
         monkeypatch.setattr(tuning.Pace, "next_round", lambda self, rank, left, size: (5, min(left, 4)))

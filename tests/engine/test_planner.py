@@ -37,6 +37,16 @@ def test_no_gram_matrix_is_formed_that_would_dwarf_the_data(n_responses):
     assert route_for(500, 5000, 499, n_responses) != "gram"
 
 
-def test_large_sparse_data_stays_sparse():
-    design = columns_of([sparse.eye_array(3000, 500, format="csc")])
-    assert plan_for(design, Task(np.ones(3000), make_goal(500, "omp", 500))).route == "shortlist"
+@pytest.mark.parametrize(
+    ("n", "p", "density", "steps", "route"),
+    [
+        (3000, 500, 0.01, 500, "gram"),
+        (3000, 500, 0.01, 20, "streamed"),
+        (4000, 4000, 0.001, 2000, "streamed"),
+        (3000, 500, 0.4, 500, "shortlist"),
+        (500, 3000, 0.01, 400, "shortlist"),
+    ],
+)
+def test_large_sparse_data_stays_sparse(n, p, density, steps, route):
+    design = columns_of([sparse.random(n, p, density, "csc", random_state=np.random.default_rng(0))])
+    assert plan_for(design, Task(np.ones(n), make_goal(p, "omp", steps))).route == route

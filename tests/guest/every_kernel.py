@@ -30,6 +30,8 @@ def selections():
     yield "wide, one factor", ff.forward_select(problem(250, 9000, 0.9999, "equi")[0], z, size=120)
     yield "bytes", ff.forward_select(counts, z, size=60, weights=1 + z**2)
     yield "sparse", ff.forward_select(thin, z, size=150)
+    yield "tall and sparse", ff.forward_select(sparse.csc_array(np.where(tall > 2, tall, 0)), w, size=20)
+    yield "tall bytes", ff.forward_select(np.rint(20 * tall[:, :150]).astype(np.int8), w, size=100)
     yield "genotypes", ff.forward_select(ff.Genotypes(np.where(wide > 2.5, -1, counts)), z, size=20)
     yield "tall", ff.forward_select(tall, w, size=20)
     yield "tall, whole path", ff.forward_select(tall, w, size=200)

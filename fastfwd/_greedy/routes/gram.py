@@ -7,7 +7,7 @@ from fastfwd._greedy.planner import Plan
 from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.routes.gram_cache import PANEL, empty_cache, full_cache
 from fastfwd._greedy.routes.gram_walk import GramWalk, Start
-from fastfwd._greedy.routes.row_batches import RowBatches, SketchedBatches
+from fastfwd._greedy.routes.row_batches import RowBatches, SketchedBatches, SparseBatches
 from fastfwd._greedy.task import MP, NO_COLUMNS, PAUSED, Task, Unfinished
 from fastfwd._native.arrays import Indices
 
@@ -19,7 +19,7 @@ def gram_path(prepared: Prepared, plan: Plan, task: Task, entered: Indices) -> P
     capacity = min(design.n_columns, max(plan.steps, PANEL * task.is_open_ended)) + 1
     batches: RowBatches | None = None
     if plan.route == "streamed":
-        c, batches = source.correlate(residual), RowBatches(design, plan.steps)
+        c, batches = source.correlate(residual), (RowBatches if design.is_dense else SparseBatches)(design, plan.steps)
         cache = empty_cache(c.shape[1], 1, batches.n_slots, 0)
     elif plan.route == "sketched":
         sketch, c = source.sketch(residual)

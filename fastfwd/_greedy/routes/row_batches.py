@@ -11,6 +11,7 @@ from fastfwd._native.arrays import Matrix
 from fastfwd._native.team import board
 
 _READING = 20  # the cost of a pass that computes no row; costs are counted in rows
+_SPARSE_BATCH = 2
 _RIDGE = 1e-4  # keeps a walk on a sketch from stopping at its errors
 
 
@@ -47,6 +48,13 @@ class RowBatches:
         if n_signals := int(np.count_nonzero(fractions * self.n_rows > 25)):
             count = min(count, max(12, 2 * gained, min(n_signals, 24)))
         return len(goal.forced) - int(work.state[0]["next_forced"]) + count, steps_left
+
+
+class SparseBatches(RowBatches):
+    """A row of sparse columns costs no pass, so there is little to gain by guessing."""
+
+    def next_batch(self, work: GramWorkspace, goal: Goal) -> int:
+        return _SPARSE_BATCH
 
 
 class SketchedBatches(RowBatches):

@@ -80,7 +80,7 @@ class Variables(NamedTuple):
     def correlation(self) -> Matrix:
         """Of all columns, in one pass. A constant has a row of zeros."""
         with team_for(self.n * self.p**2):
-            if not self.design.is_dense:
+            if not (self.design.is_dense or self.design.has_sparse_gram()):
                 parts = np.array_split(np.arange(self.p), -(-self.p // columns_at_once(self.n)))
                 gram = np.vstack([self.design.products(self.design.load(part)[:, : len(part)].T) for part in parts])
                 return (gram + gram.T) / 2
