@@ -20,7 +20,7 @@ from fastfwd._native.team import board
 
 
 class DenseColumns(ObservedColumns):
-    is_addressable = True
+    is_addressable = has_quick_store = True
 
     def __init__(
         self, blocks: Sequence[np.ndarray], keep: Indices | None, weights: Vector | None, intercept: bool,

@@ -36,7 +36,7 @@ def _look_up(bits: Bytes, table: Matrix, root_weights: Vector, out: Matrix) -> N
 
 
 class GenotypeColumns(ObservedColumns):
-    is_dense = False
+    is_dense, has_quick_store = False, True
 
     def __init__(
         self, blocks: Sequence[Any], keep: Indices | None, weights: Vector | None, intercept: bool,

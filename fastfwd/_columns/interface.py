@@ -56,6 +56,7 @@ class Columns(ABC):
     is_dense = True  # a Gram matrix costs no more than for an array of this shape
     is_addressable = False  # kernels can read any value in place, through `raw`
     has_gram = False  # its Gram matrix is all but formed already
+    has_quick_store = False  # a pass over its screening store is much faster than `products`
     has_store = False  # its screening store is packed already
 
     def bytes_per_value(self) -> int:

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import fastfwd as ff
+from fastfwd._columns import formats
 from fastfwd._columns.packed_store import PackedStore
 from fastfwd._greedy import planner
 from fastfwd._greedy.terms import bounds, search
+from tests import naive
 from tests.engine import designs
 from tests.selection import naive_terms
 from tests.selection.test_against_refits import RULES, assert_matches
@@ -81,3 +83,47 @@ def test_groups_that_the_screen_cannot_rank_are_not_tried_one_by_one(monkeypatch
     terms = {f"x{j}": X[:, [j]] for j in range(n_singles)} | {name: X[:, own] for name, own in groups.items()}
     assert_matches(ff.forward_select(X, y, groups=groups, size=5), naive_terms.forward(terms, y, size=5))
     assert len(trials) < 40
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_error_allowed_for_a_gram_matrix_covers_errors_in_the_worst_direction(seed):
+    rng = np.random.default_rng(seed)
+    Z = naive.standardize(ff.make_design(60, 4, "ar1", [0, 0.9, 0.99][seed % 3], rng=rng))
+    along = np.linalg.qr(rng.normal(size=(60, 1 + seed)))[0].T @ Z
+    gram = Z.T @ Z - along.T @ along
+    values, vectors = np.linalg.eigh(gram)
+    root, trace = vectors / np.sqrt(values), np.sum(1 / values)
+    allowed = bounds._gram_error.function(
+        1e-3 * np.sqrt(trace), np.square(along).sum() * trace, np.linalg.det(gram) / np.linalg.det(Z.T @ Z)
+    )
+    for weakest in vectors.T:
+        errors = 1e-3 * np.outer(along @ weakest / np.linalg.norm(along @ weakest), weakest)
+        true = Z.T @ Z - (along + errors).T @ (along + errors)
+        assert 0 < 1 - np.linalg.eigvalsh(root.T @ true @ root)[0] <= allowed
+
+
+@pytest.mark.parametrize("form", ["floats", "genotypes", "genotypes and covariates"])
+def test_linked_groups_stay_on_the_screen_and_within_their_bounds(monkeypatch, form):
+    monkeypatch.setattr(formats, "SMALL_SPARSE", 0)
+    rng = np.random.default_rng(0)
+    X = given = ff.make_design(700, 800, "ar1", 0.99, rng=rng)
+    if form != "floats":
+        calls = np.where(rng.random(X.shape) < 0.01, np.nan, np.digitize(X, [0, 1]))
+        X, given = np.where(np.isnan(calls), np.nanmean(calls, axis=0), calls), ff.Genotypes(calls)
+    y, covariates = X[:, ::90].sum(axis=1) + rng.normal(size=700), rng.normal(size=(700, 2 * ("covariates" in form)))
+    Z, shares_screened, own_bounds = naive.standardize(X), [], bounds.WideTerms.bounds
+
+    def checked(self, basis, vectors, projections):
+        upper = own_bounds(self, basis, vectors, projections)
+        outside = Z - basis.directions.T @ (basis.directions @ Z)
+        for term in np.flatnonzero(self.table.ranks):
+            directions = np.linalg.qr(outside[:, 4 * term : 4 * term + 4])[0]
+            assert np.square(basis.residual @ directions).sum() <= upper[0, term]
+        shares_screened.append(np.mean(self.table.stored_errors > 0))
+        return upper
+
+    monkeypatch.setattr(bounds.WideTerms, "bounds", checked)
+    options = {"covariates": covariates} if covariates.size else {}
+    assert ff.forward_select(given, y, groups=np.arange(800) // 4, size=8, **options).n_steps == 8
+    assert len(shares_screened) >= 8
+    assert shares_screened[-1] > 0.6

@@ -25,6 +25,8 @@ from fastfwd._native.lanes import LANES, load, load_rest, spread_out, store, tot
 from fastfwd._native.machine import smaller
 
 _LARGEST_INVERSE = 1e7  # the trace of inv(G); beyond it, G cannot tell a term's rank
+_LARGEST_ERROR = 0.1  # of G, relative to itself
+_STALE_SHRINKAGE = 0.25  # below this, measuring G anew may make the screen precise enough again
 _SCREENED_WIDTH = 16
 _SCREENED_ELEMENTS = 1 << 18
 
@@ -36,14 +38,18 @@ class TermTable(NamedTuple):
     offsets: Indices  # of its inv(G) in `inverses`
     inverses: Vector
     ranks: Indices  # 0 once it has entered, or never can
-    absorbed: Vector  # the sum of squares of its columns' coordinates in the model
+    absorbed: Vector  # since G was measured: the sum of squares of its columns' coordinates in the model,
+    shrinkage: Vector  # and the factor by which det(G) has fallen
     stored_errors: Vector  # of a stored column and of a rounded vector, each times the root of the width,
     vector_errors: Vector  # or 0 if its products are float64's
 
 
 @subroutine
-def _downdate(inverse: Vector, along: Vector, scratch: Vector) -> float:
-    """Turn inv(G) into inv(G - a a'), which is NaN if that is not positive definite. Returns `a'a`."""
+def _downdate(inverse: Vector, along: Vector, scratch: Vector) -> tuple[float, float]:
+    """Turn inv(G) into inv(G - a a'), which is NaN if that is not positive definite.
+
+    Returns `a'a`, and the ratio of the new determinant to the old.
+    """
     width, left, squares = along.size, 1.0, 0.0
     for i in range(width):
         scratch[i] = _dot(inverse[i * width :], along)
@@ -52,7 +58,7 @@ def _downdate(inverse: Vector, along: Vector, scratch: Vector) -> float:
         weight, row = scratch[i] / left if left > 0 else math.nan, inverse[i * width :]
         for j in range(width):
             row[j] += weight * scratch[j]
-    return squares
+    return squares, left
 
 
 @subroutine
@@ -61,6 +67,17 @@ def _dot(left: Vector, right: Vector) -> float:
     for j in range(0, right.size, LANES):
         sums += load_rest(left[: right.size], j) * load_rest(right, j)
     return total(sums)
+
+
+@subroutine
+def _gram_error(along_error: float, leverage: float, shrinkage: float) -> float:
+    """The error of G, relative to G itself, when the coordinates A that were taken from it have errors E.
+
+    `along_error` bounds the norm of `E inv(G)^(1/2)`, and `leverage` the squared norm of `A inv(G)^(1/2)`. No
+    eigenvalue of G has fallen by more than its determinant, which is the closer bound if the columns are correlated.
+    """
+    by_determinant = 1.000001 / shrinkage - 1
+    return along_error * (2 * math.sqrt(by_determinant if 0 < by_determinant < leverage else leverage) + along_error)
 
 
 @kernel
@@ -79,9 +96,11 @@ def _bound_term_drops(
         if table.ranks[term] == 0:
             continue
         inverse, c = table.inverses[table.offsets[term] :], scratch[0, :width]
+        absorbed, shrinkage, ahead = table.absorbed[term], table.shrinkage[term], scratch[2]
         for row in range(n_new):
-            table.absorbed[term] += _downdate(inverse, products[row, first : first + width], scratch[1])
-        absorbed, ahead = table.absorbed[term], scratch[2]
+            squares, ratio = _downdate(inverse, products[row, first : first + width], scratch[1])
+            absorbed, shrinkage = absorbed + squares, shrinkage * ratio
+        table.absorbed[term], table.shrinkage[term] = absorbed, shrinkage
         for i in range(width * width):
             ahead[i] = inverse[i]
         for i in range(width):
@@ -93,14 +112,16 @@ def _bound_term_drops(
             for i in range(width):
                 drop, trace = drop + c[i] * _dot(ahead[i * width :], c), trace + ahead[i * width + i]
             stored, per_vector = table.stored_errors[term], table.vector_errors[term] * vector_error
-            along_error = stored + per_vector * math.sqrt(rank + step)
-            gram_error = along_error * (2 * math.sqrt(absorbed) + along_error) + rounding * width * (8 + rank + step)
+            along_error = (stored + per_vector * math.sqrt(rank + step)) * math.sqrt(trace)
+            gram_error = _gram_error(along_error, absorbed * trace, shrinkage)
+            gram_error += rounding * width * (8 + rank + step) * trace
             root = math.sqrt(abs(drop)) + (stored + per_vector + rounding * width) * norms[step] * math.sqrt(trace)
-            is_known = 0 < trace < _LARGEST_INVERSE and gram_error * trace < 0.1
-            upper[step, term] = root * root / (1 - gram_error * trace) if is_known else math.inf
+            is_known = 0 < trace < _LARGEST_INVERSE and gram_error < _LARGEST_ERROR
+            upper[step, term] = root * root / (1 - gram_error) if is_known else math.inf
             if step + 1 < upper.shape[0]:
                 along = products[n_new + step, first : first + width]
-                absorbed += _downdate(ahead, along, scratch[1])
+                squares, ratio = _downdate(ahead, along, scratch[1])
+                absorbed, shrinkage = absorbed + squares, shrinkage * ratio
                 for i in range(width):
                     c[i] -= along[i] * projections[step]
 
@@ -138,15 +159,20 @@ class WideTerms:
         # A column that adds nothing to the model and to those before it in its term never will again.
         self.is_live = design.moments[SCALE, members] > 0
         offsets, ranks = np.append(0, np.cumsum(widths**2)), np.add.reduceat(self.is_live, starts[:-1], dtype=np.int64)
-        self.table = table = TermTable(starts, offsets, np.empty(offsets[-1]), ranks, *np.zeros((3, len(widths))))
+        self.table = table = TermTable(starts, offsets, np.empty(offsets[-1]), ranks, *np.zeros((4, len(widths))))
         self._scratch = np.empty((3, int(widths.max()) ** 2))
+        self._rounding = design.rounding + design.product_error()
         self._exact: tuple[Indices, Columns] | None = None
         self._measure(basis, np.arange(len(widths)))
-        narrow, n_narrow = widths <= _SCREENED_WIDTH, widths[widths <= _SCREENED_WIDTH].sum()
-        if design.is_addressable and 16 * n_narrow > design.n_columns and n_narrow * design.n_rows > _SCREENED_ELEMENTS:
+        narrow = widths <= _SCREENED_WIDTH
+        if design.has_quick_store and self._repays_screening(widths[narrow].sum()):
             scales = prepared.store().scales
             for errors, row in (table.stored_errors, ERROR), (table.vector_errors, LENGTH):
                 errors[:] = np.sqrt(np.add.reduceat(scales[row, members] ** 2, starts[:-1])) * narrow
+
+    def _repays_screening(self, n_columns: int) -> bool:
+        design = self.prepared.design
+        return 16 * n_columns > design.n_columns and n_columns * design.n_rows > _SCREENED_ELEMENTS
 
     def _places(self, term: int) -> slice:
         return slice(*self.table.starts[term : term + 2])
@@ -162,10 +188,11 @@ class WideTerms:
                 places = self.table.starts[alike[band], None] + np.arange(width)
                 grams = _grams_of(basis.outside(self.members[places.ravel()])[0], len(places), width)
                 _invert_grams(self.table, alike[band], self.is_live, grams, np.empty((width, width)))
-        self._set_exact(terms)
+        self.table.absorbed[terms], self.table.shrinkage[terms] = 0.0, 1.0
 
     def _set_exact(self, terms: Indices | int) -> None:
-        self.table.absorbed[terms] = self.table.stored_errors[terms] = self.table.vector_errors[terms] = 0.0
+        """Take their products in float64 from now on. What the screen has made of their G must be replaced."""
+        self.table.stored_errors[terms] = self.table.vector_errors[terms] = 0.0
         self._exact = None
 
     def revise(self, term: int, columns: Indices, triangle: Matrix) -> None:
@@ -174,13 +201,18 @@ class WideTerms:
         self.table.ranks[term], roots = len(columns), np.zeros((len(live), len(columns)))
         roots[live] = invert_upper(triangle)
         self.table.inverses[slice(*self.table.offsets[term : term + 2])] = multiply(roots, roots.T).ravel()
+        self.table.absorbed[term], self.table.shrinkage[term] = 0.0, 1.0
         self._set_exact(term)
 
-    def refine(self, basis: Basis, terms: Indices) -> None:
-        """From now on bound these terms in float64."""
+    def refine(self, basis: Basis, terms: Indices) -> Vector:
+        """From now on bound these terms in float64. Returns their bounds."""
+        residual, no_steps = basis.residual[None], np.empty(0)
         if self.n_seen < basis.rank:  # the others must have seen the same model
-            self.bounds(basis, basis.residual[None], np.empty(0))
+            self.bounds(basis, residual, no_steps)
         self._measure(basis, terms[self.table.stored_errors[terms] > 0])
+        self._set_exact(terms)
+        products = self._with_exact_products(residual, np.zeros((1, len(self.members))))
+        return self._bounds_from(basis, products, 0.0, no_steps, basis.residual)[0, terms]
 
     def retire(self, terms: Indices | int) -> None:
         self.table.ranks[terms], self._exact = 0, None
@@ -190,32 +222,46 @@ class WideTerms:
 
         `vectors` are the directions of the proposed steps, then the residual that they leave.
         """
-        design, table = basis.design, self.table
-        products, vector_error = self._products(np.vstack([basis.directions[self.n_seen :], vectors]))
-        self.n_seen, upper = basis.rank, np.full((max(1, len(projections)), len(self.widths)), -np.inf)
-        norms = sizes_to_come(projections, vectors[-1]) + 1e-8
-        rounding = design.rounding + design.product_error()
-        _bound_term_drops(table, products, projections, norms, basis.rank, rounding, vector_error, self._scratch, upper)
-        if len(coarse := np.flatnonzero((upper[0] == np.inf) & (table.stored_errors > 0))):
+        table, unseen = self.table, np.vstack([basis.directions[self.n_seen :], vectors])
+        (products, vector_error), self.n_seen = self._screened_products(unseen), basis.rank
+        while True:
+            products = self._with_exact_products(unseen, products)
+            upper = self._bounds_from(basis, products, vector_error, projections, vectors[-1])
+            is_screened = (table.stored_errors > 0) & (table.ranks > 0)
+            is_idle = not self._repays_screening(self.widths[is_screened].sum())
+            if not len(coarse := np.flatnonzero(is_screened & ((upper[0] == np.inf) | is_idle))):
+                return upper
+            self._set_exact(coarse[(table.shrinkage[coarse] > _STALE_SHRINKAGE) | is_idle])
             self._measure(basis, coarse)
-            return self.bounds(basis, vectors, projections)
+            unseen, products = vectors, products[-len(vectors) :]
+
+    def _bounds_from(
+        self, basis: Basis, products: Matrix, vector_error: float, projections: Vector, residual: Vector
+    ) -> Matrix:
+        upper = np.full((max(1, len(projections)), len(self.widths)), -np.inf)
+        norms, errors = sizes_to_come(projections, residual) + 1e-8, (self._rounding, vector_error)
+        _bound_term_drops(self.table, products, projections, norms, basis.rank, *errors, self._scratch, upper)
         return upper
 
-    def _products(self, vectors: Matrix) -> tuple[Matrix, float]:
-        """With all the members, and the error of rounding the vectors for the screen."""
-        table, error = self.table, 0.0
-        products = np.zeros((len(vectors), len(self.members)))
-        if table.ranks[table.stored_errors > 0].any():
-            stored, units = self.prepared.store(), np.empty(len(vectors))
-            rounded = np.empty((len(vectors) + 1, stored.width + 16), np.float32)
-            error = stored.multiply(vectors, rounded, units)
-            products = rounded[:-1].take(self.members, axis=1) * np.outer(units, stored.scales[UNIT, self.members])
+    def _screened_products(self, vectors: Matrix) -> tuple[Matrix, float]:
+        """With all the members, and the error of rounding the vectors. Both are 0 if no term is screened."""
+        if not self.table.ranks[self.table.stored_errors > 0].any():
+            return np.zeros((len(vectors), len(self.members))), 0.0
+        stored, units = self.prepared.store(), np.empty(len(vectors))
+        rounded = np.empty((len(vectors) + 1, stored.width + 16), np.float32)
+        error = stored.multiply(vectors, rounded, units)
+        products = rounded[:-1].take(self.members, axis=1) * stored.scales[UNIT].take(self.members)
+        products *= units[:, None]
+        return products, error
+
+    def _with_exact_products(self, vectors: Matrix, products: Matrix) -> Matrix:
+        """Overwrite those of the terms that are not screened."""
         if self._exact is None:
-            places = np.flatnonzero(np.repeat((table.ranks > 0) & (table.stored_errors == 0), self.widths))
+            places = np.flatnonzero(np.repeat((self.table.ranks > 0) & (self.table.stored_errors == 0), self.widths))
             self._exact = places, self.prepared.design.take(self.members[places])
         if len(self._exact[0]):
             products[:, self._exact[0]] = self._exact[1].products(vectors)
-        return products, error
+        return products
 
 
 @kernel

@@ -156,10 +156,13 @@ class TermSearch:
         if is_too_wide[0].any():
             self.wide.retire(np.flatnonzero(is_too_wide[0]))
             self.lacked_room = True
-        per_norm, per_noise = self._tie_errors(basis.rank + len(rss) - 1)
+        return np.where(is_too_wide, -np.inf, self._widened(upper, ranks, rss))
+
+    def _widened(self, upper: Matrix, ranks: Indices, rss: Vector) -> Matrix:
+        per_norm, per_noise = self._tie_errors(self.basis.rank + len(rss) - 1)
         with np.errstate(invalid="ignore"):
             widened = np.square(np.sqrt(upper) + 2 * ranks * (per_norm + per_noise * most_noise_in_a_tie(1.0)))
-        return np.where(np.isfinite(upper), np.where(is_too_wide, -np.inf, np.minimum(widened, rss[:, None])), upper)
+        return np.where(np.isfinite(upper), np.minimum(widened, rss[:, None]), upper)
 
     def _tie_errors(self, rank: int) -> tuple[float, float]:
         design, rss = self.basis.design, self.basis.rss[-1]
@@ -236,9 +239,8 @@ class TermSearch:
         basis, rss = self.basis, np.array(self.basis.rss[-1:])
         merits = self._merits(untried[None], rss, np.maximum(self.wide.table.ranks, 1))[0]
         if len(rivals := np.flatnonzero((merits >= best) & np.isfinite(untried))) > _PATIENCE:
-            self.wide.refine(basis, rivals)
-            upper = self._bounds(basis.residual[None], np.empty(0), rss)[0]
-            untried[rivals] = np.minimum(untried[rivals], upper[rivals])
+            upper = self._widened(self.wide.refine(basis, rivals)[None], self.wide.table.ranks[rivals], rss)
+            untried[rivals] = np.minimum(untried[rivals], upper[0])
 
     def _columns_of(self, term: int) -> Indices:
         return self.upcoming[:1] if term < 0 else self.wide.columns_of(term)
