@@ -57,6 +57,17 @@ def genotypes(n, p):
     return X, X[:, :10].sum(axis=1) + rng.standard_normal(n)
 
 
+def indicators(rng, n, n_factors, n_levels):
+    """A column for every level. A few levels are common, and most are rare."""
+    columns = np.minimum(rng.zipf(1.3, (n, n_factors)), n_levels) - 1 + n_levels * np.arange(n_factors)
+    entries = np.ones(columns.size), columns.ravel().astype(np.int32), n_factors * np.arange(n + 1, dtype=np.int32)
+    return sparse.csr_array(entries, (n, n_factors * n_levels)).tocsc()
+
+
+def sparse_bytes(X):
+    return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
+
+
 def large_row(name, X, y, n_bytes, peer_seconds=None):
     def call():
         return ff.forward_select(X, y, size=STEPS)
@@ -82,7 +93,10 @@ def large_rows():
     rng = np.random.default_rng(0)
     X = sparse.random_array((20_000, 1_000_000), density=0.001, format="csc", rng=rng)
     y = X[:, :10].sum(axis=1) + 0.1 * rng.standard_normal(20_000)
-    yield large_row("Sparse, 0.1% filled", X, y, X.data.nbytes + X.indices.nbytes + X.indptr.nbytes)
+    yield large_row("Sparse, 0.1% filled", X, y, sparse_bytes(X))
+    X = indicators(rng, 1_000_000, 20, 250)
+    y = X[:, ::100].sum(axis=1) + rng.standard_normal(1_000_000)
+    yield large_row("Sparse indicators of 20 factors", X, y, sparse_bytes(X))
 
 
 if __name__ == "__main__":

@@ -25,8 +25,7 @@ from fastfwd._native.team import board
 
 _FLOAT32_ERROR = 1e-6  # well above the rounding of a product to float32
 _BAND = 1 << 14  # columns multiplied in one kernel call
-
-
+_LONGEST_ROW = 250  # entries; a transposed copy of longer rows would outweigh the dense columns that it spares
 _TASK_COLUMNS = 256
 
 
@@ -145,7 +144,8 @@ class SparseColumns(ObservedColumns):
     def has_sparse_gram(self) -> bool:
         """Whether the columns are tall, and a row has few entries."""
         n, p = self.n_rows, self.n_columns
-        return p <= n and self._matrix.nnz / n + np.count_nonzero(np.abs(self._offsets()) > 1) < 10 + p / 8
+        most = min(10 + p / 8, _LONGEST_ROW)
+        return p <= n and self._matrix.nnz / n + np.count_nonzero(np.abs(self._offsets()) > 1) < most
 
     def _offsets(self) -> Vector:
         """How much of the intercept's unit vector centring takes from each column, once that is scaled."""
@@ -157,22 +157,25 @@ class SparseColumns(ObservedColumns):
 
         if not self.has_sparse_gram():
             return super().gram_source(may_copy)
-        matrix, p, offsets = self._matrix, self.n_columns, self._offsets()
-        gains, scales = (self.moments[row, :p].repeat(np.diff(matrix.indptr)) for row in (GAIN, SCALE))
-        values, root_weights = matrix.data, np.ones(self.n_rows)
-        if self.root_weights.size:
-            root_weights = self.root_weights
-            values, scales = (
-                np.where(root_weights[matrix.indices] > 0, values, 0.0),
-                scales * root_weights[matrix.indices],
-            )
-        scaled = sparse.csc_array((values * gains * scales, matrix.indices, matrix.indptr), matrix.shape)
+        scaled, offsets, p = self._scaled(), self._offsets(), self.n_columns
         # Centring afterwards would cancel the digits of a column with a large mean. Most of its rows have entries.
         if len(full := np.flatnonzero(np.abs(offsets) > 1)):
             order = np.arange(p)
             order[full], offsets[full] = p + np.arange(len(full)), 0.0
             scaled = sparse.hstack([scaled, sparse.csc_array(self.load(full)[:, : len(full)])], format="csc")[:, order]
+        root_weights = self.root_weights if self.root_weights.size else np.ones(self.n_rows)
         return SparseGram(scaled, root_weights / math.sqrt(self.total_weight or 1.0), offsets)
+
+    def _scaled(self) -> Any:
+        """The standardised columns, but not centred."""
+        matrix, values = self._matrix, self._matrix.data.copy()
+        if self.root_weights.size:
+            values[(self.root_weights == 0)[matrix.indices]] = 0  # such a row may hold anything
+        for row in GAIN, SCALE:
+            values *= self.moments[row, : self.n_columns].repeat(np.diff(matrix.indptr))
+        if self.root_weights.size:
+            values *= self.root_weights[matrix.indices]
+        return type(matrix)((values, matrix.indices, matrix.indptr), matrix.shape)
 
     def screening_store(self, is_brief: bool = False) -> Store:
         return SparseStore(self)

@@ -51,7 +51,11 @@ class RowBatches:
 
 
 class SparseBatches(RowBatches):
-    """A row of sparse columns costs no pass, so there is little to gain by guessing."""
+    """A row of sparse columns costs no pass, so there is little to gain by guessing or by keeping many."""
+
+    def __init__(self, design: Columns, steps: int) -> None:
+        super().__init__(design, steps)
+        self.n_slots = min(design.n_columns, 8 * _SPARSE_BATCH)
 
     def next_batch(self, work: GramWorkspace, goal: Goal) -> int:
         return _SPARSE_BATCH
