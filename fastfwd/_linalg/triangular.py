@@ -18,8 +18,9 @@ _RUN = 128  # columns of a band that stay in the first-level cache
 @kernel
 def factor_band(matrix: Matrix, top: int, bottom: int) -> bool:
     """Finish a band of the upper Cholesky factor. False if a pivot is not positive."""
-    for left in range(top, matrix.shape[1], _RUN):
-        right = left + _RUN if left + _RUN < matrix.shape[1] else matrix.shape[1]
+    run = _RUN if bottom - top < _RUN else bottom - top  # the first must hold all the pivots
+    for left in range(top, matrix.shape[1], run):
+        right = left + run if left + run < matrix.shape[1] else matrix.shape[1]
         for i in range(top, bottom):
             for k in range(top, i):
                 weight = matrix[k, i]

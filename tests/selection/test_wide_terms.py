@@ -7,6 +7,8 @@ import fastfwd as ff
 from fastfwd._columns import formats
 from fastfwd._columns.packed_store import PackedStore
 from fastfwd._greedy import planner
+from fastfwd._greedy.basis import Basis
+from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.terms import bounds, search
 from tests import naive
 from tests.engine import designs
@@ -127,3 +129,19 @@ def test_linked_groups_stay_on_the_screen_and_within_their_bounds(monkeypatch, f
     assert ff.forward_select(given, y, groups=np.arange(800) // 4, size=8, **options).n_steps == 8
     assert len(shares_screened) >= 8
     assert shares_screened[-1] > 0.6
+
+
+@pytest.mark.parametrize("width", [2, 9, 128, 129, 300])
+def test_a_fresh_bound_is_the_drop_at_any_width(width):
+    rng = np.random.default_rng(width)
+    X = designs.autoregressive(rng, 700, 2 * width + 1, 0.5)
+    X[:, 1], y = 7, designs.response(rng, X)
+    model = Basis(design := formats.columns_of([X]), y)
+    model.extend(np.array([2 * width]))
+    wide = bounds.WideTerms(Prepared(design), model, np.arange(2 * width), width * np.arange(3))
+    Z = naive.standardize(X)
+    drops = [
+        model.rss[-1] - np.square(model.residual - A @ np.linalg.lstsq(A, model.residual)[0]).sum()
+        for A in (Z[:, np.r_[:width, -1]], Z[:, width:])
+    ]
+    np.testing.assert_allclose(wide.bounds(model, model.residual[None], np.empty(0))[0], drops, rtol=1e-6)
