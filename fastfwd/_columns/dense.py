@@ -18,6 +18,8 @@ from fastfwd._native.lanes import LANES
 from fastfwd._native.memory import aligned, padded
 from fastfwd._native.team import board
 
+_WIDEST_INTEGER_GRAM = 8192  # it needs a second p x p matrix
+
 
 class DenseColumns(ObservedColumns):
     is_addressable = has_quick_store = True
@@ -35,7 +37,8 @@ class DenseColumns(ObservedColumns):
         return max(block.itemsize for block in self._blocks)
 
     def has_integer_gram(self) -> bool:
-        return self.bytes_per_value() == 1 and not (self.root_weights.size and (self.root_weights % 1).any())
+        is_bytes = self.bytes_per_value() == 1 and self.n_columns <= _WIDEST_INTEGER_GRAM
+        return is_bytes and not (self.root_weights.size and (self.root_weights % 1).any())
 
     def is_in_memory(self) -> bool:
         return not any(isinstance(part, np.memmap) for block in self._blocks for part in (block, block.base))

@@ -11,7 +11,7 @@ import numpy as np
 from fastfwd._columns.moments import CHUNK, GAIN, SCALE, SHIFT, standardized
 from fastfwd._columns.reading import RawColumns, read_tile
 from fastfwd._linalg.products import CALL_WORK, mirror
-from fastfwd._native.arrays import ConstVector, Matrix, Packed, Vector
+from fastfwd._native.arrays import ConstVector, Cube, Matrix, Packed, Vector
 from fastfwd._native.compiling import also_in_kernels, kernel, subroutine
 from fastfwd._native.jobs import Board, job, share_out
 from fastfwd._native.lanes import LANES, if_less, larger, load, spread_out, store
@@ -24,15 +24,15 @@ from fastfwd._native.tile import PAIR_EDGE_WIDTH, PAIR_WIDTH, TILE_ROWS, exact_e
 _DEPTH = 2 * CHUNK  # rows summed in int32
 _LARGEST = 2896.0  # so that they cannot overflow
 _PER_DEVIATION = 160.0
+_BLOCK_ELEMENTS = 1 << 17
+_LEAST_PARTS = 4
 
-SUMS, SQUARES, ALONG = range(3)  # rows of the float64 sums of each segment
+SUMS, SQUARES, ALONG = range(3)  # rows of the float64 sums of each part
 
 
 class _Scratch(NamedTuple):
-    """Each has a band of rows for each worker."""
-
-    tiles: Matrix
-    pairs: Packed  # two rows of the data in each, interleaved
+    tiles: Matrix  # a CHUNK of rows for each worker
+    pairs: Packed  # a block of the data, in parts of _DEPTH rows; each row here holds two, interleaved
 
 
 @also_in_kernels
@@ -70,47 +70,48 @@ def _round_chunk(
 
 
 @subroutine
-def _add_products(pairs: Packed, n_pairs: int, p: int, gram: Matrix) -> None:
-    """To the upper triangle. Narrow tiles finish a row, and follow the diagonal."""
-    stride = pairs.strides[0]
-    for j in range(0, p, PAIR_WIDTH):
-        right = smaller(p + p % 2, j + PAIR_WIDTH)
+def _round_part(
+    part: int, worker: int, raw: RawColumns, vector: ConstVector, top: int, scratch: _Scratch, sums: Matrix
+) -> None:
+    tile = scratch.tiles[worker * CHUNK :]
+    for at in range(part * _DEPTH, smaller((part + 1) * _DEPTH, raw.n_rows - top), CHUNK):
+        height = smaller(CHUNK, raw.n_rows - top - at)
+        read_tile(raw.addresses, 0, raw.addresses.shape[0], top + at, height, tile, 0, 0)
+        _round_chunk(raw, vector, top + at, height, tile, scratch.pairs[at // 2 :], sums[3 * part :])
+
+
+@subroutine
+def _multiply_panel(task: int, worker: int, pairs: Packed, p: int, grams: Cube) -> None:
+    """Add some parts' products to a panel of one copy's upper triangle. The tallest panels go first."""
+    n_copies, stride = grams.shape[0], pairs.strides[0]
+    gram, j = grams[task % n_copies], ((p - 1) // PAIR_WIDTH - task // n_copies) * PAIR_WIDTH
+    right = smaller(p + p % 2, j + PAIR_WIDTH)
+    for top in range(task % n_copies * _DEPTH // 2, pairs.shape[0], n_copies * _DEPTH // 2):
+        depth = smaller(_DEPTH // 2, pairs.shape[0] - top)
         for i in range(0, right, TILE_ROWS):
-            rows = smaller(TILE_ROWS, right - i)
+            # Narrow tiles finish a row, and follow the diagonal.
             is_wide = right > j + PAIR_WIDTH - PAIR_EDGE_WIDTH and i < j + PAIR_EDGE_WIDTH
-            a, width = block_address(pairs, 0, 2 * i, n_pairs, 2 * rows), PAIR_WIDTH if is_wide else PAIR_EDGE_WIDTH
+            rows, width = smaller(TILE_ROWS, right - i), PAIR_WIDTH if is_wide else PAIR_EDGE_WIDTH
+            a = block_address(pairs, top, 2 * i, depth, 2 * rows)
             for at in range(i - i % PAIR_EDGE_WIDTH if i > j else j, right, width):
-                c, b = block_address(gram, i, at, rows, width), block_address(pairs, 0, 2 * at, n_pairs, 2 * width)
-                layout = c, gram.strides[0], a, 4, stride, b, stride, rows, width, n_pairs, 0
+                c, b = block_address(gram, i, at, rows, width), block_address(pairs, top, 2 * at, depth, 2 * width)
+                layout = c, gram.strides[0], a, 4, stride, b, stride, rows, width, depth, 0
                 if is_wide:
                     exact_tile(layout, False, 1.0)
                 else:
                     exact_edge_tile(layout, False, 1.0)
 
 
-@subroutine
-def _add_segment(
-    segment: int, worker: int, raw: RawColumns, vector: ConstVector, top: int, height: int, scratch: _Scratch,
-    sums: Matrix, grams: Matrix,
-) -> None:  # fmt: skip
-    p, width = raw.addresses.shape[0], grams.shape[1]
-    tile, pairs = scratch.tiles[worker * CHUNK :], scratch.pairs[worker * _DEPTH // 2 :]
-    first, stop = top + segment * height, smaller(top + (segment + 1) * height, raw.n_rows)
-    for start in range(first, stop, _DEPTH):
-        depth = smaller(_DEPTH, stop - start)
-        for at in range(0, depth, CHUNK):
-            rows = smaller(CHUNK, depth - at)
-            read_tile(raw.addresses, 0, p, start + at, rows, tile, 0, 0)
-            _round_chunk(raw, vector, start + at, rows, tile, pairs[at // 2 :], sums[3 * segment :])
-        _add_products(pairs, (depth + 1) // 2, p, grams[segment * width :])
-
-
 @kernel
 def _add_rows(
-    board: Board, raw: RawColumns, vector: ConstVector, top: int, height: int, scratch: _Scratch, sums: Matrix,
-    grams: Matrix,
+    board: Board, raw: RawColumns, vector: ConstVector, first: int, stop: int, scratch: _Scratch, sums: Matrix,
+    grams: Cube,
 ) -> None:  # fmt: skip
-    share_out(board, sums.shape[0] // 3, job(_add_segment, (raw, vector, top, height, scratch, sums, grams)))
+    p, n_parts = raw.addresses.shape[0], sums.shape[0] // 3
+    for top in range(first, stop, n_parts * _DEPTH):
+        share_out(board, n_parts, job(_round_part, (raw, vector, top, scratch, sums)))
+        pairs, n_panels = scratch.pairs[: (stop - top + 1) // 2], (p + PAIR_WIDTH - 1) // PAIR_WIDTH
+        share_out(board, n_panels * grams.shape[0], job(_multiply_panel, (pairs, p, grams)))
 
 
 def spread_to_integers(rough: RawColumns) -> RawColumns:
@@ -130,20 +131,19 @@ def kept_whole(rough: RawColumns) -> RawColumns:
 def integer_gram(rough: RawColumns, vector: Vector) -> tuple[Matrix, Matrix]:
     """The Gram matrix of the rounded columns, and the SUMS, SQUARES and ALONG of the true ones."""
     p, width = len(rough.addresses), rough.moments.shape[1]
-    # An odd number of cache lines in a row spreads a panel over the cache's sets.
-    stored_width, n_segments = -(-width // PAIR_WIDTH) * PAIR_WIDTH + 16, 2 * max(1, min(8, 600 // width))
-    sums, grams = np.zeros((3 * n_segments, width)), aligned((n_segments * stored_width, stored_width))
-    scratch = _Scratch(
-        aligned((n_workers() * CHUNK, width)), aligned((n_workers() * _DEPTH // 2, 2 * stored_width), np.int16)
-    )
-    grams[:] = scratch.pairs[:] = 0
-    height = _DEPTH * min(
-        -(-rough.n_rows // (_DEPTH * n_segments)), 1 + 4 * CALL_WORK // (_DEPTH * n_segments * width * (width + 200))
-    )
-    for top in range(0, rough.n_rows, height * n_segments):
-        _add_rows(board(), rough, vector, top, height, scratch, sums, grams)
-    gram = aligned((width, width))
-    grams.reshape(n_segments, stored_width, -1)[:, :width, :width].sum(axis=0, out=gram)
+    n, n_panels = rough.n_rows, -(-width // PAIR_WIDTH)
+    stored_width = n_panels * PAIR_WIDTH + 16  # an odd number of cache lines spreads a panel over the cache's sets
+    # The parts fix the order of the float64 sums. That of the integers does not matter, so copies go by the threads.
+    n_parts = min(-(-n // _DEPTH), max(_LEAST_PARTS, _BLOCK_ELEMENTS // (_DEPTH * width)))
+    n_copies = min(n_parts, -(-(3 * n_workers() - 2) // n_panels))
+    sums, grams = np.zeros((3 * n_parts, width)), aligned((n_copies, stored_width, stored_width))
+    pairs = aligned((n_parts * _DEPTH // 2, 2 * stored_width), np.int16)
+    grams[:] = pairs[:] = 0
+    scratch, block = _Scratch(aligned((n_workers() * CHUNK, width)), pairs), n_parts * _DEPTH
+    height = block * (1 + 4 * CALL_WORK // (block * width * (width + 200)))
+    for top in range(0, n, height):
+        _add_rows(board(), rough, vector, top, min(top + height, n), scratch, sums, grams)
+    gram = grams[:, :width, :width].sum(axis=0, out=aligned((width, width)))
     gram[:, p:] = 0
     mirror(board(), gram)
-    return gram, sums.reshape(n_segments, 3, width).sum(axis=0)
+    return gram, sums.reshape(n_parts, 3, width).sum(axis=0)
