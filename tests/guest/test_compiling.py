@@ -7,6 +7,8 @@ import pytest
 from tests.guest import every_kernel, jobs
 from tests.guest.processes import ROOT, evaluate, finish, start
 
+pytestmark = pytest.mark.release
+
 DTYPES = ["float64", "float32", "int8", "uint8", "int16", "int32", "int64", "uint16"]
 
 

@@ -7,6 +7,8 @@ import pytest
 import fastfwd
 from tests.guest.processes import ROOT, evaluate, finish, start
 
+pytestmark = pytest.mark.release
+
 TYPED = Path("fastfwd", "py.typed")
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
 
