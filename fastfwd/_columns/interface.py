@@ -32,16 +32,6 @@ class Store(Protocol):
         """A view for one search, which copies the data before it changes any."""
 
 
-class WeighingStore(Store, Protocol):
-    """The store of any format's candidates. That of genotypes with covariates beside them is not one."""
-
-    def weigh(self, vectors: Matrix, weights: Vector, products: Products, units: Vector, powers: Matrix) -> float:
-        """`multiply`, which also fills zero `powers` with the stored columns' weighted squares and fourth powers.
-
-        The columns must have no weights but 0 and 1. `vectors` are 0 where those are, and padded with zeros.
-        """
-
-
 class Columns(ABC):
     """Results with an entry for each column have rows padded to whole vectors, unless a method says otherwise."""
 

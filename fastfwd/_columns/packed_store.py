@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fastfwd._columns.packed_products import multiply_packed
 from fastfwd._columns.packing import ERROR, N_SCALES, PANEL_WIDTH, pack, pack_vectors, replace_columns
 from fastfwd._columns.reading import RawColumns, addresses_of
 from fastfwd._native.arrays import Indices, Matrix, Packed, Products, Vector
+from fastfwd._native.jobs import Board
 from fastfwd._native.memory import aligned, padded, reused, whole_vectors
 from fastfwd._native.team import board, n_workers
 
@@ -44,22 +45,20 @@ class PackedStore:
         count, n = vectors.shape
         padded_vectors = np.zeros((count, whole_vectors(n)))
         padded_vectors[:, :n] = vectors if self._root_weights is None else vectors * self._root_weights
-        return self._pass(multiply_packed, padded_vectors, units, products)
 
-    def weigh(self, vectors: Matrix, weights: Vector, products: Products, units: Vector, powers: Matrix) -> float:
-        from fastfwd._columns.powers import weigh_packed
+        def multiply_part(team: Board, left: int, right: int, rounded: Packed, _: float) -> None:
+            multiply_packed(team, left, right, self.n_pairs, self.packed, rounded, products)
 
-        in_pairs = np.zeros((1, 2 * self.n_pairs), np.float32)
-        in_pairs[0, : len(weights)] = weights
-        return self._pass(weigh_packed, vectors, units, in_pairs, products, powers)
+        return self.run(multiply_part, padded_vectors, units)
 
-    def _pass(self, kernel: Callable[..., None], vectors: Matrix, units: Vector, *arrays: np.ndarray) -> float:
+    def run(self, kernel: Callable[..., None], vectors: Matrix, units: Vector, *arguments: Any) -> float:
+        """Round padded vectors, and give a kernel each range of whole panels with them and their error."""
         count, n = vectors.shape
         rounded = np.zeros((count + count % 2, n), np.int16)
         error = pack_vectors(vectors, rounded, units)
         step = PANEL_WIDTH * (1 + _CALL_WORK // (PANEL_WIDTH * n * (count + 8)))
         for left in range(0, self.width, step):
-            kernel(board(), left, min(left + step, self.width), self.n_pairs, self.packed, rounded, *arrays)
+            kernel(board(), left, min(left + step, self.width), rounded, error, *arguments)
         return error
 
     def requantize(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:

@@ -157,7 +157,7 @@ class SparseColumns(ObservedColumns):
 
         if not self.has_sparse_gram():
             return super().gram_source(may_copy)
-        scaled, offsets, p = self._scaled(), self._offsets(), self.n_columns
+        scaled, offsets, p = self.scaled(), self._offsets(), self.n_columns
         # Centring afterwards would cancel the digits of a column with a large mean. Most of its rows have entries.
         if len(full := np.flatnonzero(np.abs(offsets) > 1)):
             order = np.arange(p)
@@ -166,7 +166,7 @@ class SparseColumns(ObservedColumns):
         root_weights = self.root_weights if self.root_weights.size else np.ones(self.n_rows)
         return SparseGram(scaled, root_weights / math.sqrt(self.total_weight or 1.0), offsets)
 
-    def _scaled(self) -> Any:
+    def scaled(self) -> Any:
         """The standardised columns, but not centred."""
         matrix, values = self._matrix, self._matrix.data.copy()
         if self.root_weights.size:
@@ -203,12 +203,6 @@ class SparseStore:
         self.design.multiply(vectors, products)
         units[:] = 1.0
         return _FLOAT32_ERROR
-
-    def weigh(self, vectors: Matrix, weights: Vector, products: Products, units: Vector, powers: Matrix) -> float:
-        from fastfwd._columns.powers import weigh_sparse
-
-        weigh_sparse(*self.design.entries(), self.design.moments, np.ascontiguousarray(weights), weights.sum(), powers)
-        return self.multiply(vectors[:, : len(weights)], products, units)
 
     def requantize(self, columns: Indices, outside: Matrix, norms: Vector, noise: Vector) -> None:
         raise NotImplementedError

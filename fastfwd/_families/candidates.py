@@ -2,20 +2,27 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._columns.interface import Columns, WeighingStore
+from fastfwd._columns.interface import Columns
+from fastfwd._columns.observed import ObservedColumns
+from fastfwd._columns.packed_store import PackedStore
+from fastfwd._columns.sparse import SparseColumns
+from fastfwd._families.duality import TiltBuffers, Tilts
 from fastfwd._families.family import Family
 from fastfwd._families.model import FittedModel, LargerFit, Term, as_rows
-from fastfwd._families.screen import SCORE, UPPER, ScoreScreen
+from fastfwd._families.screen import DenseScreen
+from fastfwd._families.sparse_screen import SCORE, UPPER, SparseScreen
 from fastfwd._linalg.matrices import bands, columns_at_once
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd._native.memory import aligned
 
 Fit = TypeVar("Fit")
+ScreenMaker = Callable[[Family], DenseScreen | SparseScreen | None]
 
 _SCREENED_WORK = 1 << 18  # up to here every column is refitted, at a cost of its rows plus _REFIT_OVERHEAD
 _REFIT_OVERHEAD = 2000
@@ -60,9 +67,13 @@ class Leaders(Generic[Fit]):
 class Round:
     """One step's attempts to add a term of at most `room` degrees of freedom."""
 
-    def __init__(self, model: FittedModel, room: int) -> None:
-        self.model, self._room, self.lacked_room = model, room, False
+    def __init__(self, model: FittedModel, room: int, buffers: TiltBuffers) -> None:
+        self.model, self._room, self._buffers, self.lacked_room = model, room, buffers, False
         self.leaders: Leaders[LargerFit] = Leaders(model.tolerance)
+
+    @cached_property
+    def tilts(self) -> Tilts:
+        return self._buffers.tilts_of(self.model)
 
     def _cutoff(self, df: int) -> float:
         if df > self._room:
@@ -83,12 +94,17 @@ class Round:
         return max(0.0, self.model.deviance - self.leaders.cutoff(1))
 
 
-def store_for(design: Columns) -> WeighingStore | None:
-    """None if refitting every column is quick. Either way the columns are then measured."""
-    if design.n_columns * (design.n_rows + _REFIT_OVERHEAD) > _SCREENED_WORK:
-        return cast(WeighingStore, design.screening_store())
-    _ = design.moments
-    return None
+def screen_maker(design: ObservedColumns) -> ScreenMaker:
+    """Do the work that all responses share. There is no screen if refitting every column is quick.
+
+    Either way the columns are then measured.
+    """
+    if design.n_columns * (design.n_rows + _REFIT_OVERHEAD) <= _SCREENED_WORK:
+        _ = design.moments
+        return lambda family: None
+    if isinstance(design, SparseColumns):
+        return partial(SparseScreen, matrix=design.scaled())
+    return partial(DenseScreen, design=design, store=cast(PackedStore, design.screening_store()))
 
 
 class _LoadedRows:
@@ -113,10 +129,9 @@ class _LoadedRows:
 class SingleColumns:
     """The candidates of one column each, which are all of `design`."""
 
-    def __init__(self, family: Family, design: Columns, store: WeighingStore | None) -> None:
-        self._family, self._design = family, design
-        self._screen = None if store is None else ScoreScreen(family, store, design.n_rows)
-        n_values = _MOST_CACHE if store is None else design.n_rows * design.n_columns // 16
+    def __init__(self, family: Family, design: Columns, screen: DenseScreen | SparseScreen | None) -> None:
+        self._design, self._screen = design, screen
+        n_values = _MOST_CACHE if screen is None else design.n_rows * design.n_columns // 16
         self._loaded = _LoadedRows(family, design, min(max(n_values, _LEAST_CACHE), _MOST_CACHE))
 
     def term(self, column: int) -> Term:
@@ -125,28 +140,24 @@ class SingleColumns:
 
     def compete(self, step: Round, is_open: NDArray[np.bool_], key_of: Callable[[int], int]) -> None:
         """Attempt every open column that might win. Those that the model spans are closed."""
-        p = len(is_open)
-        if self._screen is None:
-            scores, upper = np.zeros(p), np.full(p, math.inf)
-        else:
-            bounds = self._screen.bounds(step.model)
-            scores, upper = bounds[SCORE, :p] * is_open, bounds[UPPER, :p]
-        upper[~is_open] = -1.0
-        level = 0.95 * scores.max()  # a guess at the winner's drop; if it was too high, a second sweep follows
-        while True:
-            waiting = (upper >= level).nonzero()[0]
-            waiting = waiting[(-scores[waiting]).argsort(kind="stable")]
+
+        def refit(waiting: Indices) -> None:
             for band in bands(len(waiting), 1, columns_at_once(self._design.n_rows)):
-                columns = waiting[band][upper[waiting[band]] >= step.needed_drop()]
-                for j in self._contenders(step, columns, upper):
+                for j in self._contenders(step, waiting[band], upper):
                     if not step.attempt((0, key := key_of(j)), key, self.term(j)):
                         is_open[j] = False
-                if self._screen is not None and band.start and len(columns := self._screen.unlearnt(columns)):
-                    places = self._loaded.places_of(columns)
-                    self._screen.learn(columns, self._loaded.rows[places, : self._family.n_rows])
-            if step.needed_drop() >= level:
-                return
-            upper[waiting], level = -1.0, step.needed_drop()
+            upper[waiting] = -1.0
+
+        if self._screen is None:
+            upper = np.full(len(is_open), math.inf)
+            return refit(is_open.nonzero()[0])
+        bounds = self._screen.bounds(step.tilts)
+        scores, upper = bounds[SCORE, : len(is_open)] * is_open, bounds[UPPER, : len(is_open)]
+        upper[~is_open] = -1.0
+        refit(scores.argmax(keepdims=True))  # the likeliest winner sets the level to beat
+        self._screen.tighten(step.tilts, (upper >= step.needed_drop()).nonzero()[0], step.needed_drop())
+        waiting = (upper >= step.needed_drop()).nonzero()[0]
+        refit(waiting[(-scores[waiting]).argsort(kind="stable")])
 
     def _contenders(self, step: Round, columns: Indices, upper: Vector) -> Iterator[int]:
         """Those that might beat the step's leader, which may change in between."""

@@ -22,6 +22,7 @@ EVENT_WEIGHT, _FRACTION = OFFSET + 1, OFFSET + 2
 _TIME_STOP, _START, _STOP = range(3)
 # Further rows of a point. DECAY takes a running sum from the last row's LEVEL to this one's.
 _LEVEL, _RISK, _DECAY, _RUNNING, _AT_START, _AT_STOP = range(CURVATURE + 1, CURVATURE + 7)
+_FORGOTTEN = 1e-8  # of a risk set
 
 
 class Cox(Family):
@@ -54,6 +55,11 @@ def count_events(likelihood: Likelihood) -> int:
     while likelihood.indices[_STOP, count]:
         count += 1
     return count
+
+
+@subroutine
+def fewest_at_risk(likelihood: Likelihood) -> int:
+    return likelihood.indices[_START, 0]
 
 
 @subroutine
@@ -115,6 +121,23 @@ def evaluate_cox(likelihood: Likelihood, point: Matrix) -> float:
         expected, hazard = point[_RISK, i] * hazard, hazard * point[_DECAY, i] + point[CURVATURE, i]
         point[CURVATURE, i], point[RESIDUAL, i] = expected, data[WEIGHT, i] * data[RESPONSE, i] - expected
     return 2 * loss
+
+
+@subroutine
+def set_shares(likelihood: Likelihood, point: Matrix, weights: Vector, shares: Vector, presences: Vector) -> None:
+    """Each row's share of the risk up to it, among rows with a weight. The weights become those of the innovations.
+
+    A row with none has no share, but a presence: the share that it would have. Where a separated model makes a row
+    dwarf all those before it, they are forgotten, and its share is 1.
+    """
+    running = 0.0
+    for i in range(likelihood.n_rows):
+        running, risk = running * point[_DECAY, i], point[_RISK, i]
+        running *= running > _FORGOTTEN * risk or not weights[i]
+        presences[i] = risk / (running + risk) if risk else 0.0
+        shares[i] = presences[i] if weights[i] else 0.0
+        running += risk if weights[i] else 0.0
+        weights[i] *= 1 - shares[i]
 
 
 @subroutine

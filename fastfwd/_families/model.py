@@ -11,14 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.moments import NOISE
-from fastfwd._families.derivatives import GRAM_BLOCK, add_gram, combine_rows, point_at
-from fastfwd._families.family import CURVATURE, ETA, OFFSET, Family
+from fastfwd._families.derivatives import GRAM_BLOCK, combine_rows, point_at
+from fastfwd._families.family import ETA, OFFSET, Family
 from fastfwd._families.newton import (
-    RIDGE,
     Iterate,
     allowance,
     blank_iterate,
-    factorize,
     first_contender,
     invert_lower,
     minimize,
@@ -115,6 +113,11 @@ class FittedModel:
         return self._size - self.intercept
 
     @property
+    def basis(self) -> Matrix:
+        """The directions that have a coefficient."""
+        return self._basis[self._first : self._size]
+
+    @property
     def is_perfect(self) -> bool:
         return self.deviance == self.family.likelihood.least
 
@@ -155,7 +158,7 @@ class FittedModel:
 
     def fit(self, near: "FittedModel | None" = None, cutoff: float = math.inf) -> bool:
         """Start from an intercept, or from another model's fit if that is better. False if above `cutoff`."""
-        family, directions = self.family, self._basis[self._first : self._size]
+        family, directions = self.family, self.basis
         starts = [np.zeros(len(directions))]
         if self.intercept and not self._first:
             starts[0][0] = family.first_intercept() * self._triangle[0, 0]
@@ -237,22 +240,9 @@ class FittedModel:
         steps = product(root * (coef / variances)[:, None], np.ascontiguousarray(self._inverses[1].T))
         for key, kept in self.kept.items():
             if len(kept) == 1:
-                combine_rows(self._basis[self._first : self._size], steps[place], self._scratch, 0)
+                combine_rows(self.basis, steps[place], self._scratch, 0)
                 reach = reach_of(self.family.likelihood.kind, self._scratch, 0)
                 length, wald = 0.5 / max(reach, 0.5), coef[place] ** 2 / variances[place]
                 bounds[key] = 0.99 * wald * length * (2 - length * allowance(length * reach)) - 1e3 * self.tolerance
             place += len(kept)
         return bounds
-
-    def weighted_directions(self, out: Matrix) -> None:
-        """Fill `out` with `Q W`, for rows Q that span the model and are orthonormal under the current weights W."""
-        basis, weights, k = self._basis[: self._size], self.state.point[CURVATURE], self._size
-        if self._first:  # Cox's Hessian is not that of its weights
-            gram, factor = np.zeros((2, k + GRAM_BLOCK, k + GRAM_BLOCK))
-            add_gram(board(), basis, 0, weights, 1.0, gram)
-            factorize(gram, 0, k, RIDGE * gram.diagonal().max(), factor)
-            whitening = _inverse(factor, 0, k)
-        else:
-            whitening = self._inverses[1]
-        product(whitening.T, basis, out)
-        out *= weights

@@ -7,9 +7,12 @@ import numpy as np
 
 from fastfwd._columns.moments import centres_of, norms_from
 from fastfwd._columns.observed import ObservedColumns
-from fastfwd._families.candidates import Leaders, Round, SingleColumns, load_terms, store_for
+from fastfwd._columns.sparse import SparseColumns
+from fastfwd._families.candidates import Leaders, Round, ScreenMaker, SingleColumns, load_terms, screen_maker
+from fastfwd._families.duality import TiltBuffers
 from fastfwd._families.family import Family
 from fastfwd._families.model import FittedModel, Term
+from fastfwd._families.sparse_screen import SparseTerms
 from fastfwd._greedy.factorization import Estimate
 from fastfwd._inputs.problem import Problem
 from fastfwd._native.arrays import Indices, Vector
@@ -36,11 +39,10 @@ class FamilyColumns:
             is_single[terms.columns(term)] = False
         self.single_columns, self.other_columns = np.flatnonzero(is_single), np.flatnonzero(~is_single)
         self.singles = self.design if is_single.all() else self.design.take(self.single_columns)
-        self.others, self.store = self.design.take(self.other_columns), None
+        self.others = self.design.take(self.other_columns)
         if len(self.other_columns):
             _ = self.others.moments  # refuses NaN and inf
-        if len(self.single_columns) and adds:
-            self.store = store_for(self.singles)
+        self.screen_for: ScreenMaker = screen_maker(self.singles) if is_single.any() and adds else lambda family: None
 
     def terms(self) -> Terms:
         roots = self.design.root_weights
@@ -57,7 +59,12 @@ class DevianceSearch(MoveSearch):
         super().__init__(prepared.terms(), rule, scheme)
         self.prepared, self.family, terms = prepared, family, self.terms
         self.intercepts: list[Intercept] = []  # by model
-        self._singles = SingleColumns(family, prepared.singles, prepared.store)
+        self._singles = SingleColumns(family, prepared.singles, prepared.screen_for(family))
+        self._tilt_buffers, self._sparse_terms = TiltBuffers(family.width), None
+        if prepared.wide and scheme.adds and isinstance(prepared.others, SparseColumns):
+            members = [np.searchsorted(prepared.other_columns, terms.columns(term)) for term in prepared.wide]
+            matrix = prepared.others.scaled()[:, np.concatenate(members)]
+            self._sparse_terms = SparseTerms(family, matrix, np.array(list(map(len, members))))
         self._fits: dict[Any, Any] = {}  # for the moves on offer
         self._columns: dict[int, list[int]] = {}  # of each term that has been in the model
         self._lacked_room = False
@@ -124,22 +131,43 @@ class DevianceSearch(MoveSearch):
         return Snapshot(fit.deviance, k, Estimate(np.array(columns, np.int64), coef[slopes], variances, 0.0))
 
     def _strongest(self) -> Option | None:
-        fit, prepared, terms = self.fit, self.prepared, self.terms
+        fit, prepared = self.fit, self.prepared
         room = min(int(self.rule.dimension), self.family.n_rows) - 1 - fit.rank
-        step = Round(fit, room)
+        step = Round(fit, room, self._tilt_buffers)
         if room > 0:
             if self._is_open.any():
                 self._singles.compete(step, self._is_open, prepared.single_columns.item)
-            if wide := [term for term in prepared.wide if term not in self.model]:
-                for term, loaded in zip(wide, self._load_others(list(map(terms.columns, wide))), strict=True):
-                    step.attempt((0, term), term, loaded)
+            self._attempt_wide_terms(step)
             for parents in self._open_products() if self.scheme.interactions else ():
                 step.attempt((1, parents), parents, self._load_product(parents))
-        self._lacked_room, options = step.lacked_room or room < 1, []
+        self._lacked_room = step.lacked_room or room < 1
+        return self._best_so_far(step)
+
+    def _best_so_far(self, step: Round) -> Option | None:
+        fit, options = self.fit, []
         for df, key, addition in step.leaders.winners():
             df_resid, self._fits[key] = self.rule.dimension - fit.rank - df, addition
             options.append(Option(key, fit.deviance - addition.deviance, addition.deviance, df, df_resid))
         return self._best_of(options, sign=1)
+
+    def _attempt_wide_terms(self, step: Round) -> None:
+        def attempt(terms: list[int]) -> None:
+            terms = [term for term in terms if term not in self.model]
+            for term, loaded in zip(terms, self._load_others(list(map(self.terms.columns, terms))), strict=True):
+                step.attempt((0, term), term, loaded)
+
+        if self._sparse_terms is None:
+            return attempt(self.prepared.wide)
+        # A term's rank is not known yet. Its merit is highest if that is 1.
+        upper = self._sparse_terms.bounds(step.tilts) + self.fit.tolerance
+        for place in (-upper).argsort(kind="stable").tolist():
+            best = self._best_so_far(step)
+            if best and self._merit(upper[place], 1) < self._merit(best.drop, best.df):
+                break
+            attempt([self.prepared.wide[place]])
+
+    def _merit(self, drop: float, df: int) -> float:
+        return self.rule.merit(np.array([drop]), np.zeros(1), df, 0).item()
 
     def _weakest(self) -> Option | None:
         fit, least, held = self.fit, self.fit.least_losses(), self._held()
