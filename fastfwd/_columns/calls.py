@@ -1,12 +1,13 @@
 """Allele counts at two bits each."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._linalg.matrices import map_bands
-from fastfwd._native.arrays import Indices, Matrix
+from fastfwd._native.arrays import Indices, Matrix, Vector
 
 Codes = NDArray[np.uint8]
 
@@ -72,10 +73,22 @@ class Calls:
     def toarray(self) -> Matrix:
         return self.values(slice(None)).T
 
+    def recoded(self, columns: Sequence[int], is_swapped: Sequence[bool], means: Vector | None = None) -> Self:
+        """Some columns, with 0 and 2 exchanged where `is_swapped`, and perhaps other `means` for missing calls."""
+        bits, twos = self.bits[np.array(columns, np.int64)], blank_bits(self.shape[0], 1)
+        pack_codes(np.full((1, self.shape[0]), 2, np.uint8), twos)
+        swapped = np.flatnonzero(is_swapped)
+        bits[swapped] ^= twos & ~(bits[swapped] << 1)  # flips the high bit where the low one is clear
+        part = type(self)(bits, self.shape[0])
+        part.means = part.means if means is None else means
+        return part
+
     def __getitem__(self, key: Any) -> Self:
         """`calls[:, columns]` or `calls[rows]`."""
         if isinstance(key, tuple):
-            return type(self)(self.bits[key[1]], self.shape[0])
+            part = type(self)(self.bits[key[1]], self.shape[0])
+            part.means = self.means[key[1]]
+            return part
         rows = np.arange(self.shape[0])[key]
         bits = blank_bits(len(rows), len(self.bits))
 

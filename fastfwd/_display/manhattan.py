@@ -29,8 +29,10 @@ def plot_manhattan(
     is_new, ax = ax is None, axes_for(ax, [])
     if is_new:
         ax.figure.set_figwidth(10)
-    firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
-    lows, highs = position[firsts].astype(float), position[np.append(firsts[1:], len(numbers)) - 1].astype(float)
+    order = np.lexsort((position, numbers))
+    starts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
+    firsts, lasts = order[starts], order[np.append(starts[1:], len(order)) - 1]
+    lows, highs = position[firsts].astype(float), position[lasts].astype(float)
     gap = 0.004 * (highs - lows).sum() or 1.0
     edges = lows[0] - gap / 2 + np.append(0, np.cumsum(highs - lows + gap))
     x = position[marks.columns] + (edges[:-1] + gap / 2 - lows)[numbers[marks.columns]]

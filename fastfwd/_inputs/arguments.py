@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs import options
 from fastfwd._inputs.cross_products import CrossProducts
-from fastfwd._inputs.data import as_offset
+from fastfwd._inputs.data import as_offset, refuse_missing_code
 from fastfwd._inputs.faults import BadColumnsError
 from fastfwd._inputs.missing import complete_rows, offer_to_drop, take_rows
 from fastfwd._inputs.outcomes import FAMILY_NAMES, Outcome, as_outcome, with_gaps_as_nan
 from fastfwd._inputs.problem import Problem
+from fastfwd._inputs.row_labels import check_pairing
+from fastfwd._inputs.table import TableHolder
 
 Result = TypeVar("Result")
 
@@ -38,6 +40,7 @@ class Data(NamedTuple):
     n_dropped: int = 0
     family: str = "gaussian"
     offset: Any = None
+    y_name: str = "y"
 
     def of_family(self, family: Any, offset: Any = None) -> "Data":
         """A Cox model is the same with or without an intercept, and its factors are coded as with one."""
@@ -75,6 +78,7 @@ class Data(NamedTuple):
     def run(self, missing: Any, method: Callable[["Data"], Result]) -> Result:
         """`method` on the rows that the option `missing` leaves."""
         has_rows = not isinstance(self.X, CrossProducts)
+        self._check_as_given()
         if missing != "raise":
             options.choice(missing, "missing", ("raise", "drop"))
             return method(self._without_gaps() if has_rows else self)
@@ -84,6 +88,14 @@ class Data(NamedTuple):
             if has_rows:
                 offer_to_drop(error, self._complete_rows())
             raise
+
+    def _check_as_given(self) -> None:
+        """Dropping rows would change what an index seems to say, and coding the classes would hide a -9."""
+        others = {"weights": self._unwrap_weights()[0], "offset": self.offset, "folds": self.by_row}
+        check_pairing(self.X, {self.y_name: self.y, "covariates": self.covariates, **others})
+        if isinstance(self.X, TableHolder):
+            refuse_missing_code(self.y, self.y_name)
+            refuse_missing_code(self.covariates, "covariates", may_be_real=True)
 
     def _complete_rows(self) -> NDArray[np.bool_]:
         weights, _ = self._unwrap_weights()

@@ -13,11 +13,16 @@ from fastfwd._columns.scatter import Scatter, scatter_of
 from fastfwd._columns.triangle import TriangleColumns
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import plural
+from fastfwd._inputs.covariance import check_same_order
 from fastfwd._inputs.data import as_numeric, as_response
 from fastfwd._inputs.labels import column_label
+from fastfwd._inputs.row_labels import check_labels, check_pairing
+from fastfwd._inputs.variants import Variants, find_variants
 from fastfwd._linalg.products import product
 from fastfwd._linalg.triangular import pivoted_cholesky
-from fastfwd._native.arrays import Matrix
+from fastfwd._native.arrays import Matrix, Vector
+
+_COARSEST_ROUNDING = 1e-4  # of a typical correlation; four digits stay under it
 
 
 class CrossProducts:
@@ -36,8 +41,10 @@ class CrossProducts:
     Raises
     ------
     ValueError
-        If no data with `n` rows has these cross-products.
+        If no data with `n` rows has these cross-products, to four digits, or if their labels are in different orders.
     """
+
+    _variants: Variants | None = None  # if the chunks were `Genotypes`
 
     def __init__(
         self,
@@ -60,6 +67,12 @@ class CrossProducts:
         self.names = _checked_names(table.names if names is None else names, len(self.xy))
         self.x_mean = None if x_mean is None else _read_only(as_response(x_mean, table, "x_mean"))
         self.y_mean = None if y_mean is None else options.number(y_mean, "y_mean")
+        check_same_order(self.names, table, "names")
+        check_pairing(None, {"xy": xy, "x_mean": x_mean})
+        for argument, values in {"xx": xx, "xy": xy, "x_mean": x_mean}.items():
+            for expression, labels in {"xx.columns": table.names, "list(names)": self.names}.items():
+                if labels is not None and hasattr(values, "iloc"):
+                    check_labels(values.index, argument, labels, expression)
         # A sum's error grows as the root of its length. A matrix kept in float32 has that type's error.
         kept_as = [np.finfo(block.dtype).eps for block in table.blocks if getattr(block.dtype, "kind", "") == "f"]
         self._columns = self._as_triangle(
@@ -80,9 +93,12 @@ class CrossProducts:
                 continue
             table = as_numeric(pair[0], f"X of chunk {number}")
             if total is None:
-                first = table.names, table.shape[1]
+                first, variants = (table.names, table.shape[1]), table.variants
             elif (table.names, table.shape[1]) != first:
                 raise ValueError(f"X of chunk {number} does not have the first chunk's columns, in their order")
+            if variants is not None and table.variants is not None:
+                found = find_variants(variants, range(table.shape[1]), table.variants, table.argument)
+                table.blocks = [table.blocks[0].recoded(*found)]
             y = as_response(pair[1], table, f"y of chunk {number}")
             part = scatter_of(columns_of([*table.blocks, y], explain=table.non_finite_error))
             total = part if total is None else total.merged(part)
@@ -91,9 +107,11 @@ class CrossProducts:
         matrix, means = total.matrix, total.origin + total.mean
         if not np.isfinite(matrix).all():
             raise ValueError("the squares of some column are too large or too small for float64; change its units")
-        return cls(
+        self = cls(
             matrix[:-1, :-1], matrix[:-1, -1], matrix[-1, -1], total.n, first[0], x_mean=means[:-1], y_mean=means[-1]
         )
+        self._variants = variants and variants._replace(means=means[:-1])
+        return self
 
     def _as_triangle(self, resolution: float) -> TriangleColumns:
         p = len(self.xy)
@@ -109,21 +127,28 @@ class CrossProducts:
         if joint[squares == 0].any():
             raise ValueError("xx, xy and yy are not a Gram matrix: a column with no spread has a product with another")
         scale = moments[SCALE, : p + 1]
-        rows, least_pivot = _root_of(joint * scale * scale[:, None], self.n, resolution)
-        # A dependent column is rebuilt from the others, with the error that the smallest pivot magnifies.
-        np.maximum(moments[NOISE], resolution / least_pivot if len(rows) <= p else 0.0, out=moments[NOISE])
+        gram, rounding = joint * scale * scale[:, None], resolution
+        if root := _exact_root(gram, self.n, resolution):
+            # A dependent column is rebuilt from the others, with the error that the smallest pivot magnifies.
+            rows, least_pivot = root
+            noise = resolution / least_pivot if len(rows) <= p else 0.0
+        else:
+            rows, noise = _rounded_root(gram, self.n)
+            # A step must keep four digits of `resolution`, and so two of these, which may be only four to begin with.
+            rounding, resolution = max(rounding, noise), max(resolution, noise / 100)
+        np.maximum(moments[NOISE], noise, out=moments[NOISE])
         if self.x_mean is None:
             moments[SHIFT] = np.nan
         own, y_moments = take_moments(moments, np.arange(p)), take_moments(moments, np.array([p]))
         columns, y = np.ascontiguousarray(rows[:, :p]), rows[:, p].copy()
-        return TriangleColumns(columns, y, own, y_moments, resolution, resolution=resolution)
+        return TriangleColumns(columns, y, own, y_moments, rounding, resolution=resolution)
 
     def __repr__(self) -> str:
         return f"<CrossProducts of {plural(self.n, 'row')} and {plural(len(self.xy), 'column')}>"
 
 
-def _root_of(gram: Matrix, n: int, resolution: float) -> tuple[Matrix, float]:
-    """Rows R with `R'R = gram`, which is that of unit or zero columns with y last; and R's smallest pivot."""
+def _exact_root(gram: Matrix, n: int, resolution: float) -> tuple[Matrix, float] | None:
+    """Under n rows R with `R'R = gram`, which is that of unit or zero columns with y last; and R's smallest pivot."""
     tolerance = min(1e4 * resolution, 1e-3)
     if np.abs(gram - gram.T).max() > tolerance:
         raise ValueError("xx is not a Gram matrix: it is not symmetric")
@@ -131,17 +156,43 @@ def _root_of(gram: Matrix, n: int, resolution: float) -> tuple[Matrix, float]:
     rest = np.setdiff1d(np.arange(len(gram)), pivots)
     left = rows.take(rest, axis=1)
     if len(rest) and np.abs(gram[np.ix_(rest, rest)] - product(left.T, left)).max() > tolerance:
-        if np.linalg.eigvalsh(gram[:-1, :-1])[0] < -tolerance / len(gram):
-            raise ValueError(
-                "xx is not a Gram matrix: it is not positive semi-definite. Rounded entries, or sums taken over "
-                "different rows, can cause that"
-            )
-        raise ValueError("xx, xy and yy are not a Gram matrix together: the columns would explain more than yy")
+        return None
     sizes = rows[np.arange(len(rows)), pivots]
     if np.count_nonzero(sizes**2 > tolerance) >= n:
-        raise ValueError(f"these are not the centred cross-products of n = {n} rows: their rank is {len(rows)}")
+        return None
     rank = min(len(rows), n - 1)
     return (rows[:rank], float(sizes[:rank].min())) if rank else (np.zeros((1, len(gram))), 1.0)
+
+
+def _rounded_root(gram: Matrix, n: int) -> tuple[Matrix, float]:
+    """The root of the nearest matrix that n rows can have, and the typical error of an entry that would explain it."""
+    values, vectors = np.linalg.eigh(gram)
+    if (error := _rounding_shown(values, n)) > _COARSEST_ROUNDING:
+        if _rounding_shown(values, math.inf) <= _COARSEST_ROUNDING:
+            rank = np.count_nonzero(values > max(-2 * values[0], _COARSEST_ROUNDING))
+            raise ValueError(f"these are not the centred cross-products of n = {n} rows: their rank is {rank}")
+        if _rounding_shown(np.linalg.eigvalsh(gram[:-1, :-1]).astype(float), math.inf) <= _COARSEST_ROUNDING:
+            raise ValueError("xx, xy and yy are not a Gram matrix together: the columns would explain more than yy")
+        raise ValueError(
+            "xx is not a Gram matrix: it is not positive semi-definite. Entries with under four digits, or sums taken "
+            "over different rows, can cause that"
+        )
+    kept = np.flatnonzero(values > _noise_floor(values, n))[::-1]
+    rows = (vectors[:, kept] * np.sqrt(values[kept])).T
+    return rows * (gram.diagonal() / np.maximum(np.linalg.norm(rows, axis=0), EPSILON)), error
+
+
+def _noise_floor(eigenvalues: Vector, n: float) -> float:
+    """Of ascending eigenvalues, rounding made the negative ones, the like positive ones, and all but n - 1."""
+    return max(-2 * eigenvalues[0], eigenvalues[-int(n)] if n <= len(eigenvalues) else 0.0)
+
+
+def _rounding_shown(eigenvalues: Vector, n: float) -> float:
+    """Errors of size e in the entries spread m eigenvalues of 0 over about 2 e sqrt(m) to either side."""
+    noise = eigenvalues[eigenvalues <= _noise_floor(eigenvalues, n)]
+    if not len(noise):
+        return 0.0
+    return max(-noise[0], noise[-1] / 2) / (2 * math.sqrt(len(noise)))
 
 
 def _read_only(values: Any) -> Any:

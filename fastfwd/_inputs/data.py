@@ -1,5 +1,6 @@
 """The door for users' data: predictors, responses and weights."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from fastfwd._inputs.arrays import canonical_csc, is_sparse, plain_array, plural, real_array
 from fastfwd._inputs.faults import BadColumnsError, describe_faults, non_finite_faults
 from fastfwd._inputs.objects import ObjectArray
+from fastfwd._inputs.row_labels import check_index
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Roles, Table, TableHolder
 
 if TYPE_CHECKING:
@@ -79,7 +81,9 @@ def as_response(y: Any, table: Table, argument: str = "y") -> NDArray[np.float64
         raise ValueError(f"{argument} must be a vector or one column, got shape {values.shape}")
     _check_length(len(values), table, argument)
     if index is not None:
-        _check_index(index, table, argument)
+        check_index(index, table, argument)
+    if table.variants is not None:
+        refuse_missing_code(values, argument)
     values = np.ascontiguousarray(values, np.float64)
     if np.count_nonzero(np.isfinite(values)) < len(values):
         raise BadColumnsError(describe_faults(non_finite_faults(values), place))
@@ -113,7 +117,7 @@ def as_weights(weights: Any, table: Table, argument: str = "weights") -> NDArray
 def check_same_rows(other: Table, table: Table) -> None:
     """Refuse two tables whose rows do not pair up."""
     _check_length(other.shape[0], table, other.argument)
-    _check_index(other.index, table, other.argument)
+    check_index(other.index, table, other.argument)
 
 
 def _check_length(length: int, table: Table, argument: str) -> None:
@@ -121,22 +125,30 @@ def _check_length(length: int, table: Table, argument: str) -> None:
         raise ValueError(f"{argument} has {plural(length, 'row')}, but {table.argument} has {table.shape[0]}")
 
 
-def _check_index(index: Any, table: Table, argument: str) -> None:
-    if index is not None and table.row_names is not None:
-        labels, names = list(index), table.row_names.tolist()
-        texts = list(map(str, labels))  # IDs that are numbers come as text from a file
-        if texts != names and (set(texts) == set(names) or not set(names).isdisjoint(labels)):
-            raise ValueError(
-                f"the index of {argument} has the IDs of {table.argument}'s samples, but not in their order; align "
-                f"them with {argument}.loc[{table.argument}.samples]"
-            )
-    if index is not None and table.index is not None and not index.equals(table.index):
-        can_align = index.is_unique and table.index.isin(index).all()
-        align = f"align them with {argument}.loc[{table.argument}.index], or " if can_align else ""
+def refuse_missing_code(values: Any, argument: str, may_be_real: bool = False) -> None:
+    """Beside genotypes, -9 is PLINK's code for a gap. If it `may_be_real`, not in a column that has -8 or -10."""
+    rows: Any = ()
+    with suppress(ValueError, TypeError):  # other faults are reported when it is read
+        array = np.ma.filled(np.asanyarray(values), 0).reshape(len(values), -1)
+        is_code = _is_among(array, -9, "-9")
+        if may_be_real:
+            is_code &= ~_is_among(array, -8, -10).any(axis=0)
+        rows = np.flatnonzero(is_code.any(axis=1))
+    if len(rows):
+        name = argument.split()[0]
+        fix = f"np.where(np.equal({name}, -9), np.nan, {name})"
+        if hasattr(values, "iloc"):
+            fix = f'{name}.mask({name}.isin([-9, "-9"]))'
         raise ValueError(
-            f"the index of {argument} differs from the index of {table.argument}; {align}pass "
-            f"{argument}.to_numpy() to pair rows by position"
+            f"{argument} has -9, PLINK's code for a missing value, in {plural(len(rows), 'row')}, first row {rows[0]}; "
+            f'pass {fix} and missing="drop". If -9 is a real value, add a constant to {name}'
         )
+
+
+def _is_among(array: NDArray[Any], *wanted: Any) -> NDArray[np.bool_]:
+    if array.dtype.kind in "biuf":
+        return np.isin(array, [value for value in wanted if not isinstance(value, str)])
+    return np.vectorize(set(wanted).__contains__, [bool])(array)  # pandas' NA can be hashed, but not compared
 
 
 def as_columns(values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Where variants lie, and the check that they are in genome order."""
+"""Where variants lie, and their order along the genome."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -25,7 +25,25 @@ class GenomeMap(NamedTuple):
         """By variant, from 0 in order of appearance."""
         if self.chromosome is None:
             return np.zeros(p, np.int64)
-        return np.cumsum(np.append(False, self.chromosome[1:] != self.chromosome[:-1]))
+        starts = np.flatnonzero(np.append(True, self.chromosome[1:] != self.chromosome[:-1]))
+        _, firsts, which = np.unique(self.chromosome[starts], return_index=True, return_inverse=True)
+        return firsts.argsort().argsort()[which].repeat(np.diff(starts, append=p))
+
+    def places(self, p: int) -> NDArray[Any]:
+        """The positions. An unplaced variant, at 0 or less, has its chromosome's last known one, or else the next."""
+        if self.position is None:
+            return np.arange(p)
+        numbers = self.chromosome_numbers(p)
+        order = numbers.argsort(kind="stable")
+        numbers, position, steps = numbers[order], self.position[order], np.arange(p)
+        is_start = np.diff(numbers, prepend=-1) > 0
+        before = np.maximum.accumulate(steps * ((position > 0) | is_start))
+        after = np.minimum.accumulate(np.where((position >= 0) | np.roll(is_start, -1), steps, p)[::-1])[::-1]
+        return np.maximum(position[np.where(position[before] < 0, after, before)], 0)[order.argsort()]
+
+    def ranks(self, p: int) -> Indices:
+        """By variant, how many come before it along the genome."""
+        return np.lexsort((self.places(p), self.chromosome_numbers(p))).argsort()
 
 
 def checked_map(chromosome: Any, position: Any, names: Sequence[Hashable] | None, p: int) -> GenomeMap:
@@ -62,9 +80,9 @@ def one_each(values: Any, argument: str, p: int) -> NDArray[Any]:
     return array
 
 
-def distinct_names(names: Any, p: int) -> list[Hashable]:
+def distinct_names(names: Sequence[Hashable]) -> list[Hashable]:
     """Results are keyed by name, and real files repeat some."""
-    labels, seen = one_each(np.array(names, object), "names", p).tolist(), Counter[Hashable]()
+    labels, seen = list(names), Counter[Hashable]()
     for j, name in enumerate(labels):
         while seen[labels[j]]:
             seen[name] += 1
@@ -74,7 +92,10 @@ def distinct_names(names: Any, p: int) -> list[Hashable]:
 
 
 def _check_order(genome: GenomeMap, names: Sequence[Hashable] | None, p: int) -> None:
-    (chromosome, position), is_first = genome, np.diff(genome.chromosome_numbers(p), prepend=-1) > 0
+    chromosome, position = genome.chromosome, genome.places(p)
+    if chromosome is None and genome.position is not None:  # a 0 may be the start of the next chromosome
+        position = np.where(genome.position == 0, 0, position)
+    is_first = np.diff(genome.chromosome_numbers(p), prepend=-1) != 0
     if chromosome is not None:
         starts = np.flatnonzero(is_first)
         for j in np.delete(starts, np.unique(chromosome[starts], return_index=True)[1])[:1]:
@@ -82,9 +103,8 @@ def _check_order(genome: GenomeMap, names: Sequence[Hashable] | None, p: int) ->
                 f"variants are out of order: chromosome {chromosome[j]} starts again at {column_label(names, j)!r}, "
                 f"after {chromosome[j - 1]}; {_REMEDY}"
             )
-    if position is not None:
-        for j in 1 + np.flatnonzero((position[1:] < position[:-1]) & ~is_first[1:])[:1]:
-            raise ValueError(
-                f"variants are out of order: {column_label(names, j)!r} has position {position[j]}, after "
-                f"{position[j - 1]}; {'pass chromosome too, or ' if chromosome is None else ''}{_REMEDY}"
-            )
+    for j in 1 + np.flatnonzero((position[1:] < position[:-1]) & ~is_first[1:])[:1]:
+        raise ValueError(
+            f"variants are out of order: {column_label(names, j)!r} has position {position[j]}, after "
+            f"{position[j - 1]}; {'pass chromosome too, or ' if chromosome is None else ''}{_REMEDY}"
+        )

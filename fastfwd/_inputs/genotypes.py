@@ -1,4 +1,4 @@
-"""Allele counts in genome order, as an input to selection and the filter."""
+"""Allele counts, as an input to selection and the filter."""
 
 import copy
 from collections.abc import Hashable
@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls, Codes, blank_bits, pack_codes
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric
-from fastfwd._inputs.genome_map import GenomeMap, checked_map, distinct_names
+from fastfwd._inputs.genome_map import GenomeMap, checked_map, distinct_names, one_each
 from fastfwd._inputs.memory import check_memory
-from fastfwd._inputs.plink import open_plink, read_calls, variant_names
+from fastfwd._inputs.plink import open_plink, read_calls, variant_ids
 from fastfwd._inputs.table import Table, TableHolder
+from fastfwd._inputs.variants import Variants
 from fastfwd._linalg.matrices import map_bands
 from fastfwd._native.arrays import Indices
 
@@ -26,39 +27,57 @@ class Genotypes(TableHolder):
     calls : n x p counts of 0, 1 or 2, with variants in genome order, as an array, sparse matrix or data frame. A
         negative, NaN or masked call is missing, and reads as its column's mean. They are copied.
     chromosome : A label for each variant, or one for all.
-    position : Each variant's place on its chromosome, in any unit.
+    position : Each variant's place on its chromosome, in any unit. A negative one is unknown.
     names : A label for each variant. By default, a data frame's column labels. A repeated one gets "#2", "#3", ...
 
     Attributes
     ----------
     shape, chromosome, position, names : As given.
-    samples, alleles : From PLINK files, each row's individual ID, and the allele that each variant counts.
+    samples, family_ids : From PLINK files, each row's individual and family ID.
+    alleles, other_alleles : From PLINK files, the allele that each variant counts, and the one that it does not.
+    index : The row labels of a pandas frame of calls.
     """
 
     samples: NDArray[Any] | None = None
+    family_ids: NDArray[Any] | None = None
     alleles: NDArray[Any] | None = None
+    other_alleles: NDArray[Any] | None = None
+    _ids: list[Hashable] | None = None  # the names as given, if some repeat
 
     def __init__(self, calls: Any, chromosome: Any = None, position: Any = None, names: Any = None) -> None:
         if np.ma.isMaskedArray(calls):
             calls = np.where(np.ma.getmaskarray(calls), np.int8(-1), calls.data)
         table = as_numeric(calls, "calls")
-        self._describe(chromosome, position, table.names if names is None else names, table.shape[1])
+        self._name(table.names if names is None else names, table.shape[1])
+        self.chromosome, self.position = checked_map(chromosome, position, self.names, table.shape[1])
         self._calls, self._index = _packed(table), table.index
 
-    def _describe(self, chromosome: Any, position: Any, names: Any, p: int) -> None:
-        self.names: list[Hashable] | None = None if names is None else distinct_names(names, p)
-        self.chromosome, self.position = checked_map(chromosome, position, self.names, p)
+    def _name(self, names: Any, p: int) -> None:
+        self.names: list[Hashable] | None = None
+        if names is not None:
+            ids = one_each(np.array(names, object), "names", p).tolist()
+            self.names, self._ids = (ids, None) if len(set(ids)) == p else (distinct_names(ids), ids)
         self._fitted: dict[bytes, Any] = {}  # the filter's last model, for the next trait
 
     @classmethod
     def from_bed(cls, path: Any, *, progress: bool | None = None) -> Self:
-        """Read PLINK 1 files, given the .bed or the prefix. Calls count allele 1. This needs the bed-reader package."""
+        """Read PLINK 1 files, given the .bed or the prefix. This needs the bed-reader package.
+
+        Calls count allele 1. Every variant is kept, in the file's order, even if it is unplaced or out of order.
+        """
         progress = options.progress(progress)
-        self, reader = object.__new__(cls), open_plink(path)
-        self._describe(_compact(reader.chromosome), reader.bp_position, variant_names(reader), reader.sid_count)
-        self.samples, self.alleles = _compact(reader.iid), np.array(reader.allele_1, object)
+        self, (reader, variants, people) = object.__new__(cls), open_plink(path)
+        self._name(variant_ids(variants), p := len(variants))
+        self.chromosome = one_each(variants["chromosome"].astype(str), "chromosome", p)
+        self.position = one_each(variants["position"].astype(np.int64), "position", p)
+        self.alleles, self.other_alleles = variants["allele_1"].copy(), variants["allele_2"].copy()
+        self.samples, self.family_ids = people["iid"].astype(str), people["fid"].astype(str)
         self._calls, self._index = read_calls(reader, progress), None
         return self
+
+    @property
+    def index(self) -> Any:
+        return self._index
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -66,6 +85,10 @@ class Genotypes(TableHolder):
 
     def _chromosome_numbers(self) -> Indices:
         return GenomeMap(self.chromosome, self.position).chromosome_numbers(self.shape[1])
+
+    def _in_genome_order(self, columns: Indices) -> Indices:
+        """The order that sorts some columns along the genome."""
+        return GenomeMap(self.chromosome, self.position).ranks(self.shape[1])[columns].argsort()
 
     @property
     def missing_rate(self) -> float:
@@ -83,27 +106,25 @@ class Genotypes(TableHolder):
 
     def _table(self, argument: str) -> Table:
         table = Table([self._calls], self.shape, argument, self.names, index=self._index)
-        table.row_names = self.samples
+        ids = self._ids or self.names
+        table.variants = Variants(self._calls.means, ids, self.position, self.alleles, self.other_alleles)
+        row_ids = {"samples": self.samples, "family_ids": self.family_ids}
+        table.row_ids = {name: column for name, column in row_ids.items() if column is not None}
         return table
 
     def _take_rows(self, kept: NDArray[np.bool_]) -> Self:
+        """Without their labels, which are checked before rows are dropped."""
         part = copy.copy(self)
-        part._calls, part.samples = self._calls[kept], None if self.samples is None else self.samples[kept]
-        part._index = None if self._index is None else self._index[kept]
+        part._calls, part.samples, part.family_ids, part._index = self._calls[kept], None, None, None
         return part
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_fitted": {}}
 
     def __repr__(self) -> str:
-        (n, p), n_chromosomes = self.shape, self._chromosome_numbers()[-1] + 1
+        (n, p), n_chromosomes = self.shape, self._chromosome_numbers().max() + 1
         where = f" on {n_chromosomes} chromosomes" if n_chromosomes > 1 else ""
         return f"Genotypes: {n:,} samples x {p:,} variants{where}, {self.missing_rate:.1%} of calls missing"
-
-
-def _compact(texts: NDArray[np.str_]) -> NDArray[np.str_]:
-    """The reader gives every column the width of the file's longest word."""
-    return texts.astype(f"U{np.strings.str_len(texts).max()}")
 
 
 def _packed(table: Table) -> Calls:

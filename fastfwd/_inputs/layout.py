@@ -7,6 +7,7 @@ import numpy as np
 
 from fastfwd._inputs.groups import Groups
 from fastfwd._inputs.labels import column_label
+from fastfwd._inputs.variants import Variants
 from fastfwd._native.arrays import Indices
 
 
@@ -20,6 +21,8 @@ class Layout:
 
     `keep` lists the slots that the search sees, or is None for all. `groups` holds candidates only.
     """
+
+    variants: Variants | None = None  # if X was `Genotypes`
 
     def __init__(
         self,

@@ -53,6 +53,7 @@ class Problem:
         self.n = _sample_size(table, self.weights, weights_are_counts)
         blocks, levels = _expand_factors(table, self.weights, intercept)
         self.layout = layout = Layout(source.names, table.shape[1], intercept, levels, grouped, forced, excluded)
+        layout.variants = table.variants
         self.n_candidates = layout.n_candidates
         keep, columns = layout.keep, layout.columns_of(forced) if forced else NOTHING
         term_of = _terms(layout, columns) if levels or grouped else None
@@ -171,4 +172,6 @@ def _stand_in(summary: CrossProducts, weights: Any, intercept: Any) -> Table:
     """A table with the shape and labels of the rows that were summed."""
     if weights is not None or not intercept:
         raise ValueError("CrossProducts are centred sums over all rows, so they take no weights and no intercept=False")
-    return Table([], (summary.n, len(summary.xy)), "X", summary.names)
+    table = Table([], (summary.n, len(summary.xy)), "X", summary.names)
+    table.variants = summary._variants
+    return table

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._inputs.faults import BadColumnsError, Fault, bad_columns_error, column_place, non_finite_faults
+from fastfwd._inputs.variants import Variants
 
 Levels = tuple[Hashable, ...]
 Faults = Mapping[int, list[Fault]]
@@ -51,7 +52,8 @@ class Table:
     """
 
     index_labels: Sequence[Hashable] = ()
-    row_names: NDArray[Any] | None = None  # if rows have names but no index
+    variants: Variants | None = None  # if the columns are calls
+    row_ids: Mapping[str, NDArray[Any]] | None = None  # from a .fam file, by the attribute that the user has them in
 
     def __init__(
         self,

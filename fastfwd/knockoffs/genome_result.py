@@ -34,12 +34,17 @@ class GenomeResult(KnockoffResult):
             np.arange(p) if self.position is None else self.position,
         )
 
+    @property
+    def _map(self) -> GenomeMap:
+        return GenomeMap(self.chromosome, self.position)
+
     def _loci(self) -> dict[str, Any]:
         """The span of a given group that lies on several chromosomes is that on its lead's."""
         (chromosome, position), chosen = self._places(), self.selected_groups
         members = [self.selected[self.groups[self.selected] == group] for group in chosen]
+        places = self._map.places(len(position))
         spans = [
-            position[own[chromosome[own] == chromosome[lead]]] for own, lead in zip(members, self.leads, strict=True)
+            places[own[chromosome[own] == chromosome[lead]]] for own, lead in zip(members, self.leads, strict=True)
         ]
         return {
             "group": chosen,
@@ -74,10 +79,10 @@ class GenomeResult(KnockoffResult):
         shown = np.flatnonzero(W)
         labels = [self.group_titles.get(g, column_label(self.labels, columns[g])) for g in shown.tolist()]
         marks = Marks(columns[shown], W[shown], np.isin(shown, self.selected_groups), labels)
-        numbers = GenomeMap(self.chromosome, self.position).chromosome_numbers(len(position))
+        numbers, places = self._map.chromosome_numbers(len(position)), self._map.places(len(position))
         threshold = float(self.threshold[0]) if len(self.W) == 1 else np.inf
         title = f"Knockoff filter: {len(self.selected_groups):,} of {len(W):,} {self._noun}s selected"
-        return plot_manhattan(numbers, chromosome, position, marks, threshold, title, ax)
+        return plot_manhattan(numbers, chromosome, places, marks, threshold, title, ax)
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         loci = self._loci()
@@ -97,4 +102,6 @@ class GenomeResult(KnockoffResult):
 
         strongest = np.argsort(-loci["W"], kind="stable")[:SHOWN_ROWS]
         header = ["lead", "chromosome", "span", "variants", "sign", "W", "q"]
-        return header, [row(i) for i in strongest[np.argsort(self.leads[strongest])].tolist()]
+        return header, [
+            row(i) for i in strongest[np.argsort(self._map.ranks(len(self.groups))[self.leads[strongest]])].tolist()
+        ]

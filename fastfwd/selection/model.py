@@ -11,6 +11,7 @@ from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.data import as_columns, as_offset
 from fastfwd._inputs.layout import Layout
 from fastfwd._inputs.prediction import as_fitted
+from fastfwd._inputs.row_labels import check_pairing
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import bands, multiply
 from fastfwd._native.arrays import Indices, Matrix
@@ -57,6 +58,7 @@ class LinearFit:
                 f"the model was fitted {'without' if space.covariates is None else 'with'} covariates, "
                 "so predict must be called the same way"
             )
+        check_pairing(X, {"covariates": covariates, "offset": offset})
         is_own, is_product = slots < space.layout.n_slots, slots >= space.first_product
         total = self._predict_part(is_own, 0, space.layout, X, "X")
         if space.covariates is not None:
@@ -65,11 +67,10 @@ class LinearFit:
                 raise ValueError(f"covariates has {plural(len(further), 'row')}, but X has {len(total)}")
             total += further
         if is_product.any():
-            total += self._apply(is_product, partial(_slot_values, space.layout, X))
+            total += self._apply(is_product, partial(self._slot_values, X))
         total += self._constant()
         if offset is not None:
-            rows = Table([], (len(total), 0), "X", index=X.index if hasattr(X, "iloc") else None)
-            np.add(total.T, as_offset(offset, rows), out=total.T)
+            np.add(total.T, as_offset(offset, Table([], (len(total), 0), "X")), out=total.T)
         return total
 
     def predict_from(self, read: Callable[[Indices], Matrix]) -> Floats:
@@ -103,12 +104,33 @@ class LinearFit:
         positions = layout.positions_of(slots)
         is_numeric = ~np.isin(positions, list(layout.levels)) if layout.levels else np.ones(len(slots), bool)
         numeric, factors = positions[is_numeric].tolist(), sorted(set(positions[~is_numeric].tolist()))
-        table, where = as_fitted(X, layout.names, layout.width, layout.levels, numeric + factors, argument)
+        table, where = as_fitted(X, layout, numeric + factors, argument, self._means)
         total = _combine(table, where[: len(numeric)], centres[is_numeric], values[is_numeric])
         for position, at in zip(factors, where[len(numeric) :], strict=True):
             own = positions == position
             total += _times(_indicators(layout, position, slots[own]) - centres[own], values[own])[table.column(at)]
         return total
+
+    def _slot_values(self, X: Any, slots: Indices) -> Matrix:
+        layout = self.space.layout
+        positions = layout.positions_of(slots).tolist()
+        used = sorted(set(positions))
+        table, where = as_fitted(X, layout, used, "X", self._means)
+        values = np.empty((table.shape[0], len(slots)))
+        for i, position in enumerate(positions):
+            column = table.column(where[used.index(position)])
+            values[:, i] = (
+                _indicators(layout, position, slots[i : i + 1])[column, 0] if position in layout.levels else column
+            )
+        return values
+
+    def _means(self, layout: Layout) -> Floats:
+        """By position in X or in the covariates. NaN outside the model, or if columns were not centred."""
+        means = np.full(layout.width, np.nan)
+        slots = self.slots - (0 if layout is self.space.layout else self.space.layout.n_slots)
+        is_known = (slots >= 0) & (slots < layout.n_slots) & layout.intercept
+        means[layout.positions_of(slots[is_known])] = centres_of(self.moments)[is_known]
+        return means
 
     def effect_sizes(self) -> Floats:
         """By position: the size of its coefficient or the range of its levels' effects, plus its products' sizes."""
@@ -128,19 +150,6 @@ def _indicators(layout: Layout, position: int, slots: Indices) -> Matrix:
     """For each level of a factor, the values of some of its slots."""
     codes = slots - layout.starts[position] + layout.first_coded(position)
     return (np.arange(len(layout.levels[position]))[:, None] == codes).astype(float)
-
-
-def _slot_values(layout: Layout, X: Any, slots: Indices) -> Matrix:
-    positions = layout.positions_of(slots).tolist()
-    used = sorted(set(positions))
-    table, where = as_fitted(X, layout.names, layout.width, layout.levels, used, "X")
-    values = np.empty((table.shape[0], len(slots)))
-    for i, position in enumerate(positions):
-        column = table.column(where[used.index(position)])
-        values[:, i] = (
-            _indicators(layout, position, slots[i : i + 1])[column, 0] if position in layout.levels else column
-        )
-    return values
 
 
 def _times(left: Floats, values: Any) -> Any:

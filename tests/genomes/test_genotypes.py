@@ -123,7 +123,8 @@ def test_a_missing_file_is_named(bed, suffix):
         (".bed", lambda data: b"", "bed is not a valid PLINK"),
         (".bim", lambda data: data[:-8], "bim is not a valid PLINK"),
         (".bim", lambda data: b"".join(data.splitlines(True)[1:]), "11 variants.*does not belong"),
-        (".bim", lambda data: b"".join(data.splitlines(True)[::-1]), "out of order"),
+        (".bim", lambda data: data.replace(b"\t11\t", b"\tnan\t"), "bim is not a valid.*'rs1' has position nan"),
+        (".bim", lambda data: data.replace(b"\t11\t", b"\tNA\t"), "bim is not a valid.*'NA'"),
         (".fam", lambda data: b"", "fam is empty"),
     ],
 )

@@ -180,3 +180,60 @@ def test_misuse_is_named(data):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+@pytest.mark.parametrize("digits", [4, 5, 6])
+@pytest.mark.parametrize("form", ["decimals", "scaled", "significant"])
+@pytest.mark.parametrize(("n", "p"), [(100, 150), (100, 99), (300, 40)])
+def test_rounded_matrices_give_the_selection_of_the_rows(n, p, form, digits):
+    rng = np.random.default_rng(p)
+    X = designs.autoregressive(rng, n, p, 0.9) * rng.uniform(0.1, 50, p)
+    X[:, 30:36], X[:, 36], X[:, 37] = X[:, :6] - X[:, 6:12], X[:, 20], 1.0
+    y = X[:, 20] / X[:, 20].std() - X[:, 14] / X[:, 14].std() + rng.normal(size=n) / 2
+    joint = np.cov(X.T, y)
+    spreads = np.outer(*[np.sqrt(np.where(joint.diagonal() > 0, joint.diagonal(), 1))] * 2)
+    if form == "significant":
+        joint = np.strings.mod(f"%.{digits}g", joint).astype(float)
+    else:
+        joint = (joint / spreads).round(digits) * (spreads if form == "scaled" else 1)
+    sums = ff.CrossProducts(joint[:-1, :-1], joint[:-1, -1], joint[-1, -1], n)
+    for options in ({}, {"size": 5}):
+        fit, expected = ff.forward_select(sums, **options), ff.forward_select(X, y, **options)
+        assert fit.names == expected.names
+        assert_allclose(fit.r_squared, expected.r_squared, atol=20 * 10.0**-digits)
+
+
+def test_rounding_excuses_nothing_else():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 150))
+    y = X[:, 0] + rng.normal(size=100)
+    joint = np.corrcoef(X.T, y).round(6)
+    spoilt = joint.copy()
+    spoilt[[3, 9], [9, 3]] += 0.02
+    for matrix, yy, n, message in [
+        (spoilt, 1, 100, "not positive semi-definite"),
+        (joint.round(2), 1, 100, "under four digits"),
+        (joint, 0.95, 100, "more than yy"),
+        (joint, 1, 90, "n = 90 rows: their rank is 99"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ff.CrossProducts(matrix[:-1, :-1], matrix[:-1, -1], yy, n)
+    with pytest.raises(ValueError, match="cannot decide step"):
+        ff.forward_select(ff.CrossProducts(joint[:-1, :-1], joint[:-1, -1], 1, 100), size=90)
+
+
+def test_labels_in_another_order_are_refused():
+    names = list("abc")
+    xx, xy = pd.DataFrame(np.eye(3), names, names), pd.Series([0.5, 0.2, 0.1], names)
+    for change, message in [
+        ({"xy": xy[::-1], "names": names}, r"xy.loc\[list\(names\)\]"),
+        ({"x_mean": xy[::-1], "y_mean": 0}, r"x_mean.loc\[xy.index\]"),
+        ({"xx": xx[::-1], "xy": xy.to_numpy()}, r"xx.loc\[xx.columns\]"),
+        ({"xx": xx, "names": names[::-1]}, "column 0 of xx is 'a', but names has 'c'"),
+        ({"xx": pl.DataFrame(np.eye(3), names), "xy": xy[::-1]}, r"xy.loc\[xx.columns\]"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ff.CrossProducts(**{"xx": np.eye(3), "xy": xy, "yy": 1, "n": 50} | change)
+    assert ff.forward_select(ff.CrossProducts(xx, xy, 1, 50, list("ABC")), size=1).names == ["A"]
+    with pytest.raises(ValueError, match=r"index of y of chunk 0.* with y.loc\[X.index\]"):
+        ff.CrossProducts.from_chunks([(xx, xy[::-1])])

@@ -1,0 +1,79 @@
+"""Finding a fit's variants among other genotypes, whichever allele those count."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from fastfwd._inputs.faults import listing
+from fastfwd._native.arrays import Vector
+
+_UNKNOWN_ALLELES = ("0", ".")  # PLINK's codes for one that nobody in the file carries
+
+
+class Variants(NamedTuple):
+    """What identifies each column of calls, and what a missing call reads as. Results keep it."""
+
+    means: Vector
+    ids: Sequence[Hashable] | None = None  # the names, before repeated ones are numbered
+    position: NDArray[Any] | None = None
+    counted: NDArray[Any] | None = None
+    other: NDArray[Any] | None = None
+
+    def alleles(self, j: int) -> list[str]:
+        return ["0" if each is None else each[j].upper() for each in (self.counted, self.other)]
+
+    def columns_by_id(self, wanted: set[Hashable]) -> dict[Hashable, list[int]]:
+        columns = defaultdict(list)
+        for j, name in enumerate(self.ids or ()):
+            if name in wanted:
+                columns[name].append(j)
+        return columns
+
+    def namesakes(self, j: int, columns: list[int], like: "Variants") -> list[int]:
+        """Those of `columns` that have the position and alleles of `like`'s variant j, as far as these are known."""
+        mine, theirs = self.position, like.position
+        there = columns if mine is None or theirs is None else [at for at in columns if mine[at] == theirs[j]]
+        return [at for at in there if _is_swapped(like.alleles(j), self.alleles(at)) is not None]
+
+
+def find_variants(fitted: Variants, used: Sequence[int], new: Variants, argument: str) -> tuple[list[int], list[bool]]:
+    """Where `new` has the variants `used`, and whether it counts their other allele. Without IDs, in their places."""
+    found = list(used)
+    if fitted.ids is not None and new.ids is not None:
+        ids = [fitted.ids[j] for j in used]
+        before, now, absent = fitted.columns_by_id(set(ids)), new.columns_by_id(set(ids)), []
+        for i, (j, name) in enumerate(zip(used, ids, strict=True)):
+            own, theirs = before[name], now[name]
+            if len(own) > 1 or len(theirs) > 1:
+                own, theirs = fitted.namesakes(j, own, fitted), new.namesakes(j, theirs, fitted)
+            if not theirs:
+                absent.append(name)
+            elif len(theirs) == len(own):
+                found[i] = theirs[own.index(j)]
+            else:
+                raise ValueError(
+                    f"{argument} has {len(theirs)} of variant {name!r} where the fit had {len(own)}, and neither "
+                    "position nor alleles tell them apart; give them IDs of their own"
+                )
+        if absent:
+            raise ValueError(f"{argument} has no variant {listing(absent)}, which the model uses")
+    swaps = []
+    for j, at in zip(used, found, strict=True):
+        if (is_swapped := _is_swapped(fitted.alleles(j), new.alleles(at))) is None:
+            assert fitted.ids is not None
+            raise ValueError(
+                f"variant {fitted.ids[j]!r} has alleles {'/'.join(new.alleles(at))} in {argument}, but had "
+                f"{'/'.join(fitted.alleles(j))} at the fit; if it is on the other strand, use plink --flip"
+            )
+        swaps.append(is_swapped)
+    return found, swaps
+
+
+def _is_swapped(fitted: list[str], new: list[str]) -> bool | None:
+    """None if the alleles agree in neither order."""
+    for is_swapped, alleles in [(False, new), (True, new[::-1])]:
+        if all(a == b or a in _UNKNOWN_ALLELES or b in _UNKNOWN_ALLELES for a, b in zip(fitted, alleles, strict=True)):
+            return is_swapped
+    return None
