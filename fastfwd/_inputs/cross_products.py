@@ -135,7 +135,8 @@ class CrossProducts:
         else:
             rows, noise = _rounded_root(gram, self.n)
             # A step must keep four digits of `resolution`, and so two of these, which may be only four to begin with.
-            rounding, resolution = max(rounding, noise), max(resolution, noise / 100)
+            # Wider ties would hide real differences, and narrower ones would split true ties.
+            rounding, resolution = max(rounding, noise / 2), max(resolution, noise / 100)
         np.maximum(moments[NOISE], noise, out=moments[NOISE])
         if self.x_mean is None:
             moments[SHIFT] = np.nan
@@ -150,7 +151,7 @@ class CrossProducts:
 def _exact_root(gram: Matrix, n: int, resolution: float) -> tuple[Matrix, float] | None:
     """Under n rows R with `R'R = gram`, which is that of unit or zero columns with y last; and R's smallest pivot."""
     tolerance = min(1e4 * resolution, 1e-3)
-    if np.abs(gram - gram.T).max() > tolerance:
+    if np.abs(gram - gram.T).max() > 1e-3:  # a half may round up on one side and down on the other
         raise ValueError("xx is not a Gram matrix: it is not symmetric")
     rows, pivots = pivoted_cholesky(gram, 8 * resolution)
     rest = np.setdiff1d(np.arange(len(gram)), pivots)

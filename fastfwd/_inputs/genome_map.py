@@ -80,9 +80,9 @@ def one_each(values: Any, argument: str, p: int) -> NDArray[Any]:
     return array
 
 
-def distinct_names(names: Sequence[Hashable]) -> list[Hashable]:
+def distinct_names(names: Any, p: int) -> list[Hashable]:
     """Results are keyed by name, and real files repeat some."""
-    labels, seen = list(names), Counter[Hashable]()
+    labels, seen = one_each(np.array(names, object), "names", p).tolist(), Counter[Hashable]()
     for j, name in enumerate(labels):
         while seen[labels[j]]:
             seen[name] += 1

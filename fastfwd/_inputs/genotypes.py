@@ -42,7 +42,6 @@ class Genotypes(TableHolder):
     family_ids: NDArray[Any] | None = None
     alleles: NDArray[Any] | None = None
     other_alleles: NDArray[Any] | None = None
-    _ids: list[Hashable] | None = None  # the names as given, if some repeat
 
     def __init__(self, calls: Any, chromosome: Any = None, position: Any = None, names: Any = None) -> None:
         if np.ma.isMaskedArray(calls):
@@ -53,10 +52,7 @@ class Genotypes(TableHolder):
         self._calls, self._index = _packed(table), table.index
 
     def _name(self, names: Any, p: int) -> None:
-        self.names: list[Hashable] | None = None
-        if names is not None:
-            ids = one_each(np.array(names, object), "names", p).tolist()
-            self.names, self._ids = (ids, None) if len(set(ids)) == p else (distinct_names(ids), ids)
+        self.names: list[Hashable] | None = None if names is None else distinct_names(names, p)
         self._fitted: dict[bytes, Any] = {}  # the filter's last model, for the next trait
 
     @classmethod
@@ -106,8 +102,7 @@ class Genotypes(TableHolder):
 
     def _table(self, argument: str) -> Table:
         table = Table([self._calls], self.shape, argument, self.names, index=self._index)
-        ids = self._ids or self.names
-        table.variants = Variants(self._calls.means, ids, self.position, self.alleles, self.other_alleles)
+        table.variants = Variants(self._calls.means, self.names, self.position, self.alleles, self.other_alleles)
         row_ids = {"samples": self.samples, "family_ids": self.family_ids}
         table.row_ids = {name: column for name, column in row_ids.items() if column is not None}
         return table

@@ -38,8 +38,6 @@ def as_fitted(
         if isinstance(source, Table):
             if source.variants is None:
                 return source, used
-            if layout.variants is None:  # such a fit knows repeated IDs by their numbered names
-                source.variants = source.variants._replace(ids=source.names)
             return matched_calls(source, layout.variants or Variants(means(layout), names), used), range(len(used))
         labels: Sequence[Hashable] = used
         columns = [source.numbers(position) for position in used]

@@ -1,7 +1,7 @@
 """Finding a fit's variants among other genotypes, whichever allele those count."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -16,20 +16,13 @@ class Variants(NamedTuple):
     """What identifies each column of calls, and what a missing call reads as. Results keep it."""
 
     means: Vector
-    ids: Sequence[Hashable] | None = None  # the names, before repeated ones are numbered
+    names: Sequence[Hashable] | None = None
     position: NDArray[Any] | None = None
     counted: NDArray[Any] | None = None
     other: NDArray[Any] | None = None
 
     def alleles(self, j: int) -> list[str]:
         return ["0" if each is None else each[j].upper() for each in (self.counted, self.other)]
-
-    def columns_by_id(self, wanted: set[Hashable]) -> dict[Hashable, list[int]]:
-        columns = defaultdict(list)
-        for j, name in enumerate(self.ids or ()):
-            if name in wanted:
-                columns[name].append(j)
-        return columns
 
     def namesakes(self, j: int, columns: list[int], like: "Variants") -> list[int]:
         """Those of `columns` that have the position and alleles of `like`'s variant j, as far as these are known."""
@@ -39,13 +32,14 @@ class Variants(NamedTuple):
 
 
 def find_variants(fitted: Variants, used: Sequence[int], new: Variants, argument: str) -> tuple[list[int], list[bool]]:
-    """Where `new` has the variants `used`, and whether it counts their other allele. Without IDs, in their places."""
+    """Where `new` has the variants `used`, and whether it counts their other allele. Without names, in place."""
     found = list(used)
-    if fitted.ids is not None and new.ids is not None:
-        ids = [fitted.ids[j] for j in used]
-        before, now, absent = fitted.columns_by_id(set(ids)), new.columns_by_id(set(ids)), []
-        for i, (j, name) in enumerate(zip(used, ids, strict=True)):
-            own, theirs = before[name], now[name]
+    if fitted.names is not None and new.names is not None:
+        before, now = (dict(zip(side, count())) for side in (fitted.names, new.names))
+        known, absent = before.keys() | now.keys(), []
+        for i, j in enumerate(used):
+            repeats = _repeats(name := fitted.names[j], known)
+            own, theirs = ([side[each] for each in repeats if each in side] for side in (before, now))
             if len(own) > 1 or len(theirs) > 1:
                 own, theirs = fitted.namesakes(j, own, fitted), new.namesakes(j, theirs, fitted)
             if not theirs:
@@ -62,13 +56,22 @@ def find_variants(fitted: Variants, used: Sequence[int], new: Variants, argument
     swaps = []
     for j, at in zip(used, found, strict=True):
         if (is_swapped := _is_swapped(fitted.alleles(j), new.alleles(at))) is None:
-            assert fitted.ids is not None
+            assert fitted.names is not None
             raise ValueError(
-                f"variant {fitted.ids[j]!r} has alleles {'/'.join(new.alleles(at))} in {argument}, but had "
+                f"variant {fitted.names[j]!r} has alleles {'/'.join(new.alleles(at))} in {argument}, but had "
                 f"{'/'.join(fitted.alleles(j))} at the fit; if it is on the other strand, use plink --flip"
             )
         swaps.append(is_swapped)
     return found, swaps
+
+
+def _repeats(name: Hashable, known: set[Hashable]) -> list[Hashable]:
+    """The names that come of the same ID, such as "a", "a#2" and "a#3". Each fileset numbers them anew."""
+    for first in (str(name).rpartition("#")[0], name):
+        repeats = [first, *takewhile(known.__contains__, (f"{first}#{number}" for number in count(2)))]
+        if first in known and name in repeats:
+            break
+    return repeats
 
 
 def _is_swapped(fitted: list[str], new: list[str]) -> bool | None:

@@ -170,9 +170,9 @@ def test_repeated_ids_are_told_apart_by_position_and_alleles(fileset):
 
     fit = ff.forward_select(part([0, 1, 2, 3]), Y, force=[1], size=0)
     assert_allclose(fit.predict(part([2, 1])), fit.predict(X[:, :4]))
-    with pytest.raises(ValueError, match="no variant 'a'"):
+    with pytest.raises(ValueError, match="no variant 'a#2'"):
         fit.predict(part([0]))
-    with pytest.raises(ValueError, match="has 1 of variant 'a' where the fit had 2"):
+    with pytest.raises(ValueError, match="has 1 of variant 'a#3' where the fit had 2"):
         ff.forward_select(part([0, 1, 2, 3]), Y, size=1).predict(part([3]))
 
 

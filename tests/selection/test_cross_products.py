@@ -208,6 +208,7 @@ def test_rounding_excuses_nothing_else():
     X = rng.normal(size=(100, 150))
     y = X[:, 0] + rng.normal(size=100)
     joint = np.corrcoef(X.T, y).round(6)
+    joint[4, 5] += 1e-6
     spoilt = joint.copy()
     spoilt[[3, 9], [9, 3]] += 0.02
     for matrix, yy, n, message in [
