@@ -13,8 +13,11 @@ from fastfwd._inputs.arguments import Counts
 from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.frames import open_frame
+from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._inputs.options import choice
 from fastfwd._inputs.outcomes import FAMILY_NAMES, with_gaps_as_nan
+from fastfwd._inputs.prediction import matched_calls
+from fastfwd._inputs.variants import Variants
 from fastfwd.selection.forward import forward_select
 from fastfwd.selection.stepwise import stepwise_select
 
@@ -30,6 +33,8 @@ __all__ = ["ForwardClassifier", "ForwardRegressor", "ForwardSelector", "Knockoff
 
 
 class _Estimator(BaseEstimator):
+    _variants: Variants | None = None  # if the fit was on Genotypes
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Options that an older release did not have take their defaults."""
         options = signature(type(self)).parameters.values()
@@ -39,7 +44,9 @@ class _Estimator(BaseEstimator):
     def _checked(self, X: Any, *, reset: bool) -> Any:
         """Frames go to fastfwd whole, which keeps their categorical columns. It also looks for NaN itself."""
         frame = open_frame(X, "X")
-        if frame or np.ma.isMaskedArray(X):
+        if reset:
+            self._variants = X._table("X").variants if isinstance(X, Genotypes) else None
+        if frame or np.ma.isMaskedArray(X) or isinstance(X, Genotypes):
             # A stored index is no feature, so scikit-learn is shown the frame without it.
             validate_data(self, frame.native if frame else X, reset=reset, skip_check_array=True)
             return X
@@ -89,6 +96,8 @@ class _Selector(SelectorMixin, _Estimator):
     def transform(self, X: Any) -> Any:
         """The selected columns of X, in X's order."""
         columns = self.get_support(indices=True).tolist()
+        if isinstance(X, Genotypes) and self._variants:
+            return matched_calls(X._table("X"), self._variants, columns).dense()
         frame = open_frame(X, "X")
         if not frame:
             X = validate_data(self, X, reset=False, dtype=None, accept_sparse="csr", ensure_all_finite=False)
@@ -229,6 +238,8 @@ class _Linear(_Forward):
 
     def _checked_new(self, X: Any) -> Any:
         check_is_fitted(self, "selection_")
+        if isinstance(X, Genotypes):
+            return X
         frame = open_frame(X, "X")
         if not frame:
             X = self._checked(X, reset=False)

@@ -147,7 +147,7 @@ def forward_select_many(
     method = ForwardMethod.checked(size, f_enter, p_enter, criterion, max_size, interactions, folds, rng, n_threads)
     if isinstance(X, CrossProducts):
         raise TypeError("X is CrossProducts, which holds one response; use forward_select")
-    data = Data(X, Y, force, exclude, groups, weights, intercept, covariates, method.fold_labels)
+    data = Data(X, Y, force, exclude, groups, weights, intercept, covariates, method.fold_labels, y_name="Y")
     return data.of_family(family, offset).run(missing, partial(_select_each, method))
 
 

@@ -16,6 +16,7 @@ from fastfwd._inputs import options
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.problem import NOTHING, Problem
+from fastfwd._inputs.row_labels import check_pairing
 from fastfwd._native.arrays import Indices
 from fastfwd.selection.f_distribution import Floats, f_ratio, log_p_value, p_value
 from fastfwd.selection.forward import ColumnLabels
@@ -106,6 +107,7 @@ def score_candidates(
         `rss`, `f` and `p_value` of length p, with NaN where a column is not eligible.
     """
     n_threads = options.threads(n_threads)
+    check_pairing(X, {"y": y, "weights": weights})
     problem = Problem(X, model, exclude, None, weights, intercept, force_name="model")
     response, layout = problem.response(y), problem.layout
     forced = np.asarray(problem.forced, np.int64)

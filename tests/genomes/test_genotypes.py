@@ -167,7 +167,7 @@ def test_unnamed_and_repeated_variants_keep_their_own_coefficients(tmp_path):
     assert set(ff.forward_select(genotypes, np.sin(np.arange(37)), size=6).coefficients) == set(genotypes.names)
 
 
-def test_estimators_read_them_as_an_array():
+def test_estimators_take_them():
     y = imputed(CALLS)[:, 4]
     np.testing.assert_allclose(
         ForwardRegressor(size=1).fit(ff.Genotypes(CALLS), y).predict(ff.Genotypes(CALLS)), y, atol=1e-12

@@ -13,6 +13,7 @@ from bed_reader import to_bed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfwd as ff
+from fastfwd.sklearn import ForwardClassifier, ForwardRegressor, ForwardSelector, KnockoffSelector
 from tests.genomes.cohorts import imputed, linked_calls, trait
 
 N, P = 203, 12
@@ -98,6 +99,37 @@ def test_unplaced_variants_stay_beside_their_neighbours(fileset, pyplot):
     assert len(result.leads) > 5
     assert_allclose(result.loci()[["start", "end"]], placed.loci()[["start", "end"]], atol=20)
     assert_allclose(result.plot().get_xlim(), placed.plot().get_xlim(), atol=20)
+
+
+def test_the_filter_works_along_the_genome_whatever_the_order_of_the_file(fileset, pyplot):
+    rng = np.random.default_rng(1)
+    calls, order = linked_calls(rng, 600, 400, run=4), rng.permutation(400)
+    y, chromosome, position = trait(rng, calls, np.arange(0, 400, 28)), np.repeat(["1", "2"], 200), np.arange(1, 401)
+    neat, mixed = (
+        ff.knockoff_filter(fileset(calls[:, at], chromosome=chromosome[at], bp_position=position[at]), y, rng=0)
+        for at in (np.arange(400), order)
+    )
+    assert len(neat.selected_groups) > 9
+    assert mixed.groups.max() == pytest.approx(neat.groups.max(), rel=0.1)
+    assert (mixed.loci()["end"] - mixed.loci()["start"]).max() < 40
+    assert np.ptp(mixed.plot().get_xlim()) == np.ptp(neat.plot().get_xlim())
+
+
+def test_estimators_match_variants_and_samples(fileset):
+    train, swap = fileset(), {"allele_1": ["G"] * P, "allele_2": ["A"] * P}
+    other = fileset(
+        np.where(CALLS < 0, -1, 2 - CALLS)[:9, :0:-1], sid=NAMES[:0:-1], **{k: v[1:] for k, v in swap.items()}
+    )
+    for estimator, y, method in [
+        (ForwardRegressor(), Y, "predict"),
+        (ForwardClassifier(), Y > 2, "predict_proba"),
+        (ForwardSelector(), Y, "transform"),
+        (KnockoffSelector(0.4, exclude=[0], force=[2], random_state=0), Y, "transform"),
+    ]:
+        apply = getattr(estimator.fit(train, y), method)
+        assert_allclose(apply(other), apply(X[:9]))
+        with pytest.raises(ValueError, match="not in their order"):
+            estimator.fit(train, pd.Series(y, train.samples)[::-1])
 
 
 def test_the_mouse_data_opens_as_it_is(reference, pyplot):

@@ -68,6 +68,7 @@ def _structure(X: Any, tested: Tested, progress: bool | None) -> tuple[Residuals
     varying = tested.variables.varying().used
     if isinstance(X, Genotypes):
         chromosomes = X._chromosome_numbers()[tested.positions]
+        varying = varying[X._in_genome_order(tested.positions[varying])]
         return residuals.given(population_components(residuals, varying)), GenomeOrder(varying, chromosomes)
     residuals = residuals.given(factor_components(residuals, varying))
     residuals = residuals._replace(scales=observation_scales(residuals, varying))

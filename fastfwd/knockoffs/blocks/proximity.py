@@ -67,9 +67,11 @@ class GenomeOrder(Proximity):
 
     def __init__(self, varying: Indices, chromosomes: Indices) -> None:
         self.ordered, self.segments = varying, chromosomes[varying]
+        self._places = np.zeros(len(chromosomes), np.int64)
+        self._places[varying] = np.arange(len(varying))
 
     def context(self, core: Indices, count: int) -> Indices:
-        places = np.sort(np.searchsorted(self.ordered, core))
+        places = np.sort(self._places[core])
         starts, stops = places[np.diff(places, prepend=-2) > 1], places[np.diff(places, append=-1) != 1]
         # Outward from both ends of each run of the core, the nearest first.
         origins, steps = np.append(starts, stops), np.arange(1, count + 1)[:, None]
