@@ -109,7 +109,7 @@ class Checkpoint:
 def _is_new(database: sqlite3.Connection) -> bool:
     """Whether the file is empty, as it also is once a creation that was cut short is rolled back."""
     (file,) = database.execute("SELECT CAST(file AS BLOB) FROM pragma_database_list").fetchone()
-    return os.path.getsize(file) == 0
+    return os.path.getsize(file) <= 1  # `reading` explains the one byte
 
 
 class _Writer:

@@ -12,11 +12,16 @@ from urllib.parse import quote
 _LOCK_WAIT_SECONDS = 30.0
 # Set before the first read, this lets SQLite open a write-ahead log, as version 1 left them, without shared memory.
 _WITHOUT_SHARED_MEMORY = "PRAGMA locking_mode = EXCLUSIVE"
+# A commit is the deletion of its journal, which only EXTRA waits for. On macOS, only fullfsync reaches the disk itself.
+_DURABLE = "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON"
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """All that was committed. Neither the file nor its folder changes, so both may be read-only."""
+    # SQLite takes any one byte for an empty file, because on macOS's FAT drives it starts each new file with an S.
+    if path.stat().st_size == 1 and path.read_bytes() != b"S":
+        raise ValueError(f"checkpoint {path} is not a fastfwd checkpoint; choose another path")
     with _naming_errors(path), ExitStack() as stack:
         try:
             database = stack.enter_context(_connect_and_lock(path, "ro"))
@@ -38,10 +43,10 @@ def writing(path: Path) -> Iterator[sqlite3.Connection]:
     """The file, created if need be, with a rollback journal. A write-ahead log is first folded into it."""
     with _naming_errors(path):
         with _connect_and_lock(path, "rwc") as database:
-            database.execute("PRAGMA journal_mode = DELETE").fetchall()
+            database.executescript(f"{_DURABLE}; PRAGMA journal_mode = DELETE")
         Path(f"{path}-shm").unlink(missing_ok=True)
         with _connect(path, "rw") as database:
-            database.execute("PRAGMA synchronous = FULL")
+            database.executescript(_DURABLE)
             yield database
 
 

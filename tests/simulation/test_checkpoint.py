@@ -16,7 +16,7 @@ import pytest
 
 import fastfwd as ff
 from fastfwd.simulation.checkpoint import Checkpoint
-from fastfwd.simulation.database import file_uri
+from fastfwd.simulation.database import file_uri, writing
 from fastfwd.simulation.grid import make_cells
 from tests.simulation.trials import calls, curves, logged, noisy, numbers, unlucky, wait_until
 
@@ -315,6 +315,20 @@ def test_another_file_is_refused_and_left_untouched(tmp_path, make, message):
         ff.run_study(noisy, GRID, 2, seed=0, checkpoint=path)
     assert (path.read_bytes(), path.stat().st_mtime_ns) == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_byte_that_sqlite_writes_on_macos_fat_drives_is_an_empty_checkpoint(tmp_path):
+    (path := tmp_path / "study.db").write_bytes(b"S")
+    study = ff.run_study(noisy, GRID, 2, seed=0, checkpoint=path)
+    assert study.records == ff.run_study(noisy, GRID, 2, seed=0).records
+    with pytest.raises(ValueError, match="seed 0, not 1"):
+        ff.run_study(noisy, GRID, 2, seed=1, checkpoint=path)
+
+
+def test_commits_are_set_to_survive_a_power_cut(tmp_path):
+    with writing(tmp_path / "study.db") as database:
+        names = "journal_mode", "synchronous", "fullfsync"
+        assert [database.execute(f"PRAGMA {name}").fetchone()[0] for name in names] == ["delete", 3, 1]
 
 
 def test_lambdas_that_call_different_functions_are_different_trials(tmp_path):
