@@ -39,7 +39,8 @@ class _SealedFile(IndexDataCacheFile):
 
     def _name(self, key: Any) -> str:
         _, (triple, cpu_name, cpu_features), _ = key
-        variant = sha256(repr((triple, cpu_features, bool(numba.config.BOUNDSCHECK))).encode()).hexdigest()[:12]
+        settings = bool(numba.config.BOUNDSCHECK), numba.config.OPT, numba.config.DEBUGINFO_DEFAULT
+        variant = sha256(repr((triple, cpu_features, settings)).encode()).hexdigest()[:12]
         python = f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}"
         return f"{self._kernel_name}.{cpu_name}-{variant}.{python}.nbc"
 

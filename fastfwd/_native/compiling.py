@@ -9,21 +9,26 @@ from threading import Thread
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite.binding import add_symbol, ffi
 from numba import types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.typing.templates import AbstractTemplate, infer_global, make_concrete_template
 
-from fastfwd._native.cache import KernelCache
+from fastfwd._native import numba_internals
 from fastfwd._native.forks import hold_during_forks
-from fastfwd._native.pipeline import KernelCompiler, compile_fragment
+
+with numba_internals():
+    from llvmlite.binding import add_symbol, ffi
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.registry import cpu_target
+    from numba.core.typing.templates import AbstractTemplate, infer_global, make_concrete_template
+
+    from fastfwd._native.cache import KernelCache
+    from fastfwd._native.pipeline import KernelCompiler, compile_fragment
+
+    _COMPILER_LOCK = global_compiler_lock._lock
+    hold_during_forks(_COMPILER_LOCK, ffi.lib._lock._lock)  # any thread takes LLVM's when it collects garbage
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
-_COMPILER_LOCK = global_compiler_lock._lock
-hold_during_forks(_COMPILER_LOCK, ffi.lib._lock._lock)  # any thread takes LLVM's when it collects garbage
 
 # Nothing allocates, which spares the reference counting. Sums keep their written order, unless they are "reducing".
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": {"contract"}}
@@ -79,7 +84,7 @@ class Cached(Subroutine):
     @property
     def dispatcher(self) -> Any:
         if self._dispatcher is None:
-            with _COMPILER_LOCK:
+            with _COMPILER_LOCK, numba_internals():
                 if self._dispatcher is None:
                     self._dispatcher = self._load_or_compile()
         return self._dispatcher

@@ -22,6 +22,9 @@ _PASSES = {
     *("translate_bytecode", "fixup_args", "ir_processing", "generic_rewrites", "reconstruct_ssa"),
     *("nopython_type_inference", "strip_phis", "inline_overloads", "native_lowering", "nopython_backend"),
 }
+# Numba compiles helpers, such as that of `**`, once for all callers, with the fastmath flags of the first. Kernels
+# keep their own, by flags, so that they and the host's functions cannot change each other's rounding.
+_HELPERS: dict[str, dict[Any, Any]] = {}
 
 
 class _KernelLibrary(JITCodeLibrary):
@@ -69,6 +72,7 @@ class KernelCompiler(compiler.Compiler):
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.typingctx = _RememberedTypes()
+        self.state.targetctx.cached_internal_func = _HELPERS.setdefault(str(self.state.flags.fastmath), {})
         if self.state.library is not None:
             return super().compile_extra(function)
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__name__)
