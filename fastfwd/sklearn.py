@@ -55,7 +55,7 @@ class _Estimator(BaseEstimator):
 
     def _check_candidates_finite(self, X: Any) -> None:
         """scikit-learn's checks demand an error for NaN anywhere in a numeric array. Excluded columns are spared."""
-        if X.dtype.kind == "f":
+        if X.dtype.kind == "f" and self.missing != "drop":
             as_numeric(X).check_finite(set(self._excluded()))
 
     def _excluded(self) -> Sequence[int]:
@@ -71,6 +71,7 @@ class _Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
+        tags.target_tags.positive_only = self.family == "poisson"
         tags.input_tags.sparse = True
         return tags
 
@@ -107,6 +108,7 @@ class _Selector(SelectorMixin, _Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = self.missing == "drop"
         return tags
 
 
@@ -276,6 +278,14 @@ class ForwardRegressor(RegressorMixin, _Linear):
         return self.selection_.predict(X)
 
 
+def _plain_labels(y: Any) -> Any:
+    """y without any declared order of its classes, which scikit-learn's scorers take to be sorted."""
+    if not hasattr(y, "iloc"):
+        return np.asarray(y)
+    dtypes = y.dtypes if y.ndim == 2 else [y.dtype]
+    return y if all(isinstance(dtype, np.dtype) for dtype in dtypes) else y.astype(object)
+
+
 class ForwardClassifier(ClassifierMixin, _Linear):
     """Logistic regression of two classes on the terms that forward selection chooses.
 
@@ -292,10 +302,7 @@ class ForwardClassifier(ClassifierMixin, _Linear):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run the selection and fit its model. A row of weight 2 counts as two rows."""
-        if hasattr(y, "iloc") and hasattr(y, "cat"):
-            y = y.astype(object)  # scikit-learn's scorers expect sorted classes, whatever order is declared
-        elif y is not None and not hasattr(y, "iloc"):
-            y = np.asarray(y)
+        y = None if y is None else _plain_labels(y)
         if y is not None and not (self.missing == "drop" and np.isnan(with_gaps_as_nan(y, "binomial")).any()):
             labels = y.infer_objects() if hasattr(y, "iloc") else y
             check_classification_targets(labels)

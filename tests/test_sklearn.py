@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import estimator_checks
+from sklearn.utils import estimator_checks, get_tags
 
 import fastfwd as ff
 from fastfwd.sklearn import ForwardClassifier, ForwardRegressor, ForwardSelector, KnockoffSelector
@@ -249,3 +249,46 @@ def test_the_other_estimators_take_a_family():
     assert ForwardSelector(3, family="cox").fit(X, survival).get_support(indices=True).tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="family must be one of 'gaussian', 'poisson'"):
         ForwardRegressor(family="cox").fit(X, survival)
+
+
+DECLARED_ORDERS = {
+    "pandas": lambda labels, order: pd.Series(pd.Categorical(labels, order), name="y"),
+    "polars": lambda labels, order: pl.Series("y", labels, pl.Enum(order)),
+    "arrow": lambda labels, order: pa.chunked_array([pa.array(pd.Categorical(labels, order, ordered=True))]),
+}
+DECLARED_ORDERS["pandas on arrow"] = lambda *given: DECLARED_ORDERS["arrow"](*given).to_pandas(
+    types_mapper=pd.ArrowDtype
+)
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector y")
+@pytest.mark.parametrize("is_frame", [False, True])
+@pytest.mark.parametrize("library", DECLARED_ORDERS)
+def test_classes_are_sorted_whatever_order_is_declared(library, is_frame):
+    X = ff.make_design(200, 4, rng=0)
+    labels = np.where(ff.make_response(X, 2, 2.0, rng=0, family="binomial")[0], "well", "ill")
+    y = DECLARED_ORDERS[library](labels.tolist(), ["well", "ill"])
+    if is_frame:
+        y = pa.table({"y": y}) if library == "arrow" else y.to_frame()
+    fit = ForwardClassifier().fit(X, y)
+    assert fit.classes_.tolist() == ["ill", "well"]
+    np.testing.assert_array_equal(fit.predict_proba(X), ForwardClassifier().fit(X, labels).predict_proba(X))
+
+
+@pytest.mark.parametrize("kind", [ForwardRegressor, ForwardSelector, KnockoffSelector])
+def test_tags_say_that_counts_cannot_be_negative(kind):
+    assert get_tags(kind(family="poisson")).target_tags.positive_only
+    assert not get_tags(kind()).target_tags.positive_only
+
+
+def test_an_array_may_keep_its_gaps_when_they_are_dropped():
+    X = ff.make_design(200, 30, rng=0)
+    y = ff.make_response(X, 12, 1.0, rng=0)[0]
+    X[3, 0] = X[4, 29] = np.nan
+    for selector in ForwardSelector(missing="drop"), KnockoffSelector(missing="drop", random_state=0):
+        np.testing.assert_array_equal(selector.fit_transform(X, y), X[:, selector.support_])
+        assert get_tags(selector).input_tags.allow_nan
+    fit = ForwardRegressor(size=12, missing="drop").fit(X, y)
+    np.testing.assert_allclose(fit.predict(X[4:]), X[4:, :12] @ fit.coef_[:12] + fit.intercept_)
+    with pytest.raises(ValueError, match="row 3"):
+        fit.predict(X)
