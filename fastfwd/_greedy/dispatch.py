@@ -11,18 +11,20 @@ from fastfwd._greedy import planner, tuning
 from fastfwd._greedy.path import Path
 from fastfwd._greedy.planner import Plan
 from fastfwd._greedy.prepared import Prepared
-from fastfwd._greedy.records import Paths, Record, as_path
+from fastfwd._greedy.records import Paths, Record, as_path, record_size
 from fastfwd._greedy.routes.batch import batch_paths
 from fastfwd._greedy.routes.explicit import explicit_path
 from fastfwd._greedy.routes.gram import gram_path
 from fastfwd._greedy.routes.screened import screened_path
 from fastfwd._greedy.routes.shortlist import shortlist_path
 from fastfwd._greedy.task import DOUBTFUL_COLUMN, DOUBTFUL_FIT, MP, NO_COLUMNS, MoreSteps, Task, Unfinished, make_goal
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.team import team
 from fastfwd._native.threads import thread_count, thread_map
 
 _BATCH_RESPONSES = 48
+_BYTES_A_PATH = 300  # of Python objects
 
 ROUTES: dict[str, Callable[[Prepared, Plan, Task, Indices], Path | Record | Unfinished]] = {
     "screened": screened_path,
@@ -61,6 +63,16 @@ def follow(prepared: Prepared, plan: Plan, task: Task) -> Path:
     return as_path(_run_routes(prepared, plan, task), prepared.design.weight_unit)
 
 
+def _check_paths_fit(design: Columns, plan: Plan, task: Task, count: int = 1) -> None:
+    n, p, goal = design.n_rows, design.n_columns, task.goal
+    k = plan.steps // 4 if task.is_open_ended else plan.steps  # a guess must not refuse what would have fitted
+    is_on_gram = plan.route in ("gram", "batch")
+    direction = 0 if goal.rule == MP else k + (p if is_on_gram or plan.route in ("streamed", "sketched") else n)
+    needed = 8 * (is_on_gram * p * p + k * direction) + count * (8 * record_size(k, goal.keeps_factor) + _BYTES_A_PATH)
+    job = f"a path of {plan.steps:,} steps on {n:,} x {p:,}" + f" for each of {count:,} responses" * (count > 1)
+    check_memory(needed, job, "ask for fewer steps or columns" + ", or pass fewer responses at a time" * (count > 1))
+
+
 def greedy_path(
     design: Columns,
     y: Vector,
@@ -76,6 +88,7 @@ def greedy_path(
     plan = planner.plan_for(design, task)
     if plan.is_small:
         return follow(Prepared(design, is_brief=True), plan, task)
+    _check_paths_fit(design, plan, task)
     with team(n_threads):
         return follow(Prepared(design), plan, task)
 
@@ -88,6 +101,7 @@ def greedy_paths(
     plan, prepared = planner.plan_for(design, Task(Y[:, 0], goal), count), Prepared(design, is_shared=True)
     if plan.route == "gram" and tuning.walks_in_batches(design, plan.steps):
         plan = plan._replace(route="batch")
+    _check_paths_fit(design, plan, Task(Y[:, 0], goal), count)
     n_threads = 1 if plan.is_small else thread_count(n_threads)
     with team(n_threads):
         prepared.make_ready(plan.route)

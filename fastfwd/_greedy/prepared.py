@@ -7,6 +7,7 @@ from fastfwd._columns.interface import Columns, Store
 from fastfwd._columns.remembering import Remembering
 from fastfwd._greedy import tuning
 from fastfwd._greedy.costs import Route
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Matrix
 
 
@@ -25,6 +26,8 @@ class Prepared:
 
     def store(self) -> Store:
         if self._store is None:
+            if not self._is_brief:
+                _check_store_fits(self.design)
             self._store = self.design.screening_store(self._is_brief)
         return self._store.borrowed() if self.is_shared else self._store
 
@@ -54,6 +57,13 @@ class Prepared:
         else:
             self.source(route)
             _ = self.design.moments
+
+
+def _check_store_fits(design: Columns) -> None:
+    n, p = design.n_rows, design.n_columns
+    if (design.is_dense or design.has_quick_store) and not design.has_store:  # sparse columns are their own store
+        needed = n * p * min(design.bytes_per_value(), 2)
+        check_memory(needed, f"the screening copy of {n:,} x {p:,} values", "use fewer rows or columns")
 
 
 class PreparedForOne(Prepared):

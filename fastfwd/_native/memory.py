@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from fastfwd._memory import ALWAYS_FITS, check_memory
 from fastfwd._native.lanes import LANES
 from fastfwd._native.machine import CACHE_LINE
 
@@ -30,7 +31,10 @@ def padded(n_columns: int) -> int:
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """An uninitialised array that starts on a cache line."""
-    memory: Any = np.empty(prod(shape) + CACHE_LINE, dtype)
+    if 8 * (size := prod(shape)) > ALWAYS_FITS:  # for what no estimate foresaw, such as a path that runs on
+        remedy = "use fewer rows or columns, or limit the model with max_size"
+        check_memory(size * np.dtype(dtype).itemsize, "the search's working matrix", remedy)
+    memory: Any = np.empty(size + CACHE_LINE, dtype)
     return np.ndarray(shape, dtype, memory, -addressof(c_char.from_buffer(memory)) % CACHE_LINE)
 
 

@@ -12,6 +12,7 @@ from fastfwd._inputs.labels import is_auto
 from fastfwd._inputs.outcomes import is_survival
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._inputs.table import Table
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import repeatable, stream
@@ -25,10 +26,12 @@ from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
 from fastfwd.knockoffs.samples import Tested, responses_of
 from fastfwd.knockoffs.scoring import Statistic, built_in_scorer, custom_scorer, family_scorer, rank_weights
 from fastfwd.knockoffs.setups import FilterJob, block_setup, is_own, whole_setup
+from fastfwd.knockoffs.statistics.public import built_in_name
 from fastfwd.knockoffs.threshold import check_level, threshold_of
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
 AGGREGATES = ("evalue", "frequency", "joint")
+_BYTES_A_W = 32  # with its q-value, and a copy of each
 
 
 def knockoff_filter(
@@ -78,6 +81,7 @@ def knockoff_filter(
     covariates : Further columns, factors included, that are in every model and are never tested.
     family : "gaussian", "binomial", "poisson" or "cox", with y as in `forward_select`. "coef_diff" is then that
         family's lasso. A function receives y as 0 and 1, as counts, or as the columns time and event.
+        The `stat_` functions stand for their names.
     missing : "drop" first leaves out each row with a gap in y or in a column that is read.
     rng : A seed or a NumPy Generator.
     n_threads : By default, all that the process may use. It never changes the result.
@@ -90,6 +94,9 @@ def knockoff_filter(
         statistic = options.choice(statistic, "statistic", STATISTICS)
     data = Data(X, y, force, exclude, None if is_auto(groups) else groups, None, True, covariates)
     data = data.of_family("cox" if callable(statistic) and family == "gaussian" and is_survival(y) else family)
+    is_capped = isinstance(statistic, partial) and statistic.keywords.get("max_steps") is not None
+    if data.family != "gaussian" and not is_capped:
+        statistic = built_in_name(statistic) or statistic
     rule = _Rule(statistic, fdr, offset, n_copies, aggregate)
     return data.run(missing, partial(_filter, knockoffs, groups, rule, repeatable(rng), n_threads, progress))
 
@@ -111,6 +118,8 @@ def _filter(
     outcome = None if data.family == "gaussian" else data.outcome(problem).values
     y = problem.response(data.y) if outcome is None else _null_residual(data.family, outcome)
     knockoffs = _checked_knockoffs(knockoffs, problem, statistic, aggregate)
+    needed = _BYTES_A_W * (n_copies // n_joint) * problem.n_candidates
+    check_memory(needed, f"keeping W for {n_copies:,} knockoff copies", "lower n_copies")
     chooses_groups = is_auto(groups) or (groups is None and isinstance(X, Genotypes) and is_own(knockoffs))
     job = FilterJob(data, problem, knockoffs, chooses_groups, n_copies, n_joint, callable(statistic), progress)
 
@@ -124,7 +133,8 @@ def _filter(
         by_evalues = n_copies > 1 and aggregate == "evalue"
         if callable(statistic):
             place = partial(_place, problem.table, positions)
-            score = custom_scorer(statistic, tested_groups, contest.adjustment, place, outcome)
+            response = None if built_in_name(statistic) else outcome  # those take the null residual
+            score = custom_scorer(statistic, tested_groups, contest.adjustment, place, response)
         elif outcome is not None and statistic == "coef_diff":
             score = family_scorer(data.family, outcome, tested_groups, contest.adjustment, source.span, random)
         else:

@@ -11,8 +11,8 @@ from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.genotypes import Genotypes
-from fastfwd._inputs.memory import check_memory
 from fastfwd._inputs.problem import Problem
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.blocks.compact import on_best_scales

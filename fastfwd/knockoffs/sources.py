@@ -17,7 +17,7 @@ from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, root_mean_squares, row_scales, shape_moments
 from fastfwd.knockoffs.covariance.variables import Variables
 from fastfwd.knockoffs.lifting import MOST_RESIDUALS, Span
-from fastfwd.knockoffs.samplers.construction import Construction, Drawing, zero_rows
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing, check_draw_fits, zero_rows
 from fastfwd.knockoffs.samplers.estimators import fit_auto, is_tall
 from fastfwd.knockoffs.samplers.fixed import check_fixed_shape
 from fastfwd.knockoffs.samplers.fixed_x import FixedX, Recipe, fixed_x_recipe
@@ -71,6 +71,7 @@ def default_source(sample: Sample, request: Request) -> Source:
         recipe = fixed_x_recipe(correlation := variables.correlation(), request.groups, "maxent")
         if _has_light_tails(variables, recipe):
             return _reduced(sample, correlation, recipe, request.n_joint)
+    check_draw_fits(variables.table.shape, request.n_joint)
     return _constructed(sample, fit_auto(variables, request.groups, "maxent", request.progress), request.n_joint)
 
 
@@ -78,6 +79,7 @@ def fixed_source(sample: Sample, request: Request) -> Source:
     variables = sample.variables
     check_fixed_shape(sample.n, variables.p, request.n_joint, sample.adjustment.rank)
     if request.needs_rows(sample):
+        check_draw_fits(variables.table.shape, request.n_joint)
         return _constructed(sample, FixedX(variables, request.groups, "maxent", follows_tails=False), request.n_joint)
     correlation = variables.correlation()
     return _reduced(sample, correlation, fixed_x_recipe(correlation, request.groups, "maxent"), request.n_joint)
@@ -86,7 +88,7 @@ def fixed_source(sample: Sample, request: Request) -> Source:
 def sampler_source(sample: Sample, sampler: GaussianKnockoffs, X: Table, positions: Indices, n_joint: int) -> Source:
     """The sampler describes all of X, of which `positions` are tested."""
     construction = sampler._construction
-    copies = _copies_of(construction, sampler._prepare(X), X, n_joint)
+    copies = _copies_of(construction, sampler._prepare(X, n_joint), X, n_joint)
     return _with_findings(outside_source(sample, copies, positions), construction, positions)
 
 
@@ -162,6 +164,7 @@ def _explicit(sample: Sample, copies: Copies) -> Source:
 
 def _reduced(sample: Sample, correlation: Matrix, recipe: Recipe, n_joint: int) -> Source:
     design = sample.variables.design
+    check_draw_fits(((n_joint + 1) * design.n_columns, design.n_columns), n_joint)
     with team_for(8 * design.n_rows * design.n_columns):
         responses = design.standardize(sample.responses)[0]
         products = design.products(responses)

@@ -25,7 +25,7 @@ def tail_counts(W: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np
     return levels, len(W) - np.searchsorted(ordered, levels), np.searchsorted(ordered, -levels, side="right")
 
 
-def knockoff_threshold(W: Any, fdr: float = 0.1, offset: int = 1) -> float:
+def knockoff_threshold(W: Any, fdr: float = 0.1, offset: int = 1) -> Any:
     """The cutoff above which knockoff statistics are selected: take the variables with `W >= threshold`.
 
     It is the smallest t among the nonzero `abs(W)` with `(offset + #{W <= -t}) / max(1, #{W >= t}) <= fdr`,
@@ -33,17 +33,17 @@ def knockoff_threshold(W: Any, fdr: float = 0.1, offset: int = 1) -> float:
 
     Parameters
     ----------
-    W : One statistic per variable.
+    W : One statistic per variable. A matrix with a row for each copy or response gives a vector of cutoffs.
     fdr : The target false discovery rate.
     offset : 1 (knockoff+) controls the FDR. 0 selects more, and controls only a modified FDR.
     """
     fdr, offset = check_level(fdr, offset)
     W = real_array(W, "W").astype(np.float64, copy=False)
-    if W.ndim != 1:
-        raise ValueError(f"W must be a vector, got shape {W.shape}")
+    if W.ndim not in (1, 2) or (W.shape[1:] == (1,) and len(W) > 1):
+        raise ValueError(f"W must be a vector, or a matrix with a column for each variable; got shape {W.shape}")
     if not np.isfinite(W).all():
-        raise ValueError(f"W holds NaN or inf, first at position {np.argmin(np.isfinite(W))}")
-    return threshold_of(W, fdr, offset)
+        raise ValueError(f"W holds NaN or inf, first at W{np.argwhere(~np.isfinite(W))[0].tolist()}")
+    return threshold_of(W, fdr, offset) if W.ndim == 1 else np.array([threshold_of(row, fdr, offset) for row in W])
 
 
 def threshold_of(W: Vector, fdr: float, offset: int, n_joint: int = 1) -> float:

@@ -1,5 +1,6 @@
 """Forward selection for many responses on one X."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_responses
 from fastfwd._inputs.problem import NOTHING
+from fastfwd._memory import check_memory
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.forward import ColumnLabels, Criterion, FamilyName, ForwardMethod, Grouping, Missing
 from fastfwd.selection.model import LinearFit
@@ -71,6 +73,8 @@ class Selections(Sequence[Selection]):
 
     def predict(self, X: Any, covariates: Any = None, offset: Any = None) -> Floats:
         """The predictions for each row of `X`, with a column for each response."""
+        needed = 8 * len(self) * math.prod(getattr(X, "shape", (0,))[:1])
+        check_memory(needed, f"predicting {len(self):,} responses", "pass fewer rows of X at a time")
         return self[0]._mean(self._model.predict(X, covariates, offset))
 
     @cached_property

@@ -11,6 +11,7 @@ from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.covariance import as_correlation
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.outcomes import FAMILY_NAMES
+from fastfwd._memory import check_memory
 from fastfwd._random import stream
 from fastfwd.simulation.thread_limits import limit_all_threads
 
@@ -20,6 +21,7 @@ _NEGATIVE_EIGENVALUE = 1e-6  # of the largest; allows for a matrix computed in f
 _MEAN_CENSORING_TIME = 3.0
 _LARGEST_LOG = {"poisson": 40.0, "cox": 700.0}  # of a mean that can be drawn from
 _CANCELLED = 1e-12  # of the variance that uncorrelated signals would have
+_NAME_A_STRUCTURE = "lower p, or give make_design a named structure, which it never forms"
 
 
 def make_design(
@@ -34,12 +36,18 @@ def make_design(
     if not isinstance(cov, str):
         with limit_all_threads(1):  # BLAS rounds differently with more
             root = _square_root(_as_matrix(cov, p))
+            _check_design_fits(n, p, 2)
             return stream(rng, "design").standard_normal((n, p)) @ root
     p, rho, width = _check_structure(p, cov, rho, block_size)
+    _check_design_fits(n, p, 1)
     X, random, height = np.empty((n, p)), stream(rng, "design"), max(1, _BAND_ELEMENTS // p)
     for top in range(0, n, height):
         _correlate(random.standard_normal(out=X[top : top + height]), cov, rho, width)
     return X
+
+
+def _check_design_fits(n: int, p: int, n_arrays: int) -> None:
+    check_memory(8 * n_arrays * n * p, f"make_design of {n:,} x {p:,}", "lower n or p")
 
 
 def _as_matrix(cov: Any, p: int) -> NDArray[np.float64]:
@@ -47,6 +55,7 @@ def _as_matrix(cov: Any, p: int) -> NDArray[np.float64]:
     table = as_numeric(cov, "cov")
     if table.shape != (p, p):
         raise ValueError(f"cov must be a {p} x {p} matrix, since p is {p}; got shape {table.shape}")
+    check_memory(32 * p * p, f"the root of a {p:,} x {p:,} cov", _NAME_A_STRUCTURE)
     return table.dense()
 
 
@@ -92,6 +101,7 @@ def make_covariance(p: int, cov: Any = "ar1", rho: float = 0.5, *, block_size: i
         _square_root(matrix)  # refuses what make_design would
         return matrix.copy()
     p, rho, width = _check_structure(p, cov, rho, block_size)
+    check_memory((16 if cov == "ar1" else 9) * p * p, f"make_covariance of {p:,} variables", _NAME_A_STRUCTURE)
     index = np.arange(p)
     if cov == "ar1":
         return (rho**index)[np.abs(index[:, None] - index)]

@@ -147,7 +147,13 @@ def test_balanced_signs_have_no_threshold():
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(([1, np.nan],), "NaN"), (([[1]],), "vector"), (([1], 0), "fdr"), (([1], 1.5), "fdr"), (([1], 0.1, 2), "offset")],
+    [
+        (([1, np.nan],), "NaN"),
+        (([[1], [2]],), "vector"),
+        (([1], 0), "fdr"),
+        (([1], 1.5), "fdr"),
+        (([1], 0.1, 2), "offset"),
+    ],
 )
 def test_threshold_refuses_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._inputs.genotypes import Genotypes
-from fastfwd._inputs.memory import check_memory
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices
 from fastfwd.knockoffs.adjustment import basis_of
 from fastfwd.knockoffs.blocks.compact import is_compact

@@ -11,6 +11,7 @@ from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import GAIN, SCALE, centres_of
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import bands, columns_at_once, map_bands, team_for, transpose_scaled
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
 _SAME = 1e-7  # standardised columns this close are copies
@@ -58,7 +59,7 @@ class Variables(NamedTuple):
         own = self.scaling.subset(scaling.used)
         factors = np.sqrt(self.n) * (own.spread / scaling.spread)
         offsets = (own.centre - scaling.centre) / scaling.spread
-        rows = np.empty((len(scaling.used), self.n)) if out is None else out
+        rows = self._empty_rows(len(scaling.used)) if out is None else out
 
         def fill(band: slice) -> None:
             transpose_scaled(self.design.load(scaling.used[band]), factors[band], offsets[band], rows[band])
@@ -68,7 +69,7 @@ class Variables(NamedTuple):
 
     def transposed(self) -> Matrix:
         """A new p x n matrix of the values."""
-        X, out = self.table.dense(None), np.empty((self.p, self.n))
+        X, out = self.table.dense(None), self._empty_rows(self.p)
 
         def fill(band: slice) -> None:
             for rows in bands(self.n, 1, 256):
@@ -76,6 +77,10 @@ class Variables(NamedTuple):
 
         map_bands(fill, self.p, self.n, 256 * self.n)
         return out
+
+    def _empty_rows(self, count: int) -> Matrix:
+        check_memory(8 * count * self.n, "a float64 copy of X for its knockoffs", "use fewer rows or columns")
+        return np.empty((count, self.n))
 
     def correlation(self) -> Matrix:
         """Of all columns, in one pass. A constant has a row of zeros."""

@@ -1,5 +1,6 @@
 """What every construction of knockoffs offers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,7 +10,11 @@ from numpy.random import Generator
 from scipy.sparse import csr_array
 
 from fastfwd._inputs.table import Table
+from fastfwd._memory import ALWAYS_FITS, check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
+
+_FALSE_ALARMS = 1e-9  # at most this share of honest draws is refused for its mean
+_JOINT_BYTES = 12  # for each value of each further copy, with its part in the search
 
 
 class Drawing(NamedTuple):
@@ -26,10 +31,28 @@ class Construction(ABC):
     unresolved: Indices = np.empty(0, np.int64)  # frozen because their dependence could not be learned
     fits_poorly = False  # its model misses dependence that the data shows
     totals: Sequence[Indices] = ()  # each a variable found to be nearly a sum of others, and then those
+    bytes_a_value = 30  # at the peak of a draw
+    spread_about_zero: Vector | None = None  # the standard deviations, if a mean of 0 is only assumed
 
     @abstractmethod
     def prepare(self, table: Table) -> Drawing:
         """Do the work that all copies of this X share."""
+
+    def _values_of(self, table: Table) -> Matrix:
+        """X, unless it belies an assumed mean of 0. The bound is Bonferroni's, which holds at any correlation."""
+        X, (n, p) = table.dense(None), table.shape
+        if self.spread_about_zero is not None and n > 1:
+            sums, most = (
+                np.einsum("ij->j", X, dtype=np.float64, casting="unsafe"),
+                math.sqrt(2 * n * math.log(p / _FALSE_ALARMS)),
+            )
+            for j in (np.abs(sums) / self.spread_about_zero > most).nonzero()[0].tolist():
+                if abs(sums[j]) > most * X[:, j].astype(np.float64).std(ddof=1):  # or else heavy tails explain it
+                    raise ValueError(
+                        f"{table.place(j)} has mean {sums[j] / n:.3g}, but a sampler that is given no mean takes it "
+                        "as 0; give the sampler a mean, or centre X"
+                    )
+        return X
 
     @property
     def s(self) -> Vector:
@@ -39,6 +62,13 @@ class Construction(ABC):
     def frozen(self) -> Indices:
         """The variables that are their own knockoffs."""
         return zero_rows(self.s_root)
+
+
+def check_draw_fits(shape: tuple[int, int], n_joint: int = 1, bytes_a_value: int = Construction.bytes_a_value) -> None:
+    n, p = shape
+    if (needed := n * p * (bytes_a_value + _JOINT_BYTES * (n_joint - 1))) > ALWAYS_FITS:
+        what, remedy = ("knockoffs", "") if n_joint == 1 else (f"{n_joint:,} joint copies", "lower n_copies, or ")
+        check_memory(needed, f"drawing {what} as dense {n:,} x {p:,} arrays", f"{remedy}use fewer rows or columns")
 
 
 def zero_rows(matrix: csr_array) -> Indices:

@@ -44,6 +44,8 @@ class _Banded:
 class DenseGaussian(Construction):
     """`spread` holds the standard deviations. A variable of spread 0 is its own knockoff."""
 
+    bytes_a_value = 24
+
     def __init__(self, correlation: Matrix, spread: Vector, mean: Vector, groups: Indices, method: str) -> None:
         if (precision := inverse_of(correlation, _SINGULAR)) is None:
             raise ValueError(
@@ -55,7 +57,7 @@ class DenseGaussian(Construction):
         self.shift, self.root = _Banded((-(s_root @ s_root.T) @ precision).T, spread), _Banded(root, spread)
 
     def prepare(self, table: Table) -> Drawing:
-        X = table.dense(None)
+        X = self._values_of(table)
         standardized = np.subtract(X, self.mean, order="C")
         standardized /= self.unit
         expected = self.shift.add_product(standardized, np.array(X, np.float64, order="C"))

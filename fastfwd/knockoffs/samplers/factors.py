@@ -39,8 +39,10 @@ class FactorGaussian(Construction):
     last_from_shared: Matrix  # k x len(last), on top of `spreading`
     last_root: Matrix
 
+    bytes_a_value = 9
+
     def prepare(self, table: Table) -> Drawing:
-        X = table.dense(None)
+        X = self._values_of(table)
         scores, shift = np.empty((len(X), len(self.spreading))), (1 - self.kept) * self.mean
         for band in bands(len(X), len(self.mean), 1 << 21):
             multiply(X[band] - self.mean, self.scoring, scores[band])

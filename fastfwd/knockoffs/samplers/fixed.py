@@ -10,6 +10,7 @@ from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
 from fastfwd.knockoffs.covariance.clustering import groups_of
 from fastfwd.knockoffs.covariance.variables import variables_of
+from fastfwd.knockoffs.samplers.construction import check_draw_fits
 from fastfwd.knockoffs.samplers.fixed_x import FixedX
 from fastfwd.knockoffs.samplers.solvers import METHODS
 
@@ -44,6 +45,7 @@ def fixed_knockoffs(
     """
     table, random, method = as_numeric(X), stream(rng, "knockoffs"), options.choice(method, "method", METHODS)
     check_fixed_shape(*table.shape)
+    check_draw_fits(table.shape)
     with limit_threads(options.threads(n_threads)):
         numbers = groups_of(variables := variables_of(table), groups, None)
         return FixedX(variables, numbers, method, follows_tails=False).prepare(table).draw(random)

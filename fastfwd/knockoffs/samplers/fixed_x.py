@@ -14,6 +14,7 @@ from fastfwd._inputs.table import Table
 from fastfwd._linalg.cholesky import back_substitute, cholesky
 from fastfwd._linalg.matrices import multiply, row_products
 from fastfwd._linalg.products import ADD, SUBTRACT
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, row_scales
 from fastfwd.knockoffs.covariance.relations import relations_of
@@ -43,6 +44,7 @@ class Recipe(NamedTuple):
 def fixed_x_recipe(correlation: Matrix, groups: Indices, method: str) -> Recipe:
     """A constant, and any member of an exact relation between groups, is its own knockoff."""
     varying = np.flatnonzero(np.diag(correlation) > 0)
+    check_memory(5 * correlation.nbytes, f"solving for {len(correlation):,} fixed-X knockoffs", "use fewer columns")
     variates = principal_components(groups[varying], lambda at: correlation[np.ix_(varying[at], varying[at])])
     everyone = placing(np.ones(len(varying)), varying, len(correlation))
     forward, backward = variates.forward @ everyone.T, everyone @ variates.backward

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from fastfwd._inputs import options
 from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean, check_same_order
 from fastfwd._inputs.data import as_numeric
@@ -13,7 +15,7 @@ from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
 from fastfwd.knockoffs.covariance.clustering import groups_of
 from fastfwd.knockoffs.covariance.variables import variables_of
-from fastfwd.knockoffs.samplers.construction import Construction, Drawing
+from fastfwd.knockoffs.samplers.construction import Construction, Drawing, check_draw_fits
 from fastfwd.knockoffs.samplers.dense import DenseGaussian
 from fastfwd.knockoffs.samplers.estimators import ESTIMATORS
 from fastfwd.knockoffs.samplers.factors import factor_gaussian
@@ -26,7 +28,7 @@ class GaussianKnockoffs:
     Parameters
     ----------
     cov : A symmetric positive definite matrix, of at most 15,000 variables.
-    mean : Zero by default.
+    mean : Zero by default, and then an X whose mean is clearly not zero is refused.
     method : How s is chosen: "maxent" (maximum entropy), "mvr", "sdp" or "equi". The last two can lose all
         power on strongly correlated designs.
     groups : Variables that are swapped together, in any form that `knockoff_filter` takes but "auto". The
@@ -55,6 +57,7 @@ class GaussianKnockoffs:
         numbers = Labels(table.names, len(spread), groups).groups.numbers(len(spread))
         with limit_threads(options.threads(n_threads)):
             self._construction = DenseGaussian(correlation, spread, as_mean(mean, len(spread)), numbers, method)
+        self._construction.spread_about_zero = spread if mean is None else None
         self._origin, self._names = f"given covariance, {method}", table.names
         self.groups = None if groups is None else numbers
 
@@ -69,7 +72,9 @@ class GaussianKnockoffs:
         """The sampler for `cov = diag(d) + U @ U.T`, with maximum-entropy s. That matrix is never formed."""
         d, U = as_factors(d, U)
         with limit_threads(options.threads(n_threads)):
-            return cls._of(factor_gaussian(d, U, as_mean(mean, len(d))), "given factors, maxent")
+            construction = factor_gaussian(d, U, as_mean(mean, len(d)))
+        construction.spread_about_zero = np.sqrt(d + np.einsum("jk,jk->j", U, U)) if mean is None else None
+        return cls._of(construction, "given factors, maxent")
 
     @classmethod
     def estimate(
@@ -113,8 +118,9 @@ class GaussianKnockoffs:
         with limit_threads(options.threads(n_threads)):
             return self._prepare(table).draw(random)
 
-    def _prepare(self, table: Table) -> Drawing:
+    def _prepare(self, table: Table, n_joint: int = 1) -> Drawing:
         self._check(table)
+        check_draw_fits(table.shape, n_joint, self._construction.bytes_a_value)
         return self._construction.prepare(table)
 
     def _check(self, table: Table) -> None:

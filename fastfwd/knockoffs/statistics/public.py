@@ -9,7 +9,8 @@ from fastfwd._inputs import options
 from fastfwd._inputs.covariance import check_same_order
 from fastfwd._inputs.data import as_numeric, as_response, as_responses, check_same_rows
 from fastfwd._inputs.table import Table
-from fastfwd._native.arrays import Vector
+from fastfwd._memory import check_memory
+from fastfwd._native.arrays import Matrix, Vector
 from fastfwd._native.threads import limit_threads, thread_map
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
 from fastfwd.knockoffs.statistics.pairs import Pairs
@@ -28,12 +29,18 @@ def _is_many(y: Any) -> bool:
     return len(shape := np.shape(y)) == 2 and shape[1] > 1
 
 
+def _many_responses(y: Any, originals: Table) -> Matrix:
+    count = np.shape(y)[1]
+    check_memory(16 * count * originals.shape[1], f"keeping W for {count:,} responses", "pass fewer at a time")
+    return as_responses(y, originals, "y")
+
+
 def _order_statistic(X: Any, X_k: Any, y: Any, rule: str, max_steps: int | None, n_threads: int | None) -> Vector:
     max_steps = None if max_steps is None else options.count(max_steps, "max_steps")
     n_threads, originals = options.threads(n_threads), as_numeric(X, "X")
     pairs = Pairs(originals, as_knockoffs(X_k, originals))
     if _is_many(y):
-        return pairs.order_statistics(as_responses(y, originals, "y"), rule, max_steps, n_threads)
+        return pairs.order_statistics(_many_responses(y, originals), rule, max_steps, n_threads)
     return pairs.order_statistic(as_response(y, originals), rule, max_steps, n_threads=n_threads)
 
 
@@ -72,7 +79,15 @@ def stat_coef_diff(X: Any, X_k: Any, y: Any, *, n_threads: int | None = None) ->
     n_threads, originals = options.threads(n_threads), as_numeric(X, "X")
     pairs = Pairs(originals, as_knockoffs(X_k, originals))
     if _is_many(y):
-        responses = np.ascontiguousarray(as_responses(y, originals, "y").T)
+        responses = np.ascontiguousarray(_many_responses(y, originals).T)
         return np.array(thread_map(partial(coefficient_difference, pairs), responses, n_threads))
     with limit_threads(n_threads):
         return coefficient_difference(pairs, as_response(y, originals))
+
+
+def built_in_name(statistic: Any) -> str | None:
+    """The filter's name for one of these functions, or for a `partial` of it."""
+    function, keywords = (statistic.func, statistic.keywords) if isinstance(statistic, partial) else (statistic, {})
+    if function is stat_forward_selection:
+        return "omp" if options.flag(keywords.get("omp", False), "omp") else "mp"
+    return "coef_diff" if function is stat_coef_diff else "partial_f" if function is stat_partial_f else None
