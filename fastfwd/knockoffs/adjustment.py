@@ -12,6 +12,7 @@ from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import multiply, row_products
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._linalg.vectors import norm_of
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Matrix, Vector
 from fastfwd.knockoffs.covariance.heavy_tails import root_mean_squares
 from fastfwd.knockoffs.covariance.variables import Variables, variables_of
@@ -61,6 +62,7 @@ class Reflection(Adjustment):
         return multiply(row_products(Z, self.normals), self.duals, Z, SUBTRACT)
 
     def reduce(self, variables: Variables) -> Variables:
+        check_memory(16 * variables.n * variables.p, "taking the covariates out of X", "use fewer rows or columns")
         scaling, out = variables.varying(), np.zeros((variables.p, variables.n - self.rank))
         Z = self._reflect(variables.load(scaling))[:, : -self.rank]
         Z -= Z.mean(axis=1, keepdims=True)

@@ -72,8 +72,8 @@ def knockoff_filter(
         controls only a modified FDR.
     n_copies : How many knockoff copies to draw. More copies make the selection depend less on `rng`.
     aggregate : With several copies, "evalue" keeps the FDR guarantee and needs about `2 / fdr` discoveries.
-        "joint" keeps it too, and can select as few as `1 / (n_copies * fdr)`. "frequency" takes the variables
-        that more than half the copies select, and has no guarantee.
+        "joint" keeps it for model-X knockoffs, and can select as few as `1 / (n_copies * fdr)`. "frequency" takes
+        the variables that more than half the copies select, and has no guarantee.
     groups : Columns that are tested together: a dict from names to columns, lists of columns, a label for each
         column, or "auto" for those of `group_variables`, which is the default for `Genotypes`. The FDR then counts
         groups.

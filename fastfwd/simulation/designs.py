@@ -156,6 +156,7 @@ def make_response(
     if (amplitude is None) == (snr is None):
         raise TypeError("give exactly one of amplitude and snr")
     size = options.number(amplitude, "amplitude") if snr is None else options.number(snr, "snr", 0)
+    check_memory(16 * n * n_signals, f"make_response with {n_signals:,} signals", "lower n_signals")
     signals = np.array([table.column(j) for j in range(n_signals)], np.float64).reshape(n_signals, n)
     for position in np.flatnonzero(~np.isfinite(signals).all(axis=1)).tolist():
         raise table.non_finite_error(position)

@@ -109,7 +109,7 @@ class TestEverySampler:
 
 @pytest.mark.parametrize("name", ["covariance", "factors", "auto"])
 def test_the_thread_count_changes_no_bit(name):
-    X = np.exp(ff.make_design(700, 400, "equi", rng=0))
+    X = np.exp(ff.make_design(700, 400, "equi", rng=0)) - np.exp(0.5)
     sampler = SAMPLERS[name](X)
     assert_array_equal(sampler.sample(X, rng=0, n_threads=1), sampler.sample(X, rng=0, n_threads=3))
 

@@ -42,10 +42,8 @@ class Construction(ABC):
         """X, unless it belies an assumed mean of 0. The bound is Bonferroni's, which holds at any correlation."""
         X, (n, p) = table.dense(None), table.shape
         if self.spread_about_zero is not None and n > 1:
-            sums, most = (
-                np.einsum("ij->j", X, dtype=np.float64, casting="unsafe"),
-                math.sqrt(2 * n * math.log(p / _FALSE_ALARMS)),
-            )
+            sums = np.einsum("ij->j", X, dtype=np.float64, casting="unsafe")
+            most = math.sqrt(2 * n * math.log(p / _FALSE_ALARMS))
             for j in (np.abs(sums) / self.spread_about_zero > most).nonzero()[0].tolist():
                 if abs(sums[j]) > most * X[:, j].astype(np.float64).std(ddof=1):  # or else heavy tails explain it
                     raise ValueError(

@@ -58,8 +58,7 @@ class DenseGaussian(Construction):
 
     def prepare(self, table: Table) -> Drawing:
         X = self._values_of(table)
-        standardized = np.subtract(X, self.mean, order="C")
-        standardized /= self.unit
+        standardized = np.divide(X - self.mean if self.spread_about_zero is None else X, self.unit, order="C")
         expected = self.shift.add_product(standardized, np.array(X, np.float64, order="C"))
         return Drawing(
             lambda random: self.root.add_product(normals(X.shape, random), expected.copy()),

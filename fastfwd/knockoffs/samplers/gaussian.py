@@ -1,5 +1,6 @@
 """The sampler of Gaussian model-X knockoffs."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean, chec
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.labels import Labels, is_auto
 from fastfwd._inputs.table import Table
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
@@ -70,6 +72,7 @@ class GaussianKnockoffs:
     @classmethod
     def from_factors(cls, d: Any, U: Any, mean: Any = None, *, n_threads: int | None = None) -> Self:
         """The sampler for `cov = diag(d) + U @ U.T`, with maximum-entropy s. That matrix is never formed."""
+        check_memory(56 * math.prod(getattr(U, "shape", ())), "GaussianKnockoffs.from_factors", "keep fewer factors")
         d, U = as_factors(d, U)
         with limit_threads(options.threads(n_threads)):
             construction = factor_gaussian(d, U, as_mean(mean, len(d)))
@@ -102,6 +105,7 @@ class GaussianKnockoffs:
         estimator = ESTIMATORS[options.choice(covariance, "covariance", ESTIMATORS)]
         method, table = options.choice(method, "method", METHODS), as_numeric(X)
         progress = options.progress(progress)
+        check_memory(12 * math.prod(table.shape), "GaussianKnockoffs.estimate", "use fewer rows or columns")
         with limit_threads(options.threads(n_threads)):
             numbers = groups_of(variables := variables_of(table), groups, progress)
             construction = estimator(variables, numbers, method, progress)
