@@ -5,6 +5,7 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -94,8 +95,17 @@ def rare(n, p):
     return sparse.eye_array(n, p, format="csc")
 
 
+def factors(n, p):
+    return pd.DataFrame({j: pd.Categorical(np.arange(n) % 1000) for j in range(p)})
+
+
 JOINT = {"n_copies": 100_000, "aggregate": "joint"}
 JOBS = [
+    ("cov with 9,000 variables", lambda: partial(ff.GaussianKnockoffs, vast(9000, 9000))),
+    ("CrossProducts of 9,000", lambda: partial(ff.CrossProducts.from_chunks, [(vast(5, 9000), noise(5))])),
+    ("CrossProducts of 9,000", lambda: partial(ff.CrossProducts, vast(9000, 9000), noise(9000), 1, 10**6)),
+    ("dense copy of Y", lambda: partial(ff.forward_select_many, noise(9000, 2), rare(9000, 9000))),
+    ("20,000 levels of X's factors", lambda: partial(ff.forward_select, factors(50_000, 20), noise(50_000))),
     ("make_design of 9,000,000 x 20", lambda: partial(ff.make_design, 9_000_000, 20, np.eye(20))),
     ("make_covariance of 100,000", lambda: partial(ff.make_covariance, 100_000)),
     ("9,000 x 9,000 cov", lambda: partial(ff.make_design, 5, 9000, vast(9000, 9000))),

@@ -37,7 +37,8 @@ def filtering(case, X, y, *knockoffs, **options):
 
 
 def factor_sampler(case):
-    return ff.GaussianKnockoffs.from_factors(np.ones(case.p), np.random.default_rng(0).normal(size=(case.p, 3)))
+    U = np.random.default_rng(0).normal(size=(case.p, 3))
+    return ff.GaussianKnockoffs.from_factors(np.ones(case.p), U, mean=0)
 
 
 @job()

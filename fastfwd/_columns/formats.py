@@ -11,6 +11,7 @@ from fastfwd._columns.dense import DenseColumns
 from fastfwd._columns.genotypes import GenotypeColumns
 from fastfwd._columns.observed import Explain, ObservedColumns
 from fastfwd._columns.sparse import SparseColumns
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Vector
 
 SMALL_SPARSE = 1 << 20  # elements; a sparse or packed matrix no larger than this is faster as a dense one
@@ -36,6 +37,7 @@ def _format_for(blocks: Sequence[Any]) -> tuple[type[ObservedColumns], Sequence[
     first, sizes = blocks[0], [math.prod(block.shape) for block in blocks]
     if isinstance(first, Calls):
         if first.shape[0] >= first.shape[1] and first.is_complete():  # bytes open the routes for tall data
+            check_memory(sizes[0], "unpacking tall Genotypes", "keep fewer variants or samples")
             blocks = [first.codes(slice(None)).T, *blocks[1:]]
         elif sizes[0] > max(SMALL_SPARSE, sum(sizes[1:])):
             return GenotypeColumns, blocks

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.table import Table
+from fastfwd._memory import check_memory
 
 MAX_DENSE = 15_000  # variables; solving for s holds about six p x p matrices, 11 GB at this limit
 _ASYMMETRY = 1e-6  # of a correlation; allows for a matrix computed in float32
@@ -22,6 +23,7 @@ def check_dense_size(p: int, what: str) -> None:
             f"and the limit is {MAX_DENSE} variables; use GaussianKnockoffs.from_factors, or "
             "GaussianKnockoffs.estimate with its defaults"
         )
+    check_memory(48 * p * p, f"{what} with {p:,} variables", "use GaussianKnockoffs.from_factors, or the defaults")
 
 
 def check_same_order(names: Sequence[Hashable] | None, table: Table, owner: str) -> None:

@@ -20,6 +20,7 @@ from fastfwd._inputs.row_labels import check_labels, check_pairing
 from fastfwd._inputs.variants import Variants, find_variants
 from fastfwd._linalg.products import product
 from fastfwd._linalg.triangular import pivoted_cholesky
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Matrix, Vector
 
 _COARSEST_ROUNDING = 1e-4  # of a typical correlation; four digits stay under it
@@ -62,6 +63,7 @@ class CrossProducts:
             raise ValueError(f"xx must be square, got shape {table.shape}")
         if (x_mean is None) != (y_mean is None):
             raise ValueError("x_mean and y_mean must be given together")
+        _check_fits(table.shape[1], 6)
         self.xx, self.xy = _read_only(table.dense()), _read_only(as_response(xy, table, "xy"))
         self.yy, self.n = options.number(yy, "yy", 0), options.count(n, "n", 1)
         self.names = _checked_names(table.names if names is None else names, len(self.xy))
@@ -94,6 +96,7 @@ class CrossProducts:
             table = as_numeric(pair[0], f"X of chunk {number}")
             if total is None:
                 first, variants = (table.names, table.shape[1]), table.variants
+                _check_fits(table.shape[1], 8)
             elif (table.names, table.shape[1]) != first:
                 raise ValueError(f"X of chunk {number} does not have the first chunk's columns, in their order")
             if variants is not None and table.variants is not None:
@@ -146,6 +149,10 @@ class CrossProducts:
 
     def __repr__(self) -> str:
         return f"<CrossProducts of {plural(self.n, 'row')} and {plural(len(self.xy), 'column')}>"
+
+
+def _check_fits(p: int, n_matrices: int) -> None:
+    check_memory(8 * n_matrices * p * p, f"CrossProducts of {p:,} columns", "pass the rows themselves")
 
 
 def _exact_root(gram: Matrix, n: int, resolution: float) -> tuple[Matrix, float] | None:

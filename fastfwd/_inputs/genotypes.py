@@ -11,11 +11,11 @@ from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls, Codes, blank_bits
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.genome_map import GenomeMap, checked_map, distinct_names, one_each
-from fastfwd._inputs.memory import check_memory
 from fastfwd._inputs.plink import open_plink, read_calls, variant_ids
 from fastfwd._inputs.table import Table, TableHolder
 from fastfwd._inputs.variants import Variants
 from fastfwd._linalg.matrices import map_bands
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices
 
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls, blank_bits, pack_codes
 from fastfwd._extras import require
-from fastfwd._inputs.memory import check_memory
 from fastfwd._linalg.matrices import bands
+from fastfwd._memory import check_memory
 from fastfwd._native.threads import thread_count
 from fastfwd._progress import progress_bar
 

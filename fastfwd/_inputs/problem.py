@@ -16,6 +16,7 @@ from fastfwd._inputs.labels import Labels, column_label
 from fastfwd._inputs.layout import Layout, first_coded
 from fastfwd._inputs.outcomes import family_hint
 from fastfwd._inputs.table import NO_ROLES_GIVEN, Levels, Roles, Table
+from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Vector
 
 NOTHING: tuple[()] = ()
@@ -139,6 +140,8 @@ def _expand_factors(table: Table, weights: Vector | None, intercept: bool) -> tu
     """The table's blocks with indicator columns in place of each factor's codes, and the levels that occur."""
     if not table.levels:
         return table.blocks, {}
+    width = sum(map(len, table.levels.values()))
+    check_memory(table.shape[0] * width, f"coding {width:,} levels of {table.argument}'s factors", "merge rare levels")
     blocks, levels, position = [], {}, 0
     for block in table.blocks:
         if position in table.levels:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs.faults import BadColumnsError, Fault, bad_columns_error, column_place, non_finite_faults
 from fastfwd._inputs.variants import Variants
+from fastfwd._memory import check_memory
 
 Levels = tuple[Hashable, ...]
 Faults = Mapping[int, list[Fault]]
@@ -136,6 +137,9 @@ class Table:
 
     def dense(self, dtype: Any = np.float64) -> NDArray[Any]:
         """One finite 2-D array, of the input's own type if `dtype` is None. It may be the caller's array."""
+        (n, p), first = self.shape, self.blocks[0]
+        if len(self.blocks) > 1 or not isinstance(first, np.ndarray) or dtype not in (None, first.dtype):
+            check_memory(8 * n * p, f"a dense copy of {self.argument}", "use fewer rows or columns")
         parts = [block if isinstance(block, np.ndarray) else block.toarray() for block in self.blocks]
         if len(parts) == 1:
             array = np.asarray(parts[0], dtype=dtype).reshape(self.shape)

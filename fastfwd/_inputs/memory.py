@@ -1,1 +1,0 @@
-from fastfwd._memory import check_memory as check_memory
