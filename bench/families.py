@@ -19,7 +19,7 @@ import numpy as np
 
 import fastfwd as ff
 from bench.timing import best_seconds, format_seconds, peak_bytes, print_table
-from tests.families.designs import DESIGNS, draw
+from tests.families.designs import DESIGNS, few_events
 
 JOBS = [
     ("binomial", 1000, 50_000, 30),
@@ -95,17 +95,17 @@ def filter_rows() -> Iterator[list[str]]:
 
 
 def agreement_rows(reps: int) -> Iterator[list[str]]:
-    """How many screened paths of ten steps equal those that refit every column."""
+    """How many screened paths of five steps, with few events, equal those that refit every column."""
     for name, design in DESIGNS.items():
         row = [name]
         for family in FAMILIES:
             n_same = 0
             for rng in np.random.default_rng(1).spawn(reps):
                 X = design(rng, int(rng.choice([100, 300, 1000])), 600)
-                y = draw(family, X[:, :40:8].clip(-2, 2) @ rng.normal(size=5) * rng.uniform(0, 1), rng)
-                screened = ff.forward_select(X, y, family=family, size=10).moves
+                y, options = few_events(family, X, rng)
+                screened = ff.forward_select(X, y, family=family, size=5, **options).moves
                 with patch("fastfwd._families.candidates._SCREENED_WORK", math.inf):
-                    n_same += screened == ff.forward_select(X, y, family=family, size=10).moves
+                    n_same += screened == ff.forward_select(X, y, family=family, size=5, **options).moves
             row.append(f"{n_same} of {reps}")
         yield row
 

@@ -15,7 +15,7 @@ from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.frames import open_frame
 from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._inputs.options import choice
-from fastfwd._inputs.outcomes import FAMILY_NAMES, with_gaps_as_nan
+from fastfwd._inputs.outcomes import FAMILY_NAMES, is_survival, with_gaps_as_nan
 from fastfwd._inputs.prediction import matched_calls
 from fastfwd._inputs.variants import Variants
 from fastfwd.selection.forward import forward_select
@@ -71,7 +71,8 @@ class _Estimator(BaseEstimator):
     def _checked_response(self, y: Any, family: str) -> Any:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        if family == "cox" or open_frame(y, "y") or len(getattr(y, "shape", ())) == 1:
+        is_pair = family == "cox" or (family == "binomial" and is_survival(y))
+        if is_pair or open_frame(y, "y") or len(getattr(y, "shape", ())) == 1:
             return y  # with its index, which fastfwd compares with X's
         return column_or_1d(y if family == "binomial" else real_array(y, "y"), warn=True)
 

@@ -152,6 +152,20 @@ class SparseColumns(ObservedColumns):
         moments = self.moments
         return (moments[SHIFT] + moments[MEAN]) * moments[SCALE] * math.sqrt(self.total_weight)
 
+    def is_nearly_centred(self, columns: Indices) -> bool:
+        """Whether centring their products afterwards loses no more than `product_error`."""
+        return bool(np.abs(self._offsets()[columns]).max() < 64)
+
+    def grams_of_runs(self, width: int) -> np.ndarray:
+        """The Gram matrix of each run of `width` columns."""
+        entries, offsets = self.scaled().tocoo(), self._offsets()[: self.n_columns].reshape(-1, width)
+        # With rows of its own, a run meets no other.
+        rows = np.unique(entries.col // width * np.int64(self.n_rows) + entries.row, return_inverse=True)[1]
+        apart = type(self._matrix)((entries.data, (rows, entries.col)), (entries.nnz, self.n_columns))
+        products, grams = (apart.T @ apart).tocoo(), -offsets[:, :, None] * offsets[:, None]
+        grams.reshape(-1, width)[products.row, products.col % width] += products.data
+        return grams
+
     def gram_source(self, may_copy: bool) -> GramSource:
         from scipy import sparse
 

@@ -49,6 +49,14 @@ class Proportions(Binomial):
         return entropies
 
 
+def as_proportions(y: np.ndarray, weights: Vector) -> tuple[Vector, Vector]:
+    """From the columns successes and failures, with the trials among the weights. A vector stays as it is."""
+    if y.ndim == 1:
+        return y, weights
+    trials = y.sum(axis=1)
+    return y[:, 0] / np.where(trials > 0, trials, 1.0), weights * trials
+
+
 @also_in_kernels
 def _chances(eta: Any) -> Any:
     """Of a success and of a failure, each with all its digits; and the odds of the rarer."""

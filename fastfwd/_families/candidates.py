@@ -154,7 +154,7 @@ class SingleColumns:
         bounds = self._screen.bounds(step.tilts)
         scores, upper = bounds[SCORE, : len(is_open)] * is_open, bounds[UPPER, : len(is_open)]
         upper[~is_open] = -1.0
-        refit(scores.argmax(keepdims=True))  # the likeliest winner sets the level to beat
+        refit(scores.argmax(0, keepdims=True))  # the likeliest winner sets the level to beat
         self._screen.tighten(step.tilts, (upper >= step.needed_drop()).nonzero()[0], step.needed_drop())
         waiting = (upper >= step.needed_drop()).nonzero()[0]
         refit(waiting[(-scores[waiting]).argsort(kind="stable")])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfwd._families.binomial import Binomial, evaluate_binomial
+from fastfwd._families.binomial import Binomial, Proportions, as_proportions, evaluate_binomial
 from fastfwd._families.cox import EVENT_WEIGHT, Cox, evaluate_cox, risk_set_means
 from fastfwd._families.family import BINOMIAL, COX, CURVATURE, ETA, OFFSET, Family, Likelihood
 from fastfwd._families.poisson import Poisson, evaluate_poisson
@@ -14,11 +14,17 @@ from fastfwd._native.jobs import WORKERS, Board, job, share_out
 from fastfwd._native.lanes import LANES, load, load_from, spread_out, store, total
 from fastfwd._native.machine import smaller
 
-FAMILIES: dict[str, type[Family]] = {"binomial": Binomial, "poisson": Poisson, "cox": Cox}
-
 GRAM_BLOCK = 4  # a Gram matrix has this many spare rows and columns
 _SHARED_VALUES = 1 << 16
 _RUN = 512  # observations that stay in cache while all pairs of directions meet
+
+
+def family_of(name: str, y: np.ndarray, weights: Vector | None = None, offset: Vector | None = None) -> Family:
+    weights = np.ones(len(y)) if weights is None else weights
+    if name == "binomial":
+        y, weights = as_proportions(y, weights)
+        return (Proportions if (y % 1).any() else Binomial)(y, weights, offset)
+    return (Cox if name == "cox" else Poisson)(y, weights, offset)
 
 
 @unchecked_kernel

@@ -43,8 +43,7 @@ class Family(ABC):
     likelihood: Likelihood
     constant = 0.0  # minus twice the log-likelihood, less the deviance
 
-    def __init__(self, y: np.ndarray, weights: Vector | None, offset: Vector | None) -> None:
-        weights = np.ones(len(y)) if weights is None else weights
+    def __init__(self, y: np.ndarray, weights: Vector, offset: Vector | None) -> None:
         self.rows = rows = self._rows_that_count(y, weights)
         self.n_rows, self.width = len(rows), padded(len(rows) + 1)
         self.is_in_order = len(rows) == len(y) and not self.is_shift_invariant

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastfwd._columns.moments import NOISE
 from fastfwd._families.derivatives import GRAM_BLOCK, combine_rows, point_at
-from fastfwd._families.family import ETA, OFFSET, Family
+from fastfwd._families.family import ETA, OFFSET, RESIDUAL, Family
 from fastfwd._families.newton import (
     Iterate,
     allowance,
@@ -227,6 +227,14 @@ class FittedModel:
         """The coefficients, any intercept first, and an S for which their covariance is `S @ S.T`."""
         to_coef, _, root = self._inverses
         return np.einsum("ij,j->i", to_coef, (self.state.coef + self.state.step)[: len(root)]), root
+
+    def linear_losses(self) -> dict[int, float]:
+        """What least squares on the null model's residual would lose with each term, column by column."""
+        null = point_at(self.family, self.family.first_intercept() * self.intercept)[0][RESIDUAL]
+        to_coef = self._inverses[0]
+        coef = np.einsum("ij,j->i", to_coef, np.einsum("ji,i->j", self.basis, null))
+        losses = iter((coef**2 / np.square(to_coef).sum(axis=1))[self.intercept - self._first :].tolist())
+        return {key: sum(next(losses) for _ in kept) for key, kept in self.kept.items()}
 
     def least_losses(self) -> dict[int, float]:
         """For terms of one column, a lower bound on the rise in deviance if each went, from its Wald statistic.

@@ -202,11 +202,11 @@ class DenseScreen:
     def tighten(self, tilts: Tilts, columns: Indices, level: float) -> None:
         """Try to bring some of the last bounds under `level`."""
         upper, n, k = self._pass.bounds[UPPER], self._family.n_rows, len(tilts.directions)
-        self._rare.tighten(tilts, columns, upper)
+        self._rare.tighten(tilts, columns, upper, level)
         if len(columns := columns[upper[columns] >= level]) > _FEW * (1 + n // _CACHED_ROWS):
             if self._tiles.shape[1] < 2 * n + k + 3 or len(self._tiles) < n_workers():
                 self._tiles = aligned((n_workers(), 2 * n + 2 * k + 32, 32 if 32 * n <= _TILE_VALUES else LANES))
             for band in bands(len(columns), 3 * n * (k + 8), CALL_WORK):
                 _tighten(board(), self._pass, tilts, columns[band], level, self._tiles)
             if self._rare.learn(columns := columns[upper[columns] >= level]):
-                self._rare.tighten(tilts, columns, upper)
+                self._rare.tighten(tilts, columns, upper, level)

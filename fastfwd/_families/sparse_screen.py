@@ -27,6 +27,7 @@ from fastfwd._native.team import board
 SCORE, UPPER = range(2)  # rows of the bounds
 _TASK_COLUMNS = 256
 _RARE = 1 / 16  # of the rows; a dense column is worth keeping as entries if no more differ from the rest
+_MOST_COMPARED = 100  # entries; longer columns seldom tie
 _MANY = 16  # columns in doubt, which are worth reading to find the rare ones
 
 
@@ -137,6 +138,23 @@ def _bounds_apart(entries: Entries, firsts: Indices, stops: Indices, tilts: Tilt
     return bounds
 
 
+def _tighten(entries: Entries, places: Indices, tilts: Tilts, columns: Indices, upper: Vector, level: float) -> None:
+    """For ascending `columns`, which have these `places` among the entries."""
+    upper[columns] = np.fmin(upper[columns], _bounds_apart(entries, places, places + 1, tilts))
+    if tilts.limits.sides > 1:
+        return
+    # Rare indicators often tie: their rows are alike in all that a fit sees. Only the first of those can win.
+    seen, is_left = set(), upper[columns] >= level
+    for j, place in zip(columns[is_left].tolist(), places[is_left].tolist(), strict=True):
+        own = slice(*entries.starts[place : place + 2])
+        if len(rows := entries.places[own]) <= _MOST_COMPARED:
+            table = np.vstack([entries.values[own], tilts.moves[-1, rows], tilts.rows[:ROOM, rows]])
+            table = np.vstack([table, tilts.directions[:, rows]])
+            if (key := table[:, np.lexsort(table)].tobytes()) in seen:
+                upper[j] = -1.0
+            seen.add(key)
+
+
 def _over_rows_of(family: Family, matrix: Any) -> Any:
     return matrix if family.is_in_order else matrix[family.rows].sorted_indices()
 
@@ -158,8 +176,7 @@ class SparseScreen:
         return self._bounds
 
     def tighten(self, tilts: Tilts, columns: Indices, level: float) -> None:
-        upper = self._bounds[UPPER]
-        upper[columns] = np.fmin(upper[columns], _bounds_apart(self._entries, columns, columns + 1, tilts))
+        _tighten(self._entries, columns, tilts, columns, self._bounds[UPPER], level)
 
 
 class SparseTerms:
@@ -181,11 +198,16 @@ class SparseTerms:
         rows = np.append(entries.row[is_alone], shared_rows)
         columns = np.append(entries.col[is_alone], len(terms) + np.arange(len(shared_rows)))
         values = np.append(entries.data[is_alone], np.ones(len(shared_rows)))
-        parts = csc_array((values, (rows, columns)), (family.n_rows, len(owners)))[:, owners.argsort(kind="stable")]
-        self._entries, self._starts = entries_of(parts), np.append(0, np.bincount(owners).cumsum())
+        parts = csc_array((values, (rows, columns)), (family.n_rows, len(owners)))
+        self._entries = entries_of(parts[:, owners.argsort(kind="stable")])
+        self._starts = np.append(0, np.bincount(owners).cumsum())
+        self._terms, self._alone = terms, abs(parts[:, : len(terms)].T)
 
-    def bounds(self, tilts: Tilts) -> Vector:
-        return _bounds_apart(self._entries, self._starts[:-1], self._starts[1:], tilts)
+    def bounds(self, tilts: Tilts) -> tuple[Vector, Vector]:
+        """Each term's largest drop, and where that is finite its least rank: a column with a row to itself counts."""
+        has_row = self._alone @ (tilts.rows[ROOM, : self._alone.shape[1]] > 0) > 0
+        upper = _bounds_apart(self._entries, self._starts[:-1], self._starts[1:], tilts)
+        return upper, np.maximum(np.bincount(self._terms, has_row), 1)
 
 
 class RareColumns:
@@ -217,7 +239,7 @@ class RareColumns:
             self._entries = entries_of(self._parts[0])
         return bool(found)
 
-    def tighten(self, tilts: Tilts, columns: Indices, upper: Vector) -> None:
+    def tighten(self, tilts: Tilts, columns: Indices, upper: Vector, level: float) -> None:
         if self._parts:
-            places = self._places[columns := columns[self._places[columns] >= 0]]
-            upper[columns] = np.fmin(upper[columns], _bounds_apart(self._entries, places, places + 1, tilts))
+            columns = columns[self._places[columns] >= 0]
+            _tighten(self._entries, self._places[columns], tilts, columns, upper, level)

@@ -37,10 +37,14 @@ class Data(NamedTuple):
     intercept: Any
     covariates: Any
     by_row: Any = None
-    n_dropped: int = 0
+    kept_rows: Any = None  # a mask, if any were dropped
     family: str = "gaussian"
     offset: Any = None
     y_name: str = "y"
+
+    @property
+    def n_dropped(self) -> int:
+        return 0 if self.kept_rows is None else int(np.count_nonzero(~self.kept_rows))
 
     def of_family(self, family: Any, offset: Any = None) -> "Data":
         """A Cox model is the same with or without an intercept, and its factors are coded as with one."""
@@ -117,5 +121,5 @@ class Data(NamedTuple):
             covariates=take_rows(self.covariates, kept, "covariates"),
             offset=self.offset if np.isscalar(self.offset) else take_rows(self.offset, kept, "offset"),
             by_row=take_rows(self.by_row, kept, "folds"),
-            n_dropped=int(np.count_nonzero(~kept)),
+            kept_rows=kept,
         )

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._inputs.arrays import plain_array, plural, real_array
+from fastfwd._inputs.arrays import NUMBER_TYPES, plain_array, plural, real_array
 from fastfwd._inputs.data import as_numeric, as_response, check_same_rows
 from fastfwd._inputs.faults import BadColumnsError, describe_faults, listing, non_finite_faults
 from fastfwd._inputs.table import Table
 
 FAMILY_NAMES = ("gaussian", "binomial", "poisson", "cox")
+_TIED_TIMES = 2.0**-26  # the relative tolerance of R's coxph
 
 
 class Outcome(NamedTuple):
-    """0 or 1 for the `classes`; counts; or the columns time and event."""
+    """0 or 1 for the `classes`; proportions; successes and failures; counts; or the columns time and event."""
 
     values: NDArray[np.float64]
     classes: tuple[Hashable, ...] = ()
@@ -28,7 +29,7 @@ def as_outcome(y: Any, family: str, table: Table, weights: Any, argument: str = 
         raise TypeError(f"{argument} must be an array or a series, got None")
     used = slice(None) if weights is None else weights > 0
     if family == "binomial":
-        return _binary(y, table, used, argument)
+        return _successes(y, table, used) if _has_two_columns(y) else _binary(y, table, weights, argument)
     if family == "cox":
         return Outcome(_survival(y, table, used))
     counts = as_response(y, table, argument)
@@ -47,13 +48,18 @@ def with_gaps_as_nan(y: Any, family: str) -> Any:
 
 def is_survival(y: Any) -> bool:
     """Whether y has the form of a time and an event."""
-    return bool(getattr(getattr(y, "dtype", None), "names", None)) or tuple(getattr(y, "shape", ()))[1:] == (2,)
+    return bool(getattr(getattr(y, "dtype", None), "names", None)) or _has_two_columns(y)
+
+
+def _has_two_columns(y: Any) -> bool:
+    first_row = y[0] if isinstance(y, list | tuple) and y else ()
+    return tuple(getattr(y, "shape", ()))[1:] == (2,) or np.shape(first_row) == (2,)
 
 
 def family_hint(y: Any) -> str:
     """The family for a y that least squares refuses, as the end of a message."""
     if is_survival(y):
-        return '. For a time and an event, use family="cox"'
+        return '. For a time and an event, use family="cox", and for successes and failures "binomial"'
     with suppress(ValueError, TypeError):
         if any(isinstance(level, str | bytes) for level in _coded(y, "y")[1]):
             return '. For two classes, use family="binomial"'
@@ -99,8 +105,23 @@ def _coded(y: Any, argument: str) -> tuple[NDArray[np.float64], tuple[Hashable, 
     return coded, tuple(found.tolist()), None
 
 
-def _binary(y: Any, table: Table, used: Any, argument: str) -> Outcome:
-    codes, levels, index = _coded(y, argument)
+def _successes(y: Any, table: Table, used: Any) -> Outcome:
+    check_same_rows(columns := as_numeric(y, "y"), table)
+    values = columns.dense()
+    _refuse_negative(values.min(axis=1), "y", "count", "its two columns are the successes and the failures")
+    if len(rows := np.flatnonzero((np.abs(values - np.rint(values)) > 1e-9 * values).any(axis=1))):
+        raise ValueError(
+            f"y has two columns, so they must count successes and failures, but row {rows[0]} is "
+            f'{values[rows[0]].tolist()}; for a time and an event, use family="cox"'
+        )
+    for noun, counts in zip(("successes", "failures"), values[used].T, strict=True):
+        if not counts.any():
+            raise ValueError(f'y has no {noun}, but family="binomial" needs both')
+    return Outcome(np.rint(values))
+
+
+def _binary(y: Any, table: Table, weights: Any, argument: str) -> Outcome:
+    (codes, levels, index), used = _coded(y, argument), slice(None) if weights is None else weights > 0
     check_same_rows(Table([], (len(codes), 1), argument, index=index), table)
     if faults := non_finite_faults(codes):
         raise BadColumnsError(describe_faults(faults, argument))
@@ -108,10 +129,18 @@ def _binary(y: Any, table: Table, used: Any, argument: str) -> Outcome:
     classes = tuple(levels[code] for code in present)
     if len(classes) == 1:
         raise ValueError(f'{argument} has only one class ({classes[0]!r}), but family="binomial" needs two')
+    if weights is not None and all(isinstance(value, NUMBER_TYPES) and 0 <= value <= 1 for value in classes):
+        by_code = np.zeros(len(levels))
+        by_code[present] = np.array(classes, float)
+        successes = (shares := by_code[codes.astype(np.int64)]) * weights
+        # Two values are labels, unless they are shares of every row's trials.
+        if len(classes) > 2 or ((shares % 1).any() and np.allclose(successes, np.rint(successes), 1e-9, 0)):
+            return Outcome(shares)
     if len(classes) > 2:
         raise ValueError(
             f'{argument} has {len(classes)} distinct values ({listing(classes, 4)}), but family="binomial" needs two '
-            'classes; merge some, or use family="poisson" for counts or "gaussian" for measurements'
+            'classes, or proportions with their trials as weights; merge some, or use family="poisson" for counts or '
+            '"gaussian" for measurements'
         )
     return Outcome((codes == present[1]).astype(np.float64), classes)
 
@@ -149,4 +178,14 @@ def _survival(y: Any, table: Table, used: Any) -> NDArray[np.float64]:
         raise ValueError(
             'y has no events: every time is censored, so family="cox" has nothing to fit; 1 marks an event'
         )
-    return values
+    return np.column_stack([_with_ties(time), event])
+
+
+def _with_ties(time: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Times that differ only by rounding, as differences of two dates do, become the first of them."""
+    distinct, places = np.unique(time, return_inverse=True)
+    # R measures a gap against the mean time, which would tie the short ones of times that span many powers of ten.
+    sizes = np.maximum(distinct[1:], 1e-4 * np.median(distinct))
+    is_whole = distinct % 1 == 0
+    is_first = np.append(True, (np.diff(distinct) > _TIED_TIMES * sizes) | (is_whole[1:] & is_whole[:-1]))
+    return distinct[is_first][is_first.cumsum() - 1][places]

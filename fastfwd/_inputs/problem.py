@@ -8,6 +8,7 @@ import numpy as np
 
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.interface import Columns
+from fastfwd._columns.observed import ObservedColumns
 from fastfwd._inputs import options
 from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_columns, as_response, as_weights, check_same_rows, open_table
@@ -73,10 +74,15 @@ class Problem:
         self.blocks, self.keep, self.forced, self.term_of = blocks, keep, columns, term_of
         self.design: Columns
         if self._summary is None:
-            explain = partial(_explain, table, layout, roles)
-            self.design = columns_of(blocks, keep=keep, weights=self.weights, intercept=intercept, explain=explain)
+            self._explain = partial(_explain, table, layout, roles)
+            self.design = self.reweighted(self.weights)
         else:
             self.design = self._summary if keep is None else self._summary.take(keep)
+
+    def reweighted(self, weights: Vector | None) -> ObservedColumns:
+        """The design under these weights."""
+        intercept = self.layout.intercept
+        return columns_of(self.blocks, keep=self.keep, weights=weights, intercept=intercept, explain=self._explain)
 
     def response(self, y: Any) -> Vector:
         """The checked response, as the design takes it."""

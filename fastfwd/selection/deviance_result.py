@@ -37,12 +37,12 @@ class DevianceMoves(Moves):
     def scores(self, count: int) -> tuple[Floats, Indices, Floats]:
         df = np.abs(np.diff(self.ranks(count)))
         with np.errstate(invalid="ignore"):
-            return self.drops(count) / df, df, np.full(count, np.inf)
+            return self.drops(count) / self.rule.dispersion / df, df, np.full(count, np.inf)
 
     def cutoffs(self, count: int) -> Floats:
         df, rules = self.scores(count)[1], (self.rule, self.removal_rule or self.rule)
         with np.errstate(divide="ignore", invalid="ignore"):
-            to_enter, to_stay = (DevianceRule(*rule).needed_drop(df, self.sizes(count)) for rule in rules)
+            to_enter, to_stay = (DevianceRule(*rule).needed_statistic(df, self.sizes(count)) for rule in rules)
             return np.where(self.is_removal(count), to_stay, to_enter) / df
 
 
@@ -51,7 +51,7 @@ class DevianceSelection(Selection):
     """A `Selection` for a binary, count or survival response.
 
     Coefficients are maximum likelihood estimates. `rss` is the deviance, `r_squared` the share of the null deviance
-    that is explained, and `f` the likelihood ratio statistic for each degree of freedom.
+    that is explained, and `f` the likelihood ratio statistic over the `dispersion`, for each degree of freedom.
     """
 
     _steps: DevianceMoves
@@ -65,6 +65,10 @@ class DevianceSelection(Selection):
     def classes(self) -> tuple[Hashable, ...]:
         return self._steps.classes
 
+    @property
+    def dispersion(self) -> float:
+        return self._steps.rule.dispersion
+
     @cached_property
     def p_value(self) -> Floats:
         """Of each step's likelihood ratio test. It ignores the search."""
@@ -72,7 +76,7 @@ class DevianceSelection(Selection):
 
     @cached_property
     def log_p_value(self) -> Floats:
-        return log_chi_square_tail(self._steps.drops(self.n_steps), self.df)
+        return log_chi_square_tail(self._steps.drops(self.n_steps) / self.dispersion, self.df)
 
     @cached_property
     def r_squared(self) -> Floats:
@@ -97,7 +101,8 @@ class DevianceSelection(Selection):
         if self.classes:
             above[0] += f", for the probability of {self.classes[1]!r}"
         below = [
-            f"Deviance {self.rss[-1]:.6g}, null deviance {self._steps.null_deviance:.6g}",
+            f"Deviance {self.rss[-1]:.6g}, null deviance {self._steps.null_deviance:.6g}"
+            + f", dispersion {self.dispersion:.4g}" * (self.dispersion != 1),
             f"AIC {self.aic[-1]:.2f}, BIC {self.bic[-1]:.2f}",
         ]
         if self.rss[-1] == self._steps.least and self._steps.family.perfect_fit == "separation":
@@ -124,7 +129,7 @@ class DevianceSelection(Selection):
     def _std_errors(self) -> Floats:
         estimate, moments = self._steps.estimate(self.n_steps)
         slopes = np.sqrt(estimate.variances) * self._units(moments)
-        return np.append(np.sqrt(self._steps.intercepts[self.n_steps].variance), slopes)
+        return np.append(np.sqrt(self._steps.intercepts[self.n_steps].variance), slopes) * self.dispersion**0.5
 
     def _criterion(self, per_coefficient: float) -> Floats:
         return self.rss + self._steps.constant + per_coefficient * (self._ranks + self._has_intercept)

@@ -31,19 +31,19 @@ def log_chi_square_tail(statistic: ArrayLike, df: ArrayLike) -> Floats:
 
 
 class DevianceRule(StoppingRule):
-    """Each rule is a bound on the drop in deviance. F is that drop for each degree of freedom."""
+    """Each rule is a bound on the drop in deviance over the dispersion. F is that for each degree of freedom."""
 
     __slots__ = ()
 
     def merit(self, drop: Floats, left: Floats, df: ArrayLike, df_resid: ArrayLike) -> Floats:
         if self.kind in CRITERIA:
-            return drop - np.multiply(df, self._charge_per_df)
-        return -log_chi_square_tail(drop, df)
+            return drop / self.dispersion - np.multiply(df, self._charge_per_df)
+        return -log_chi_square_tail(drop / self.dispersion, df)
 
     def gain(self, drop: float, left: float, df: int, step: int) -> float:
-        return drop - float(self.penalty(df, step))
+        return drop / self.dispersion - float(self.penalty(df, step))
 
-    def needed_drop(self, df: ArrayLike, step: ArrayLike) -> Floats:
+    def needed_statistic(self, df: ArrayLike, step: ArrayLike) -> Floats:
         if self.kind == "p_enter":
             from scipy.special import chdtri
 
@@ -51,7 +51,8 @@ class DevianceRule(StoppingRule):
         return np.multiply(df, self.level) if self.kind == "f_enter" else self.penalty(df, step)
 
     def passes(self, drop: Any, left: Any, df: ArrayLike, df_resid: ArrayLike, step: ArrayLike) -> NDArray[np.bool_]:
-        return drop * ALLOWANCE >= (self.needed_drop(df, step) if self.has_cutoff else np.zeros(()))
+        needed = self.needed_statistic(df, step) if self.has_cutoff else np.zeros(())
+        return drop / self.dispersion * ALLOWANCE >= needed
 
 
 class EventRule(DevianceRule):

@@ -158,31 +158,31 @@ class DevianceSearch(MoveSearch):
 
         if self._sparse_terms is None:
             return attempt(self.prepared.wide)
-        # A term's rank is not known yet. Its merit is highest if that is 1.
-        upper = self._sparse_terms.bounds(step.tilts) + self.fit.tolerance
-        for place in (-upper).argsort(kind="stable").tolist():
+        upper, least_df = self._sparse_terms.bounds(step.tilts)
+        merits = self.rule.merit(upper + self.fit.tolerance, upper, least_df, 0)
+        for place in (-merits).argsort(kind="stable").tolist():
             best = self._best_so_far(step)
-            if best and self._merit(upper[place], 1) < self._merit(best.drop, best.df):
+            if best and merits[place] < self.rule.merit(np.array([best.drop]), upper, best.df, 0).item():
                 break
             attempt([self.prepared.wide[place]])
-
-    def _merit(self, drop: float, df: int) -> float:
-        return self.rule.merit(np.array([drop]), np.zeros(1), df, 0).item()
 
     def _weakest(self) -> Option | None:
         fit, least, held = self.fit, self.fit.least_losses(), self._held()
         leaders: Leaders[FittedModel] = Leaders(fit.tolerance)
+        # The deviance cannot rank the terms without which a model still separates.
+        ties = fit.linear_losses() if fit.is_perfect else {}
         for term in sorted((term for term in self.model if term not in held), key=lambda term: least.get(term, 0.0)):
             if term not in least or fit.deviance + least[term] <= leaders.cutoff(1):
                 df, smaller = fit.try_removing(term, leaders.cutoff)
                 if smaller is not None:  # of terms that add nothing, the latest goes first
-                    order = term if df else -1 - list(self.model).index(term)
+                    order = ties.get(term, term) if df else -1 - list(self.model).index(term)
                     leaders.note(df, smaller.deviance if df else np.inf, order, term, smaller)
         options = []
         for df, term, smaller in leaders.winners():
             drop, self._fits[term] = max(0.0, smaller.deviance - fit.deviance) if df else 0.0, smaller
             options.append(Option(term, drop, fit.deviance, df, self.rule.dimension - fit.rank))
-        return options[0] if options and not options[0].df else self._best_of(options, sign=-1)
+        idle = [option for option in options if not option.df or (fit.is_perfect and not option.drop)]
+        return idle[0] if idle else self._best_of(options, sign=-1)
 
     def _add(self, addition: Option) -> None:
         term = self._record_entry(addition)

@@ -9,7 +9,7 @@ from fastfwd._inputs import options
 from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._native.arrays import Vector
-from fastfwd.selection.cross_validation import Fold, cross_validate, fold_labels, make_folds
+from fastfwd.selection.cross_validation import Fold, checked_folds, cross_validate, fold_labels, make_folds
 from fastfwd.selection.moving import Scheme
 from fastfwd.selection.result import Selection
 from fastfwd.selection.rules import RuleOptions, check_rule
@@ -88,14 +88,15 @@ def forward_select(
         Columns that enter together as one term: ``{"age": ["age", "age2"]}``, ``[[0, 1], [4, 5]]`` or
         ``[0, 0, 1, 2, 3, 3]``.
     family : {"gaussian", "binomial", "poisson", "cox"}
-        Least squares; logistic regression of any two values, the later being 1; log-linear regression of counts; or
-        Cox regression of an n x 2 y of time and event. Outside least squares, the best candidate is the one that
-        lowers the deviance most, and its test is the likelihood ratio's.
+        Least squares; logistic regression of any two values, the later being 1, of n x 2 successes and failures, or of
+        proportions with their trials as weights; log-linear regression of counts; or Cox regression of an n x 2 y of
+        time and event. Outside least squares, the best candidate is the one that lowers the deviance most. Its test is
+        the likelihood ratio's, which allows for the dispersion unless `criterion` is "aic" or "bic".
     offset : array-like, length n, optional
         Added to the linear predictor, as in R's ``glm``.
     weights : array-like, length n, optional
         Precisions, as in R's ``lm``: row i has variance proportional to ``1 / weights[i]``. In a family they
-        multiply the rows' log-likelihoods. A zero drops the row.
+        multiply the rows' log-likelihoods, and are relative unless all are whole numbers. A zero drops the row.
     intercept : bool
         Whether the model has an intercept.
     covariates : array-like or data frame, optional
@@ -104,7 +105,7 @@ def forward_select(
         "drop" leaves out, before the search, each row with a gap in y, the weights or a column that is read.
     interactions : bool
         Whether the product "a:b" of two terms is a candidate once both are in the model.
-    folds : int, one label for each row, or a scikit-learn splitter
+    folds : int, one label for each row, a scikit-learn splitter, or a list of (train, test) rows
         For "cv". A count deals the rows out at random.
     rng : seed or Generator, optional
         For that deal.
@@ -152,7 +153,7 @@ class ForwardMethod(NamedTuple):
     ) -> Self:  # fmt: skip
         rule = check_rule(size, f_enter, p_enter, criterion, max_size)
         scheme = _FORWARD._replace(interactions=True) if options.flag(interactions, "interactions") else None
-        return cls(rule, scheme, folds, rng, options.threads(n_threads))
+        return cls(rule, scheme, checked_folds(folds) if criterion == "cv" else folds, rng, options.threads(n_threads))
 
     @property
     def fold_labels(self) -> Any:
@@ -171,7 +172,7 @@ class ForwardMethod(NamedTuple):
         return FamilySelector(data, self.rule, None, self.scheme or _FORWARD)
 
     def make_folds(self, data: Data, problem: Problem, y: Vector) -> list[Fold]:
-        return make_folds(self.folds, data.by_row, problem, y, self.rng) if self.rule[0] == "cv" else []
+        return make_folds(self.folds, data, problem, y, self.rng) if self.rule[0] == "cv" else []
 
     def search(self, problem: Problem, space: ModelSpace, y: Vector, folds: list[Fold]) -> Selection:
         rule = rule_for(problem, self.rule)

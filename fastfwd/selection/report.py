@@ -125,6 +125,8 @@ def heading_lines(
     title: str, rule: StoppingRule, removal_rule: StoppingRule | None, forced: Sequence[Hashable], n_dropped: int
 ) -> list[str]:
     lines = [f"{title} by {describe_rule(rule, removal_rule)}"]
+    if rule.dispersion != 1:
+        lines.append(f"Dispersion: {rule.dispersion:.4g}, by which each likelihood ratio is divided")
     if n_dropped:
         lines.append(f"Dropped: {plural(n_dropped, 'row')} with missing values")
     if forced:

@@ -121,6 +121,11 @@ class Selection:
         return self.rss
 
     @property
+    def dispersion(self) -> float:
+        """The factor on the variance of y: for least squares the residual variance, and in a family often 1."""
+        return self._residual_sd**2
+
+    @property
     def n_dropped(self) -> int:
         """How many rows ``missing="drop"`` left out."""
         return self._space.n_dropped

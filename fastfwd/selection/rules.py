@@ -49,6 +49,7 @@ class StoppingRule(NamedTuple):
     n: float
     dimension: float  # residual degrees of freedom with no term in the model
     n_candidates: int
+    dispersion: float = 1.0  # of a family
 
     @property
     def has_cutoff(self) -> bool:

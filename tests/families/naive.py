@@ -67,7 +67,7 @@ def fit(family, y, weights, offset, columns, intercept=True):
 
 def select(
     family, y, terms, *, weights=None, offset=None, fixed=None, intercept=True, direction="forward", size=None,
-    criterion=None, p_enter=None, p_remove=None, interactions=False,
+    criterion=None, p_enter=None, p_remove=None, interactions=False, dispersion=1.0,
 ):  # fmt: skip
     """`terms` maps names to columns. Returns the moves, and the fits from the start on."""
     n, terms = len(y), dict(terms)
@@ -80,7 +80,7 @@ def select(
         return fit(family, y, weights, offset, np.column_stack([fixed, *(terms[name] for name in model)]), intercept)
 
     def merit(small, large):
-        drop, df = small.deviance - large.deviance, large.rank - small.rank
+        drop, df = (small.deviance - large.deviance) / dispersion, large.rank - small.rank
         if criterion:
             return drop - charge * df
         return -(stats.chi2.logsf(drop, df) if drop < 1000 else np.log(2) + stats.chi2.logpdf(drop, df))

@@ -79,10 +79,10 @@ def test_tables_against_refits(seed):
         given, fixed = {"covariates": covariate, "exclude": ["e"]}, covariate
         if not rule.get("interactions"):
             given, fixed = {"covariates": covariate, "force": ["e"]}, np.column_stack([covariate, X["e"]])
-    moves, fits = naive.select(family, y, terms, fixed=fixed, direction=direction, **options)
     select = ff.forward_select if direction == "forward" else ff.stepwise_select
     given |= {} if direction == "forward" else {"direction": direction}
     fit = select(X, y, family=family, groups={"uv": ["u", "v"]}, **given, **options)
+    moves, fits = naive.select(family, y, terms, fixed=fixed, direction=direction, dispersion=fit.dispersion, **options)
     assert fit.moves == moves
     assert_allclose(fit.deviance, [each.deviance for each in fits], rtol=1e-9)
     predicted = fit.predict_path(X, given.get("covariates"), options.get("offset"))

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import fastfwd as ff
 from fastfwd._columns import formats
 from fastfwd._columns.packed_store import PackedStore
+from fastfwd._columns.sparse import SparseColumns
 from fastfwd._greedy import planner
 from fastfwd._greedy.basis import Basis
 from fastfwd._greedy.prepared import Prepared
@@ -145,3 +147,19 @@ def test_a_fresh_bound_is_the_drop_at_any_width(width):
         for A in (Z[:, np.r_[:width, -1]], Z[:, width:])
     ]
     np.testing.assert_allclose(wide.bounds(model, model.residual[None], np.empty(0))[0], drops, rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_sparse_groups_are_bounded_by_their_entries(is_weighted, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = (rng.random((1500, 900)) < 0.01) * rng.normal(1, 1, (1500, 900))
+    X[:, 1], X[:, 7], X[:, 10] = X[:, 0], 0, rng.normal(5, 1, 1500)
+    y = X[:, [0, 8, 10, 500]].sum(axis=1) + rng.normal(size=1500)
+    options = {"groups": np.arange(900) // 3, "size": 6, "covariates": rng.normal(size=1500)}
+    options["weights"] = rng.integers(3, size=1500) if is_weighted else None
+    expected, loaded, load = ff.forward_select(X, y, **options), [], SparseColumns.load
+    monkeypatch.setattr(SparseColumns, "load", lambda self, columns: loaded.extend(columns) or load(self, columns))
+    fit = ff.forward_select(sparse.csc_array(X), y, **options)
+    assert fit.moves == expected.moves
+    assert np.allclose(fit.rss, expected.rss)
+    assert 0 < len(loaded) < 100

@@ -6,13 +6,14 @@ that is precise enough, and otherwise from float64.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import CHUNK, SCALE
 from fastfwd._columns.packing import ERROR, LENGTH, UNIT
+from fastfwd._columns.sparse import SparseColumns
 from fastfwd._greedy.basis import Basis
 from fastfwd._greedy.prepared import Prepared
 from fastfwd._greedy.rounding import sizes_to_come
@@ -181,12 +182,20 @@ class WideTerms:
         return self.members[self._places(term)][self.is_live[self._places(term)]]
 
     def _measure(self, basis: Basis, terms: Indices) -> None:
-        """Work out inv(G) from explicit projections."""
+        """Work out inv(G) from explicit projections, or for sparse columns from their entries."""
+        design = basis.design
+        by_entries = isinstance(design, SparseColumns) and design.is_nearly_centred(self.members)
         for width in distinct_counts(self.widths[terms]).tolist():
             alike = terms[self.widths[terms] == width]
-            for band in bands(len(alike), width * basis.design.n_rows, 1 << 18):
+            for band in bands(len(alike), width * (width + basis.rank if by_entries else design.n_rows), 1 << 18):
                 places = self.table.starts[alike[band], None] + np.arange(width)
-                grams = _grams_of(basis.outside(self.members[places.ravel()])[0], len(places), width)
+                columns = self.members[places.ravel()]
+                if by_entries:
+                    part = cast(SparseColumns, design).take(columns)
+                    along = part.products(basis.directions).reshape(basis.rank, *places.shape)
+                    grams = part.grams_of_runs(width) - np.einsum("kti,ktj->tij", along, along)
+                else:
+                    grams = _grams_of(basis.outside(columns)[0], len(places), width)
                 _invert_grams(self.table, alike[band], self.is_live, grams, np.empty((width, width)))
         self.table.absorbed[terms], self.table.shrinkage[terms] = 0.0, 1.0
 

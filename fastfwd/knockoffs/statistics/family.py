@@ -6,7 +6,7 @@ As there, everything sees the columns in the order of `Rivals`, so a swap change
 
 import numpy as np
 
-from fastfwd._families.derivatives import FAMILIES
+from fastfwd._families.derivatives import family_of
 from fastfwd._families.lasso import Lasso, NullModel
 from fastfwd._linalg.matrices import team_for
 from fastfwd._native.arrays import Indices, Matrix, Vector
@@ -18,7 +18,7 @@ _TALL = 4  # rows for each column; with more, the proposal misses next to nothin
 
 
 def null_model(family: str, y: np.ndarray, covariates: Matrix | None = None) -> NullModel:
-    null = NullModel(FAMILIES[family](y, None, None), np.empty((0, len(y))) if covariates is None else covariates)
+    null = NullModel(family_of(family, y), np.empty((0, len(y))) if covariates is None else covariates)
     if null.is_perfect and covariates is not None and null.family.perfect_fit == "separation":
         raise ValueError("force and covariates separate y perfectly, which leaves nothing to test")
     return null
