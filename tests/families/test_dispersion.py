@@ -104,7 +104,7 @@ def test_whole_weights_count_rows():
 
 def test_successes_and_failures_give_the_fit_of_r():
     X, wins = np.arange(1.0, 10)[:, None], np.array([1, 0, 5, 4, 12, 7, 19, 9, 0])
-    trials = wins + [14, 9, 15, 11, 6, 1, 3, 0, 0]
+    trials = wins + np.array([14, 9, 15, 11, 6, 1, 3, 0, 0])
     pairs = np.column_stack([wins, trials - wins])
     forms = [(pairs, None), (pairs.tolist(), None), (pd.DataFrame(pairs), None), (wins / trials.clip(1), trials)]
     for y, weights in forms:
