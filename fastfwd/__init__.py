@@ -1,5 +1,6 @@
 """Fast, exact forward selection and the knockoff filter."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -41,12 +42,14 @@ _HOMES = {
     "Study": "simulation.results",
     "TrialError": "simulation.study",
     "precompile": "_precompile",
+    "load_stored": "_stored",
 }
 
 if TYPE_CHECKING:
     from fastfwd._inputs.cross_products import CrossProducts as CrossProducts
     from fastfwd._inputs.genotypes import Genotypes as Genotypes
     from fastfwd._precompile import precompile as precompile
+    from fastfwd._stored import load_stored as load_stored
     from fastfwd.knockoffs.filter import knockoff_filter as knockoff_filter
     from fastfwd.knockoffs.genome_result import GenomeResult as GenomeResult
     from fastfwd.knockoffs.groups import group_variables as group_variables
@@ -77,13 +80,15 @@ if TYPE_CHECKING:
     from fastfwd.simulation.study import run_study as run_study
 
 __all__ = sorted(_HOMES)
-_upgrade.add_removed_modules()
+sys.meta_path.append(_upgrade.RemovedModules())
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fastfwd' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"fastfwd.{_HOMES[name]}"), name)
+    if not isinstance(value, type):
+        value.__module__ = __name__  # a function is pickled by its path, and only this one is fixed
     return value
 
 

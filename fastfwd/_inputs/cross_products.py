@@ -22,11 +22,12 @@ from fastfwd._linalg.products import product
 from fastfwd._linalg.triangular import pivoted_cholesky
 from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Matrix, Vector
+from fastfwd._stored import Stored
 
 _COARSEST_ROUNDING = 1e-4  # of a typical correlation; four digits stay under it
 
 
-class CrossProducts:
+class CrossProducts(Stored):
     """The centred cross-products of X and y. Pass it to `forward_select` as `X`, with no `y`.
 
     Parameters

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._inputs.arrays import plural
+from fastfwd._stored import reduction
 
 FILL_ROWS = "drop or fill those rows"
 # For each cause, the message describes this many columns, and then lists this many more by label.
@@ -31,6 +32,8 @@ class BadColumnsError(ValueError, TypeError):
 
     columns: Mapping[Hashable, str] = MappingProxyType({})
     gaps: Sequence[Any] = ()  # the rows of each fault that is one of missing values
+
+    __reduce__ = reduction
 
 
 def column_place(label: Hashable, argument: str) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,9 +18,10 @@ from fastfwd._inputs.variants import Variants
 from fastfwd._linalg.matrices import map_bands
 from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices
+from fastfwd._stored import Stored
 
 
-class Genotypes(TableHolder):
+class Genotypes(Stored, TableHolder):
     """Allele counts, held at two bits each. Pass it as `X` to `forward_select` or `knockoff_filter`.
 
     Parameters
@@ -53,7 +55,11 @@ class Genotypes(TableHolder):
 
     def _name(self, names: Any, p: int) -> None:
         self.names: list[Hashable] | None = None if names is None else distinct_names(names, p)
-        self._fitted: dict[bytes, Any] = {}  # the filter's last model, for the next trait
+
+    @cached_property
+    def _fitted(self) -> dict[bytes, Any]:
+        """The filter's last model, for the next trait."""
+        return {}
 
     @classmethod
     def from_bed(cls, path: Any, *, progress: bool | None = None) -> Self:
@@ -112,9 +118,6 @@ class Genotypes(TableHolder):
         part = copy.copy(self)
         part._calls, part.samples, part.family_ids, part._index = self._calls[kept], None, None, None
         return part
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_fitted": {}}
 
     def __repr__(self) -> str:
         (n, p), n_chromosomes = self.shape, self._chromosome_numbers().max() + 1

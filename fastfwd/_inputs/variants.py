@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs.faults import listing
 from fastfwd._native.arrays import Vector
+from fastfwd._stored import reduction
 
 _UNKNOWN_ALLELES = ("0", ".")  # PLINK's codes for one that nobody in the file carries
 
@@ -20,6 +21,8 @@ class Variants(NamedTuple):
     position: NDArray[Any] | None = None
     counted: NDArray[Any] | None = None
     other: NDArray[Any] | None = None
+
+    __reduce__ = reduction
 
     def alleles(self, j: int) -> list[str]:
         return ["0" if each is None else each[j].upper() for each in (self.counted, self.other)]

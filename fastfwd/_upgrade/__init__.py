@@ -1,38 +1,40 @@
-"""Opens what 0.1.0 pickled. A pickle names private classes by module, so those that have moved get stand-ins."""
+"""Opens the pickles of 0.1.0 and 0.2.0, which name private classes by the modules that those releases had.
 
-import sys
+Nothing else in this package is imported until a pickle asks for a module or a name that is gone.
+"""
+
 from collections.abc import Callable
-from importlib import import_module
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-# By the module that 0.1.0 had them in: the module of this package with their stand-ins, and their names.
-_STAND_INS = {
-    "_engine.many": ("selections", ["_Paths"]),
-    "_engine.path": ("selections", ["Path"]),
-    "selection.layout": ("selections", ["Layout"]),
-    "knockoffs.columns": ("samplers", ["Frame"]),
-    "knockoffs.dense": ("samplers", ["DenseModel", "_Banded"]),
-    "knockoffs.estimation.sparse_noise": ("samplers", ["Sources"]),
-    "knockoffs.estimation.tall": ("samplers", ["TallModel"]),
-    "knockoffs.estimation.wide": ("samplers", ["WideModel"]),
-    "knockoffs.factors": ("samplers", ["FactorModel"]),
-    "knockoffs.gaussian": ("samplers", ["GaussianKnockoffs"]),
-}
 
-
-def stand_ins(home: str, names: list[str]) -> Callable[[str], Any]:
-    """A module's `__getattr__`, which imports the stand-ins only when a pickle asks for one."""
+def old_names(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module that has lost a class which those releases pickled."""
 
     def find(name: str) -> Any:
-        if name not in names:
-            raise AttributeError(f"module has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{home}"), name)
+        if not name.startswith("__"):  # the import system looks for some of those
+            from fastfwd._upgrade.stand_ins import stand_in
+
+            if found := stand_in(module, name):
+                return found
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return find
 
 
-def add_removed_modules() -> None:
-    for name, entry in _STAND_INS.items():
-        module = sys.modules[f"fastfwd.{name}"] = ModuleType(f"fastfwd.{name}")
-        vars(module)["__getattr__"] = stand_ins(*entry)
+class RemovedModules:
+    """Last in `sys.meta_path`, so it is asked only for a module that does not exist."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith("fastfwd."):
+            return None
+        from fastfwd._upgrade.stand_ins import had_module
+
+        return ModuleSpec(name, self, is_package=True) if had_module(name) else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = old_names(module.__name__)

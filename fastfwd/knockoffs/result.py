@@ -13,6 +13,7 @@ from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.faults import listing
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.layout import Layout
+from fastfwd._stored import Stored
 from fastfwd.knockoffs.aggregation import least_discoveries, q_by_evalues, q_by_majority
 from fastfwd.knockoffs.covariance.variables import members_of
 
@@ -21,7 +22,7 @@ _NEAR_TWIN, _MANY = 0.05, 0.25  # a separation, and the fraction of groups under
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class KnockoffResult:
+class KnockoffResult(Stored):
     """The outcome of `knockoff_filter`. Without grouping, each tested column is a group of its own.
 
     Attributes
@@ -83,10 +84,11 @@ class KnockoffResult:
     n_components: int = 0
     family: str = "gaussian"
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "groups" not in state:  # pickled by 0.1.0
-            state = state | _ungrouped_fields(state)
-        vars(self).update(state)
+    def __getattr__(self, name: str) -> Any:
+        if name != "q_values":
+            raise AttributeError(name)
+        q = q_by_majority(self.W, self.offset, 1) if self.evalues is None else q_by_evalues(self.evalues)
+        return np.minimum(q, 1)
 
     @property
     def names(self) -> list[Hashable]:
@@ -258,20 +260,3 @@ def group_titles(layout: Layout, numbers: NDArray[np.int64]) -> dict[int, str]:
     """The given groups' names, where those say more than their members' labels do."""
     firsts = ((name, layout.groups[name][0]) for name in layout.groups if isinstance(name, str))
     return {int(numbers[j]): name for name, j in firsts if str(column_label(layout.names, j)) not in name.split("+")}
-
-
-def _ungrouped_fields(stored: dict[str, Any]) -> dict[str, Any]:
-    """What a result of 0.1.0 lacks. Signs and separations would need the data."""
-    (n_copies, p), evalues, none = stored["W"].shape, stored["evalues"], np.empty(0, np.int64)
-    q_values = q_by_majority(stored["W"], stored["offset"], 1) if evalues is None else q_by_evalues(evalues)
-    return dict.fromkeys(["forced", "unresolved", "totals", "curved"], none) | {
-        "selected_groups": stored["selected"],
-        "groups": np.arange(p),
-        "q_values": np.minimum(q_values, 1),
-        "signs": np.zeros(p, np.int64),
-        "separation": np.full(p, np.nan),
-        "normal_scores": (),
-        "n_copies": n_copies,
-        "seed": None,
-        "group_titles": {},
-    }

@@ -18,6 +18,7 @@ from fastfwd._inputs.cross_products import CrossProducts
 from fastfwd._inputs.data import as_responses
 from fastfwd._inputs.problem import NOTHING
 from fastfwd._memory import check_memory
+from fastfwd._stored import Stored
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.forward import ColumnLabels, Criterion, FamilyName, ForwardMethod, Grouping, Missing
 from fastfwd.selection.model import LinearFit
@@ -30,7 +31,7 @@ from fastfwd.selection.steps import cut_stack
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selections(Sequence[Selection]):
+class Selections(Stored, Sequence[Selection]):
     """A read-only sequence with one `Selection` for each response. It holds no reference to X or Y.
 
     The searches are finished; each result is wrapped when it is read. A slice gives a list. `coef`, `intercept`
@@ -40,12 +41,6 @@ class Selections(Sequence[Selection]):
     _items: Paths | list[Selection]
     _space: ModelSpace
     _rule: StoppingRule
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_wrap" in state:  # pickled by 0.1.0
-            fits = state["_items"] if state["_wrap"] is None else state["_wrap"].args[0].read_all(state)
-            state = {"_items": fits, "_space": fits[0]._space, "_rule": state["_rule"]}
-        vars(self).update(state)
 
     def __len__(self) -> int:
         return len(self._items)

@@ -15,7 +15,7 @@ from fastfwd._inputs.row_labels import check_pairing
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import bands, multiply
 from fastfwd._native.arrays import Indices, Matrix
-from fastfwd._upgrade import stand_ins
+from fastfwd._upgrade import old_names
 from fastfwd.selection.f_distribution import Floats
 from fastfwd.selection.space import ModelSpace
 
@@ -179,4 +179,4 @@ def _combine(table: Table, columns: Sequence[int], centres: Floats, values: Any)
     return total
 
 
-__getattr__ = stand_ins("selections", ["Model"])
+__getattr__ = old_names(__name__)

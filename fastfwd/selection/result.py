@@ -13,6 +13,7 @@ from fastfwd._inputs import options
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.layout import Layout
 from fastfwd._native.arrays import Indices, Matrix
+from fastfwd._stored import Stored
 from fastfwd.selection.f_distribution import Floats, log_p_value, p_value
 from fastfwd.selection.model import LinearFit
 from fastfwd.selection.report import Rejected, StepTable, Wording, closing_lines, heading_lines
@@ -22,7 +23,7 @@ from fastfwd.selection.summary import ModelSummary, summarize_fit
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(Stored):
     """The best candidate of a step, with the scores that it would have entered with.
 
     Attributes
@@ -51,7 +52,7 @@ class Curve(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Stored):
     """The path and the final model of a selection. Printing it shows the step table.
 
     It holds no reference to X. Arrays "by step" have one entry for each step; those "by model" have one more
@@ -72,11 +73,6 @@ class Selection:
     _space: ModelSpace
     _curve: Curve | None = None
     _wording = Wording()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_layout" in state:  # pickled by 0.1.0
-            state = state["_layout"].selection_state(state)
-        vars(self).update(state)
 
     @cached_property
     def selected(self) -> Indices:

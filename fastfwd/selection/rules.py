@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastfwd._greedy.terms.search import TermGoal, fractions_after
 from fastfwd._inputs import options
 from fastfwd._native.arrays import Indices
-from fastfwd._upgrade import stand_ins
+from fastfwd._upgrade import old_names
 from fastfwd.selection.f_distribution import Floats, critical_ratio, f_ratio, log_p_value, p_value
 
 CRITERIA = ("aic", "bic", "ebic")
@@ -153,4 +153,4 @@ def term_goal(rule: StoppingRule, term_of: Indices, forced: Indices, n_before: i
     return TermGoal(term_of, forced, merit, accepts, fractions, max_steps, int(rule.dimension) - 1)
 
 
-__getattr__ = stand_ins("selections", ["Rule"])
+__getattr__ = old_names(__name__)

@@ -18,6 +18,7 @@ from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.problem import NOTHING, Problem
 from fastfwd._inputs.row_labels import check_pairing
 from fastfwd._native.arrays import Indices
+from fastfwd._stored import Stored
 from fastfwd.selection.f_distribution import Floats, f_ratio, log_p_value, p_value
 from fastfwd.selection.forward import ColumnLabels
 from fastfwd.selection.resolution import check_resolved, unresolved_error
@@ -27,7 +28,7 @@ _MAX_LISTED = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CandidateScores:
+class CandidateScores(Stored):
     """What adding each column of X to a model would do. Printing it lists the best.
 
     Each array has length p. A column that is not eligible has a `df` of 0 and NaN elsewhere: it is in the

@@ -9,7 +9,7 @@ from fastfwd._greedy.factorization import Estimate, Factorization
 from fastfwd._greedy.path import Path
 from fastfwd._greedy.records import Stack
 from fastfwd._native.arrays import Indices, Matrix
-from fastfwd._upgrade import stand_ins
+from fastfwd._upgrade import old_names
 from fastfwd.selection.f_distribution import Floats, f_ratio
 from fastfwd.selection.rules import StoppingRule
 
@@ -159,4 +159,4 @@ def stop_reason(rule: StoppingRule, count: int, is_fitted: bool, is_full: bool) 
     return "perfect_fit" if is_fitted else "no_residual_df" if is_full else "no_candidates"
 
 
-__getattr__ = stand_ins("selections", ["Steps"])
+__getattr__ = old_names(__name__)

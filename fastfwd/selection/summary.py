@@ -6,12 +6,13 @@ import numpy as np
 
 from fastfwd._display.numbers import label_text, p_text
 from fastfwd._display.tables import html_page, html_table, text_page, text_table
+from fastfwd._stored import Stored
 from fastfwd.selection.f_distribution import Floats, log_p_value
 
 _CAUTION = "The standard errors and p-values ignore the search, so they overstate the evidence for its terms."
 
 
-class ModelSummary(str):
+class ModelSummary(Stored, str):
     """The table as text. A notebook shows it as HTML."""
 
     adjusted_r_squared: float

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fastfwd._inputs import options
+from fastfwd._stored import Stored, reduction
 from fastfwd.simulation.frames import Row, to_frame
 from fastfwd.simulation.summary import Summary, summarize
 
@@ -17,9 +18,11 @@ class FailedReplicate(NamedTuple):
     error: str
     traceback: str
 
+    __reduce__ = reduction
+
 
 @dataclass(frozen=True, repr=False)
-class Study:
+class Study(Stored):
     """What `run_study` returns.
 
     Attributes

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from fastfwd._inputs import options
 from fastfwd._progress import progress_bar
+from fastfwd._stored import reduction
 from fastfwd.simulation.checkpoint import Checkpoint, checkpoint_path
 from fastfwd.simulation.dispatch import run_trials
 from fastfwd.simulation.grid import Cell, Grid, make_cells
@@ -28,6 +29,8 @@ class TrialError(RuntimeError):
     params: dict[str, Any]
     replicate: int
     study: Study
+
+    __reduce__ = reduction
 
 
 def run_study(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastfwd._display import tables
+from fastfwd._stored import Stored
 from fastfwd.simulation.frames import Row, column_names, to_frame, with_dimensions
 from fastfwd.simulation.grid import label_of
 
@@ -17,7 +18,7 @@ _MAX_PRINTED_ITEMS = 3  # of an array, or of the strings in a cell
 _MAX_PRINTED_CHARACTERS = 30
 
 
-class Summary(list[Row]):
+class Summary(Stored, list[Row]):
     """A dict for each cell: its parameters, `n_replicates`, then each metric's mean and `<metric>_se`.
 
     Arrays are averaged by element. A metric or an element that only some replicates return is averaged over

@@ -15,6 +15,7 @@ from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import stream
+from fastfwd._stored import Stored
 from fastfwd.knockoffs.covariance.clustering import groups_of
 from fastfwd.knockoffs.covariance.variables import variables_of
 from fastfwd.knockoffs.samplers.construction import Construction, Drawing, check_draw_fits
@@ -24,7 +25,7 @@ from fastfwd.knockoffs.samplers.factors import factor_gaussian
 from fastfwd.knockoffs.samplers.solvers import METHODS
 
 
-class GaussianKnockoffs:
+class GaussianKnockoffs(Stored):
     """A sampler of knockoffs for rows drawn from `N(mean, cov)`. It can be reused and pickled.
 
     Parameters
