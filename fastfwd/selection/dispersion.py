@@ -28,7 +28,8 @@ def dispersion_of(problem: Problem, space: ModelSpace, family: Family, rule: Sto
     may_exceed = rule.has_cutoff and (is_poisson or is_ratio)
     if rule.kind in ("aic", "bic") or not (may_exceed or is_relative):
         return 1.0
-    (null := FittedModel(family, intercept, {})).fit()
+    if not (null := FittedModel(family, intercept, {})).fit():
+        return 1.0  # the search will say why
     least, copies = 1.0, np.ones(n) if is_ratio or is_relative else weights  # of each row
     if is_ratio and not _are_whole(y * weights if is_poisson else weights):  # nothing is counted, so nothing is nominal
         least = 1e-12 * family.likelihood.unit if may_exceed else float(weights.mean())

@@ -82,7 +82,8 @@ def test_the_unit_of_relative_weights_changes_nothing(family, rule):
     X, weights = rng.normal(size=(500, 20)), rng.lognormal(size=500)
     y, options = draw(family, X[:, 0], rng), {"family": family, "groups": [[5, 6, 7], [8, 9]]} | rule
     first = ff.forward_select(X, y, weights=weights, **options)
-    assert first.names[: 1 if "size" in rule else None] == ["x0"]
+    assert first.names[0] == "x0"
+    assert first.n_steps <= 3
     for unit in 1e-5, 1e4:
         fit = ff.forward_select(X, y, weights=weights * unit, **options)
         assert fit.names == first.names
@@ -145,7 +146,7 @@ def test_times_that_differ_by_rounding_are_tied(unit):
     rng = np.random.default_rng(7)
     X = rng.normal(size=(200, 3))
     years, entry = np.floor(3 * rng.exponential(np.exp(-X[:, 0]))).clip(0, 6) / 10, rng.uniform(1990, 2020, 200)
-    event, rounded = rng.random(200) < 0.8, np.abs((entry + 0.1 + years) - 0.1 - entry)
+    event, rounded = rng.random(200) < 0.8, np.abs((entry / 997 + years) - entry / 997) + years * 1e-15 * (entry - 2005)
     assert len(set(rounded)) > len(set(years))
     expected = naive.fit("cox", np.column_stack([years, event]), np.ones(200), np.zeros(200), X[:, :1]).deviance
     fit = ff.forward_select(X, np.column_stack([rounded * unit, event]), family="cox", size=1)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfwd as ff
-from fastfwd._families.derivatives import FAMILIES
+from fastfwd._families.derivatives import family_of
 from fastfwd._families.lasso import Lasso, NullModel
 from fastfwd.knockoffs.adjustment import adjustment_for
 from fastfwd.knockoffs.covariance.variables import variables_of
@@ -16,6 +16,7 @@ from tests.families import naive
 
 pytestmark = pytest.mark.filterwarnings("error")
 
+FAMILIES = ["binomial", "poisson", "cox"]
 AMPLITUDES = {"binomial": 0.7, "poisson": 0.25, "cox": 0.4}
 
 
@@ -42,7 +43,7 @@ def test_the_lasso_meets_its_optimality_conditions(family):
     X = ff.make_design(200, 31, rng=0)
     y, Z = ff.make_response(X, 6, 0.5, rng=0, family=family)[0], X - X.mean(axis=0)
     Z /= np.linalg.norm(Z, axis=0)
-    null = NullModel(FAMILIES[family](y, None, None), Z[:, :1].T)
+    null = NullModel(family_of(family, y), Z[:, :1].T)
     lasso = Lasso(null, 0.1)
     penalty, coef = lasso.fit(Z[:, 1:].copy(), 30), lasso.coef
     eta = naive.fit(family, y, np.ones(200), Z[:, 1:] @ coef, Z[:, :1]).eta
