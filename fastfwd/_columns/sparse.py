@@ -118,6 +118,13 @@ class SparseColumns(ObservedColumns):
         self.multiply(vectors, out)
         return out
 
+    def unweighted_rows(self, columns: Indices) -> Matrix:
+        """A few standardised columns, one to a row, which spares the padding of `load`."""
+        rows, moments = self._matrix[:, columns].T.toarray(), self.moments[:, columns, None]
+        rows *= moments[GAIN] * moments[SCALE]
+        rows -= (moments[SHIFT] + moments[MEAN]) * moments[SCALE]
+        return rows
+
     def product_error(self) -> float:
         return float(self.centring_errors().max())
 

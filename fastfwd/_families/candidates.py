@@ -121,7 +121,9 @@ class _LoadedRows:
             if self._count + len(absent) > len(self.rows):
                 self._places[:], self._count, absent = -1, 0, columns
             first, self._count = self._count, self._count + len(absent)
-            as_rows(self._family, self._design.load(absent), len(absent), self.rows[first : self._count])
+            design, rows = self._design, self.rows[first : self._count]
+            is_thin = isinstance(design, SparseColumns) and design.is_nearly_centred(absent)
+            as_rows(self._family, design.unweighted_rows(absent).T if is_thin else design.load(absent), len(rows), rows)
             self._places[absent] = np.arange(first, self._count)
         return self._places[columns]
 

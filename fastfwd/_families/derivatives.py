@@ -95,7 +95,7 @@ def _add_blocks(
                 _add_totals(gram[i + 3], j, s3, sign)
 
 
-@kernel
+@subroutine
 def add_gram(board: Board, rows: Matrix, first: int, weights: Vector, sign: float, gram: Matrix) -> None:
     """Add or subtract `rows @ diag(weights) @ rows.T` in the lower triangle, from row `first` on."""
     n_tasks = board[WORKERS] if len(weights) * len(rows) >= _SHARED_VALUES else 1

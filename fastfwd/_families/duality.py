@@ -164,7 +164,7 @@ class TiltBuffers:
     def tilts_of(self, model: FittedModel) -> Tilts:
         basis, likelihood, point, rows = model.basis, model.family.likelihood, model.state.point, self._rows
         if len(self._moves) <= (k := len(basis)):
-            self._directions, self._moves = aligned((2, k + 16, rows.shape[1]))
+            self._directions, self._moves = aligned((2, 2 * k + 4, rows.shape[1]))
         directions, moves = self._directions[:k], self._moves[: k + 1]
         gram, whitening = np.zeros((k + GRAM_BLOCK, k + GRAM_BLOCK)), np.zeros((k, k))
         _whiten(board(), likelihood, point, basis, rows, moves, gram, whitening)

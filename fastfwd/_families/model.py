@@ -25,7 +25,7 @@ from fastfwd._families.newton import (
 from fastfwd._greedy.rounding import is_near_span, is_spanned
 from fastfwd._linalg.gram_schmidt import project_row
 from fastfwd._linalg.products import product
-from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.arrays import Indices, Matrix, Strided, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.lanes import LANES, load, store
 from fastfwd._native.memory import aligned
@@ -64,7 +64,7 @@ def _append_direction(source: Matrix, row: int, basis: Matrix, k: int, triangle:
 
 
 @kernel
-def _gather(columns: Matrix, rows: Indices, out: Matrix) -> None:
+def _gather(columns: Strided, rows: Indices, out: Matrix) -> None:
     for top in range(0, len(rows), 64):
         for j in range(len(out)):
             for i in range(np.uint64(top), np.uint64(top + 64 if top + 64 < len(rows) else len(rows))):
@@ -129,7 +129,7 @@ class FittedModel:
     def _reserve(self, count: int) -> None:
         k = self._size
         if k + count > len(self._basis):
-            room, old = k + count + 16 + k // 2, (self._basis[:k], self._triangle[:k, :k], self._noise[:k])
+            room, old = k + count + 6 + k // 2, (self._basis[:k], self._triangle[:k, :k], self._noise[:k])
             self._basis, self._triangle = aligned((room, self.family.width)), np.zeros((room, room))
             self._noise = np.zeros(room)
             self._basis[:k], self._triangle[:k, :k], self._noise[:k] = old

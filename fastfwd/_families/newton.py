@@ -65,7 +65,7 @@ def _dot(left: Vector, right: Vector, count: int) -> float:
     return value
 
 
-@kernel
+@subroutine
 def factorize(gram: Matrix, first: int, k: int, ridge: float, factor: Matrix) -> None:
     """Rows `first:k` of the lower Cholesky factor of a small matrix plus a ridge, which no squared pivot is under."""
     for i in range(first, k):

@@ -17,11 +17,11 @@ from fastfwd._families.family import Family
 from fastfwd._families.newton import allowance
 from fastfwd._linalg.matrices import bands, columns_at_once
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd._native.compiling import subroutine, unchecked_kernel
+from fastfwd._native.compiling import kernel, subroutine, unchecked_kernel
 from fastfwd._native.jobs import Board, job, share_out
 from fastfwd._native.lanes import LANES, load, spread_out, total
 from fastfwd._native.machine import smaller
-from fastfwd._native.memory import whole_vectors
+from fastfwd._native.memory import aligned, whole_vectors
 from fastfwd._native.team import board
 
 SCORE, UPPER = range(2)  # rows of the bounds
@@ -35,8 +35,8 @@ _MANY = 16  # columns in doubt, which are worth reading to find the rare ones
 def _bound_columns(
     task: int, worker: int, entries: Entries, tilts: Tilts, by_row: Matrix, log_kept: Vector, bounds: Matrix
 ) -> None:
-    """`by_row` is the transpose of the directions' moves. `log_kept` sums `log(1 - SHARE)` over the earlier rows."""
-    (starts, places, values), rows, limits, residual = entries, tilts.rows, tilts.limits, tilts.moves[-1]
+    """`log_kept` sums `log(1 - SHARE)` over the earlier rows."""
+    (starts, places, values), limits, k = entries, tilts.limits, len(tilts.directions)
     for j in range(task * _TASK_COLUMNS, smaller((task + 1) * _TASK_COLUMNS, starts.size - 1)):
         slope = squares = mean = level = low = high = 0.0
         for entry in range(starts[j], starts[j + 1]):
@@ -44,15 +44,15 @@ def _bound_columns(
             if log_kept.size:  # the innovations of the other rows are left out, which only lowers `squares`
                 mean, level = mean * math.exp(log_kept[i] - level), log_kept[i + 1]
             innovation = value - mean
-            slope, squares = slope + value * residual[i], squares + rows[WEIGHT, i] * innovation * innovation
-            mean += rows[SHARE, i] * innovation
+            slope, squares = slope + value * by_row[i, k], squares + by_row[i, k + 1] * innovation * innovation
+            mean += by_row[i, k + 2] * innovation
             low, high = value if value < low else low, value if value > high else high
         coordinates = spread_out(0.0)
-        for at in range(0, by_row.shape[1], LANES):
+        for at in range(0, k, LANES):
             along = spread_out(0.0)
             for entry in range(starts[j], starts[j + 1]):
                 along += load(by_row, places[entry], at) * values[entry]
-            coordinates += along * along
+            coordinates += along * along * load(by_row, len(by_row) - 1, at)
         inside = total(coordinates)
         outside, span = squares * (1 - MARGIN) - inside, high - low if log_kept.size else high if high > -low else -low
         reach = abs(slope) / outside * (span + math.sqrt(inside) * limits.leverage * limits.sides)
@@ -65,6 +65,21 @@ def _bound_columns(
 def _bound_all(board: Board, entries: Entries, tilts: Tilts, by_row: Matrix, log_kept: Vector, bounds: Matrix) -> None:
     work = job(_bound_columns, (entries, tilts, by_row, log_kept, bounds))
     share_out(board, (bounds.shape[1] + _TASK_COLUMNS - 1) // _TASK_COLUMNS, work)
+
+
+@kernel
+def _fill_by_row(tilts: Tilts, by_row: Matrix) -> None:
+    """All that an entry needs of its row, in one cache line: the k moves, then the residual, WEIGHT and SHARE.
+
+    A last row marks the moves.
+    """
+    k, n = len(tilts.directions), len(by_row) - 1
+    for i in range(n):
+        for t in range(k + 1):
+            by_row[i, t] = tilts.moves[t, i]
+        by_row[i, k + 1], by_row[i, k + 2] = tilts.rows[WEIGHT, i], tilts.rows[SHARE, i]
+    for t in range(by_row.shape[1]):
+        by_row[n, t] = t < k
 
 
 @subroutine
@@ -164,15 +179,17 @@ class SparseScreen:
 
     def __init__(self, family: Family, matrix: Any) -> None:
         self._entries, self._bounds = entries_of(_over_rows_of(family, matrix)), np.empty((2, matrix.shape[1]))
-        self._has_shares = family.is_shift_invariant
+        self._has_shares, self._by_row = family.is_shift_invariant, np.empty((family.width + 1, 0))
 
     def bounds(self, tilts: Tilts) -> Matrix:
         k, log_kept = len(tilts.directions), np.empty(0)
-        by_row = np.zeros((tilts.rows.shape[1], whole_vectors(k)))
-        by_row[:, :k] = tilts.moves[:k].T
+        if self._by_row.shape[1] != whole_vectors(k + 3):
+            self._by_row = aligned((len(self._by_row), whole_vectors(k + 3)))
+            self._by_row[:] = 0
+        _fill_by_row(tilts, self._by_row)
         if self._has_shares:
             log_kept = np.append(0.0, np.log(np.maximum(1 - tilts.rows[SHARE], 1e-16)).cumsum())
-        _bound_all(board(), self._entries, tilts, by_row, log_kept, self._bounds)
+        _bound_all(board(), self._entries, tilts, self._by_row, log_kept, self._bounds)
         return self._bounds
 
     def tighten(self, tilts: Tilts, columns: Indices, level: float) -> None:
