@@ -26,8 +26,8 @@ _HOMES = {
     "stat_forward_selection": "knockoffs.statistics.public",
     "stat_partial_f": "knockoffs.statistics.public",
     "stat_coef_diff": "knockoffs.statistics.public",
-    "GaussianKnockoffs": "knockoffs.samplers.gaussian",
-    "fixed_knockoffs": "knockoffs.samplers.fixed",
+    "GaussianKnockoffs": "knockoffs.sampler",
+    "fixed_knockoffs": "knockoffs.sampler",
     "knockoff_filter": "knockoffs.filter",
     "group_variables": "knockoffs.groups",
     "KnockoffResult": "knockoffs.result",
@@ -54,8 +54,8 @@ if TYPE_CHECKING:
     from fastfwd.knockoffs.genome_result import GenomeResult as GenomeResult
     from fastfwd.knockoffs.groups import group_variables as group_variables
     from fastfwd.knockoffs.result import KnockoffResult as KnockoffResult
-    from fastfwd.knockoffs.samplers.fixed import fixed_knockoffs as fixed_knockoffs
-    from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs as GaussianKnockoffs
+    from fastfwd.knockoffs.sampler import GaussianKnockoffs as GaussianKnockoffs
+    from fastfwd.knockoffs.sampler import fixed_knockoffs as fixed_knockoffs
     from fastfwd.knockoffs.statistics.public import stat_coef_diff as stat_coef_diff
     from fastfwd.knockoffs.statistics.public import stat_forward_selection as stat_forward_selection
     from fastfwd.knockoffs.statistics.public import stat_partial_f as stat_partial_f

@@ -9,7 +9,7 @@ from fastfwd._extras import require
 from fastfwd._greedy.task import RULES
 from fastfwd._inputs import options
 from fastfwd._inputs.data import as_numeric, as_response
-from fastfwd.knockoffs.statistics.pairs import Pairs
+from fastfwd.knockoffs.statistics.entry_order import Pairs
 from fastfwd.knockoffs.statistics.public import as_knockoffs
 
 require("knockpy", "fastfwd.knockpy")

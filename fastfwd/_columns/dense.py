@@ -7,9 +7,15 @@ import numpy as np
 from fastfwd._columns.gram import GramSource, Resident
 from fastfwd._columns.interface import Store
 from fastfwd._columns.moments import BAND, CALL_ELEMENTS, N_MOMENTS, band_tiles, blank_moments, measure
-from fastfwd._columns.observed import NO_WEIGHTS, Explain, ObservedColumns
+from fastfwd._columns.observed import (
+    COMPARED_AT_ONCE,
+    NO_WEIGHTS,
+    Explain,
+    ObservedColumns,
+    compare_halves,
+    interleaved,
+)
 from fastfwd._columns.packed_store import pack_store
-from fastfwd._columns.pairing import COMPARED_AT_ONCE, compare_halves, interleaved
 from fastfwd._columns.reading import RawColumns, addresses_of
 from fastfwd._columns.streamed import Streamed, StreamedBytes
 from fastfwd._columns.streaming import stream_products

@@ -9,9 +9,8 @@ from fastfwd._columns.calls import BAND_CALLS, MISSING, Calls
 from fastfwd._columns.interface import Store
 from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, SHIFT, blank_moments, centres_of, standardized
 from fastfwd._columns.observed import Explain, ObservedColumns
-from fastfwd._columns.packed_store import PackedStore
+from fastfwd._columns.packed_store import PackedStore, blank_panels, n_panels, write_columns
 from fastfwd._columns.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT
-from fastfwd._columns.panels import blank_panels, n_panels, write_columns
 from fastfwd._columns.reading import RawColumns, addresses_of
 from fastfwd._columns.sparse import measure_sparse
 from fastfwd._columns.streaming import stream_products

@@ -7,18 +7,32 @@ from typing import Self
 
 import numpy as np
 
-from fastfwd._columns.entries import standardize_responses
-from fastfwd._columns.gathering import load_rows
 from fastfwd._columns.interface import Columns
-from fastfwd._columns.moments import EPSILON, GAIN, NOISE, SCALE, blank_moments, load_standardized
+from fastfwd._columns.moments import (
+    CHUNK,
+    EPSILON,
+    GAIN,
+    NOISE,
+    SCALE,
+    blank_moments,
+    load_standardized,
+    standardize_responses,
+    standardize_tile,
+)
+from fastfwd._columns.reading import ADDRESS, DTYPE, STRIDE, read_tile, span_alike
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
+from fastfwd._native.compiling import kernel, subroutine
 from fastfwd._native.lanes import LANES
+from fastfwd._native.machine import block_address, smaller
 from fastfwd._native.memory import aligned, padded, whole_vectors
 from fastfwd._native.team import board
+from fastfwd._native.widening import ADDRESS_ROW_BYTES, GATHERED_ROWS, ITEM_SIZES, N_COMMON, copy_vectors, gather_rows
 
 Explain = Callable[[int], Exception]  # the error for a column that holds NaN or inf, by its position in the data
 
 NO_WEIGHTS = np.empty(0)
+_AHEAD = 10  # rows between prefetching one and reading it
+COMPARED_AT_ONCE = 32
 
 
 def _not_finite(column: int) -> Exception:
@@ -146,3 +160,80 @@ class ObservedColumns(Columns):
         values = self.values(columns)[self.root_weights > 0 if self.root_weights.size else slice(None)]
         is_rounded = (values % (4 * np.spacing(values))).any(axis=0)
         return np.where(is_rounded, self.moments[NOISE, columns], EPSILON)
+
+
+@subroutine
+def _read_rows(addresses: IndexMatrix, rows: Indices, out: Matrix) -> None:
+    """`read_tile` for rows that are not consecutive."""
+    out_stride, height, j, stop = 8 * out.shape[1], rows.size, 0, addresses.shape[0]
+    while j < stop:
+        stride, code = addresses[j, STRIDE], addresses[j, DTYPE]
+        size = ITEM_SIZES[code]
+        n_adjacent = span_alike(addresses, j, stop, size, True)
+        count = n_adjacent or (span_alike(addresses, j, stop, size, False) if code < N_COMMON else 0)
+        target = block_address(out, 0, j, height, (count + LANES - 1) // LANES * LANES or LANES)
+        if n_adjacent:
+            for i in range(height):
+                ahead = (rows[smaller(i + _AHEAD, height - 1)] - rows[i]) * stride
+                source = addresses[j, ADDRESS] + rows[i] * stride, ahead
+                copy_vectors(code, source, target + i * out_stride, 8 * LANES, count // LANES)
+        elif count:
+            # Follow the layout: down contiguous columns, and otherwise along the rows.
+            entries, run = block_address(addresses, j, 0, count, 3), height if stride == size else 1
+            for top in range(0, height, run):
+                for at in range(0, count, LANES):
+                    for i in range(top, top + run):
+                        # For a single row, the step only aims the prefetch.
+                        step = (rows[smaller(i + _AHEAD, height - 1)] - rows[i]) * stride // GATHERED_ROWS
+                        row = step, entries + at * ADDRESS_ROW_BYTES, count - at, rows[i] * stride
+                        gather_rows(code, row, target + i * out_stride + 8 * at, out_stride, 1)
+        else:
+            count = smaller(LANES, stop - j)
+            for i in range(height):
+                read_tile(addresses, j, count, rows[i], 1, out, i, j)
+        j += count
+
+
+@kernel
+def load_rows(addresses: IndexMatrix, rows: Indices, root_weights: Vector, moments: Matrix, out: Matrix) -> None:
+    """Fill `out` with some rows of standardised columns. `root_weights` are those of these rows."""
+    for top in range(0, rows.size, CHUNK):
+        height = smaller(CHUNK, rows.size - top)
+        _read_rows(addresses, rows[top : top + height], out[top:])
+        standardize_tile(out, top, 0, top, height, root_weights, moments, 0, addresses.shape[0])
+
+
+@kernel
+def compare_halves(addresses: IndexMatrix, n_rows: int, tile: Matrix, signs: Indices) -> None:
+    """Set `signs[j]` to 1 or -1 as column j or j + p is smaller at the first row where they differ, if any."""
+    p = addresses.shape[0] // 2
+    for first in range(0, p, COMPARED_AT_ONCE):
+        width = n_tied = smaller(COMPARED_AT_ONCE, p - first)
+        top = 0
+        while top < n_rows and n_tied:
+            height = smaller(smaller(8 * top + 1, tile.shape[0]), n_rows - top)
+            for half in range(2):
+                read_tile(addresses, first + half * p, width, top, height, tile, 0, half * COMPARED_AT_ONCE)
+            for lane in range(width):
+                for i in range(height if signs[first + lane] == 0 else 0):
+                    left, right = tile[i, lane], tile[i, COMPARED_AT_ONCE + lane]
+                    if left != right:
+                        signs[first + lane], n_tied = 1 - 2 * (left > right), n_tied - 1
+                        break
+            top += height
+
+
+def interleaved(signs: Indices) -> tuple[Indices, Indices]:
+    """`ObservedColumns.pair_order`, from the signs of the pairs."""
+    order, halves = np.empty((2, 2 * len(signs)), np.int64)
+    _interleave(signs, order, halves)
+    return order, halves
+
+
+@kernel
+def _interleave(signs: Indices, order: Indices, halves: Indices) -> None:
+    p = signs.size
+    for j in range(p):
+        shift = p * (signs[j] < 0)
+        order[2 * j], order[2 * j + 1] = j + shift, j + p - shift
+        halves[2 * j], halves[2 * j + 1] = signs[j], -signs[j]

@@ -6,9 +6,15 @@ from numpy.typing import NDArray
 from fastfwd._columns.interface import Store
 from fastfwd._columns.moments import CALL_ELEMENTS, GAIN, MEAN, NOISE, SCALE, blank_moments, conclude
 from fastfwd._columns.observed import ObservedColumns
-from fastfwd._columns.packed_store import PackedStore
+from fastfwd._columns.packed_store import (
+    PackedStore,
+    blank_panels,
+    multiply_exactly,
+    n_panels,
+    read_columns,
+    write_columns,
+)
 from fastfwd._columns.packing import ERROR, LENGTH, N_SCALES, PANEL_WIDTH, UNIT
-from fastfwd._columns.panels import blank_panels, multiply_exactly, n_panels, read_columns, write_columns
 from fastfwd._columns.reading import addresses_of
 from fastfwd._linalg.matrices import map_bands
 from fastfwd._native.arrays import Bytes, IndexMatrix, Indices, Matrix, Vector

@@ -6,13 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastfwd._columns.entries import measure_entries
 from fastfwd._columns.gram import GramSource
 from fastfwd._columns.interface import Store
-from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, SHIFT, blank_moments, conclude
-from fastfwd._columns.observed import Explain, ObservedColumns
+from fastfwd._columns.moments import GAIN, MEAN, NOISE, SCALE, SHIFT, blank_moments, conclude, measure_entries
+from fastfwd._columns.observed import Explain, ObservedColumns, interleaved
 from fastfwd._columns.packing import LENGTH, N_SCALES, UNIT
-from fastfwd._columns.pairing import interleaved
 from fastfwd._columns.reading import addresses_of
 from fastfwd._columns.sparse_gram import Entries, SparseGram, entries_of
 from fastfwd._native.arrays import ConstVector, IndexMatrix, Indices, Matrix, Products, Rows, Vector

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfwd._columns.observed import ObservedColumns
-from fastfwd._columns.packed_products import multiply_panels
-from fastfwd._columns.packed_store import PackedStore
+from fastfwd._columns.packed_store import PackedStore, multiply_panels
 from fastfwd._columns.packing import ERROR, LENGTH, PANEL_WIDTH, UNIT
 from fastfwd._families.duality import MARGIN, ODDS, ROOM, SHARE, WEIGHT, Tilts
 from fastfwd._families.family import Family

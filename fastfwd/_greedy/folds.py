@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from fastfwd._columns.dense import DenseColumns
-from fastfwd._columns.gram_folds import SharedGram
+from fastfwd._columns.folds import SharedGram, SharedStore
 from fastfwd._columns.observed import ObservedColumns
-from fastfwd._columns.store_folds import SharedStore
 from fastfwd._greedy import planner
 from fastfwd._greedy.task import NO_COLUMNS, Task, make_goal
 from fastfwd._native.arrays import Indices, Vector

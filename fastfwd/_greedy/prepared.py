@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from fastfwd._columns.gram import GramSource
+from fastfwd._columns.gram import GramSource, Remembering
 from fastfwd._columns.interface import Columns, Store
-from fastfwd._columns.remembering import Remembering
 from fastfwd._greedy import tuning
 from fastfwd._greedy.costs import Route
 from fastfwd._memory import check_memory

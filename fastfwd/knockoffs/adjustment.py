@@ -15,7 +15,7 @@ from fastfwd._linalg.vectors import norm_of
 from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Matrix, Vector
 from fastfwd.knockoffs.covariance.heavy_tails import root_mean_squares
-from fastfwd.knockoffs.covariance.variables import Variables, variables_of
+from fastfwd.knockoffs.variables import Variables, variables_of
 
 _SPANNED = 1e-7  # of a column's spread
 

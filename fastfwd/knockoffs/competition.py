@@ -10,9 +10,8 @@ from fastfwd._greedy.task import NO_COLUMNS
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._progress import progress_bar
 from fastfwd.knockoffs.adjustment import Adjustment
-from fastfwd.knockoffs.covariance.variables import sum_by
-from fastfwd.knockoffs.curves import find_curves
-from fastfwd.knockoffs.pilot import usable_responses
+from fastfwd.knockoffs.curves import find_curves, usable_responses
+from fastfwd.knockoffs.partitions import sum_by
 from fastfwd.knockoffs.samples import Sample, Tested
 from fastfwd.knockoffs.scoring import Scorer
 from fastfwd.knockoffs.sources import Draw, Source

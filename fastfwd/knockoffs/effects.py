@@ -9,7 +9,7 @@ from fastfwd._columns.interface import Columns
 from fastfwd._linalg.cholesky import ridge_coefficients
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd.knockoffs.blocks.residuals import Residuals
-from fastfwd.knockoffs.covariance.variables import has_company, members_of
+from fastfwd.knockoffs.partitions import has_company, members_of
 
 _MINOR = 0.3  # of its group's largest coefficient; the sign of a smaller one is mostly noise
 _RIDGE_ALONE, _RIDGE_IN_GROUP = 1e-8, 0.1

@@ -16,18 +16,24 @@ from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd._native.threads import limit_threads
 from fastfwd._random import repeatable, stream
-from fastfwd.knockoffs.aggregation import evalues_of, least_discoveries, q_by_evalues, q_by_majority
 from fastfwd.knockoffs.blocks.fitting import uses_blocks
 from fastfwd.knockoffs.competition import compete
 from fastfwd.knockoffs.effects import fit_effects
 from fastfwd.knockoffs.genome_result import GenomeResult
 from fastfwd.knockoffs.result import KnockoffResult, group_titles
-from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
+from fastfwd.knockoffs.sampler import GaussianKnockoffs
 from fastfwd.knockoffs.samples import Tested, responses_of
 from fastfwd.knockoffs.scoring import Statistic, built_in_scorer, custom_scorer, family_scorer, rank_weights
 from fastfwd.knockoffs.setups import FilterJob, block_setup, is_own, whole_setup
 from fastfwd.knockoffs.statistics.public import built_in_name
-from fastfwd.knockoffs.threshold import check_level, threshold_of
+from fastfwd.knockoffs.threshold import (
+    check_level,
+    evalues_of,
+    least_discoveries,
+    q_by_evalues,
+    q_by_majority,
+    threshold_of,
+)
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
 AGGREGATES = ("evalue", "frequency", "joint")

@@ -11,7 +11,7 @@ from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import limit_threads
 from fastfwd.knockoffs.blocks.fitting import block_groups, uses_blocks
 from fastfwd.knockoffs.covariance.clustering import cluster_variables
-from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
+from fastfwd.knockoffs.merging import UNIQUE_VARIANCE
 from fastfwd.knockoffs.samples import Sample, Tested
 
 

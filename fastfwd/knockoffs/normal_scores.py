@@ -9,7 +9,7 @@ import numpy as np
 from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd.knockoffs.covariance.heavy_tails import jarque_bera, parts_of
-from fastfwd.knockoffs.covariance.variables import Variables, variables_of
+from fastfwd.knockoffs.variables import Variables, variables_of
 
 _BAND_ELEMENTS = 1 << 19
 _NOT_GAUSSIAN = 30.0  # of the Jarque-Bera statistic

@@ -14,8 +14,8 @@ from fastfwd._inputs.faults import listing
 from fastfwd._inputs.labels import column_label
 from fastfwd._inputs.layout import Layout
 from fastfwd._stored import Stored
-from fastfwd.knockoffs.aggregation import least_discoveries, q_by_evalues, q_by_majority
-from fastfwd.knockoffs.covariance.variables import members_of
+from fastfwd.knockoffs.partitions import members_of
+from fastfwd.knockoffs.threshold import least_discoveries, q_by_evalues, q_by_majority
 
 SHOWN_ROWS, _SHOWN_NAMES, _SHOWN_MEMBERS = 50, 10, 4
 _NEAR_TWIN, _MANY = 0.05, 0.25  # a separation, and the fraction of groups under it that explains a poor selection

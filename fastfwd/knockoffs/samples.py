@@ -9,8 +9,8 @@ from fastfwd._inputs.problem import Problem, take_columns
 from fastfwd._linalg.matrices import team_for
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.adjustment import Adjustment, adjustment_for
-from fastfwd.knockoffs.covariance.variables import Variables, variables_of
 from fastfwd.knockoffs.normal_scores import normal_scores, skewed_columns, with_normal_scores
+from fastfwd.knockoffs.variables import Variables, variables_of
 
 _LEAST_ROWS = 3  # after adjustment
 

@@ -10,10 +10,10 @@ from numpy.random import Generator
 from fastfwd._inputs.arrays import real_array
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.adjustment import Adjustment
-from fastfwd.knockoffs.covariance.variables import has_company, sum_by
-from fastfwd.knockoffs.lifting import Lift, Span
+from fastfwd.knockoffs.constructions.reduced import Lift, Span
+from fastfwd.knockoffs.partitions import has_company, sum_by
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_differences
-from fastfwd.knockoffs.statistics.pairs import Pairs
+from fastfwd.knockoffs.statistics.entry_order import Pairs
 from fastfwd.knockoffs.statistics.rivals import Rivals, TableRivals
 
 Statistic = Callable[[Any, Any, Any], Any]

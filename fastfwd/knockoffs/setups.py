@@ -18,10 +18,10 @@ from fastfwd.knockoffs.adjustment import Adjustment
 from fastfwd.knockoffs.blocks.compact import on_best_scales
 from fastfwd.knockoffs.blocks.fitting import fitted_sampler
 from fastfwd.knockoffs.competition import Contest, arrange
-from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
-from fastfwd.knockoffs.covariance.variables import is_split
 from fastfwd.knockoffs.groups import automatic_groups, sampler_groups
-from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
+from fastfwd.knockoffs.merging import UNIQUE_VARIANCE
+from fastfwd.knockoffs.partitions import is_split
+from fastfwd.knockoffs.sampler import GaussianKnockoffs
 from fastfwd.knockoffs.samples import Sample, Tested
 from fastfwd.knockoffs.sources import (
     Draw,

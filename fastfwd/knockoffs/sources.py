@@ -14,20 +14,17 @@ from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import multiply, team_for
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd.knockoffs.constructions.estimated import fit_auto, is_tall
+from fastfwd.knockoffs.constructions.fixed_x import FixedX, Recipe, fixed_x_recipe
+from fastfwd.knockoffs.constructions.interface import Construction, Drawing, check_draw_fits, joint_copies, zero_rows
+from fastfwd.knockoffs.constructions.reduced import MOST_RESIDUALS, ReducedFixedX, Span
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, root_mean_squares, row_scales, shape_moments
-from fastfwd.knockoffs.covariance.variables import Variables
-from fastfwd.knockoffs.lifting import MOST_RESIDUALS, Span
-from fastfwd.knockoffs.samplers.construction import Construction, Drawing, check_draw_fits, zero_rows
-from fastfwd.knockoffs.samplers.estimators import fit_auto, is_tall
-from fastfwd.knockoffs.samplers.fixed import check_fixed_shape
-from fastfwd.knockoffs.samplers.fixed_x import FixedX, Recipe, fixed_x_recipe
-from fastfwd.knockoffs.samplers.gaussian import GaussianKnockoffs
-from fastfwd.knockoffs.samplers.joint import joint_copies
-from fastfwd.knockoffs.samplers.reduced import ReducedFixedX
+from fastfwd.knockoffs.sampler import GaussianKnockoffs, check_fixed_shape
 from fastfwd.knockoffs.samples import Sample
-from fastfwd.knockoffs.statistics.pairs import Pairs
+from fastfwd.knockoffs.statistics.entry_order import Pairs
 from fastfwd.knockoffs.statistics.public import as_knockoffs
 from fastfwd.knockoffs.statistics.rivals import Rivals, TableRivals
+from fastfwd.knockoffs.variables import Variables
 
 _ROWS_A_KURTOSIS = 200  # with more rows than this for each unit of excess kurtosis, sums over rows are Gaussian
 

@@ -1,4 +1,4 @@
-"""The knockoff threshold of Barber and Candès (2015)."""
+"""The knockoff threshold of Barber and Candès (2015), and q-values from one copy or several."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastfwd._inputs import options
 from fastfwd._inputs.arrays import real_array
-from fastfwd._native.arrays import Vector
+from fastfwd._native.arrays import Matrix, Vector
 
 
 def check_level(fdr: Any, offset: Any) -> tuple[float, int]:
@@ -62,3 +62,34 @@ def _estimated_fdps(W: Vector, offset: int, n_joint: int) -> tuple[Vector, Vecto
     """At each magnitude of W. Against m joint copies, a null variable loses m times as often as it wins."""
     levels, positives, negatives = tail_counts(W)
     return levels, (offset + negatives) / (n_joint * np.maximum(1, positives))
+
+
+def least_discoveries(level: float) -> int:
+    """The fewest variables that knockoff+ can select at this level."""
+    return math.ceil(1 / level - 1e-9)
+
+
+def evalues_of(W: Vector, fdr: float, offset: int) -> Vector:
+    """One copy's `p 1{W >= T} / (1 + #{W <= -T})` (Ren and Barber 2024).
+
+    T is the threshold at `fdr / 2`, or the point where too few variables are left for any threshold to pass.
+    """
+    levels, positives, negatives = tail_counts(W)
+    passes = (offset + negatives) / np.maximum(1, positives) <= fdr / 2
+    for stop in np.flatnonzero(passes | (positives < least_discoveries(fdr / 2))):
+        return np.where(levels[stop] <= W, len(W) / (1 + negatives[stop]), 0.0)
+    return np.zeros(len(W))
+
+
+def q_by_evalues(evalues: Vector) -> Vector:
+    """The e-BH procedure: the largest k whose k-th largest e-value is at least `p / (fdr k)` are selected."""
+    p, order, q = len(evalues), np.argsort(-evalues, kind="stable"), np.empty(len(evalues))
+    with np.errstate(divide="ignore"):
+        levels = p * (1 - 1e-12) / (evalues[order] * np.arange(1, p + 1))
+    q[order] = np.minimum.accumulate(levels[::-1])[::-1]
+    return q
+
+
+def q_by_majority(W: Matrix, offset: int, n_joint: int) -> Vector:
+    """The least level at which more than half the rows of W select each group."""
+    return np.sort([q_values_of(row, offset, n_joint) for row in W], axis=0)[len(W) // 2]

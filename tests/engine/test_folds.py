@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastfwd._columns import fold, formats
+from fastfwd._columns import folds as shared_folds
+from fastfwd._columns import formats
 from fastfwd._columns.dense import DenseColumns
+from fastfwd._columns.folds import GramFold, SharedGram, SharedStore, StoreFold
 from fastfwd._columns.formats import columns_of
-from fastfwd._columns.gram_folds import GramFold, SharedGram
-from fastfwd._columns.store_folds import SharedStore, StoreFold
 from fastfwd._columns.streamed import Streamed
 from fastfwd._greedy import folds, planner
 from fastfwd._greedy.dispatch import greedy_path
@@ -202,7 +202,7 @@ def test_a_fold_serves_other_responses_and_parts_of_itself(sharing, rng):
 
 
 def test_more_folds_than_there_is_room_for(sharing, rng, monkeypatch):
-    monkeypatch.setattr(fold, "_WORKSPACE", 0)
+    monkeypatch.setattr(shared_folds, "_WORKSPACE", 0)
     X = autoregressive(rng, N, P, 0.7)
     check(X, response(rng, X), shuffled(rng, N, 40))
 

@@ -8,10 +8,9 @@ import fastfwd as ff
 from fastfwd._families.derivatives import family_of
 from fastfwd._families.lasso import Lasso, NullModel
 from fastfwd.knockoffs.adjustment import adjustment_for
-from fastfwd.knockoffs.covariance.variables import variables_of
-from fastfwd.knockoffs.lifting import Lift, Span
-from fastfwd.knockoffs.samplers.fixed_x import fixed_x_recipe
-from fastfwd.knockoffs.samplers.reduced import ReducedFixedX
+from fastfwd.knockoffs.constructions.fixed_x import fixed_x_recipe
+from fastfwd.knockoffs.constructions.reduced import Lift, ReducedFixedX, Span
+from fastfwd.knockoffs.variables import variables_of
 from tests.families import naive
 
 pytestmark = pytest.mark.filterwarnings("error")

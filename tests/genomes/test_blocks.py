@@ -9,13 +9,12 @@ from scipy import sparse
 import fastfwd as ff
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.quantized import QuantizedColumns, quantize
-from fastfwd.knockoffs.blocks.block import BlockModel
-from fastfwd.knockoffs.blocks.linkage import Linkage
-from fastfwd.knockoffs.blocks.proximity import GenomeOrder
 from fastfwd.knockoffs.blocks.residuals import Residuals
-from fastfwd.knockoffs.blocks.sampler import BlockSampler
-from fastfwd.knockoffs.blocks.shuffling import Shuffler
-from fastfwd.knockoffs.covariance.merging import merge_groups
+from fastfwd.knockoffs.constructions.block import BlockModel
+from fastfwd.knockoffs.constructions.blocks import BlockSampler
+from fastfwd.knockoffs.constructions.noise import Shuffler
+from fastfwd.knockoffs.covariance.proximity import GenomeOrder, Linkage
+from fastfwd.knockoffs.merging import merge_groups
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
 from fastfwd.knockoffs.statistics.skewness import skewness_discounts
 from tests.genomes.cohorts import linked_calls, trait

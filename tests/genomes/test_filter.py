@@ -8,7 +8,7 @@ import pytest
 from matplotlib import pyplot
 
 import fastfwd as ff
-from fastfwd.knockoffs.blocks.sampler import BlockSampler
+from fastfwd.knockoffs.constructions.blocks import BlockSampler
 from tests.genomes.cohorts import imputed, linked_calls, trait
 
 N, P = 900, 2400

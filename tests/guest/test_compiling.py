@@ -111,6 +111,6 @@ def test_a_call_compiles_only_what_it_runs(tmp_path):
     modules, collects_garbage = evaluate(code, NUMBA_CACHE_DIR=tmp_path)
     assert collects_garbage
     assert [module.removeprefix("fastfwd.") for module in modules] == [
-        *("_columns.entries", "_columns.moments", "_columns.packed_products", "_columns.packing", "_columns.reading"),
+        *("_columns.moments", "_columns.packed_store", "_columns.packing", "_columns.reading"),
         *("_greedy.routes.screened", "_greedy.scoring", "_greedy.state"),
     ]

@@ -8,7 +8,7 @@ from scipy import sparse
 import fastfwd as ff
 from fastfwd._inputs.data import as_numeric
 from fastfwd.knockoffs.statistics.coef_diff import _lasso, lack_of_fit
-from fastfwd.knockoffs.statistics.pairs import Pairs
+from fastfwd.knockoffs.statistics.entry_order import Pairs
 from tests import naive
 from tests.sparse_route import kept_sparse
 

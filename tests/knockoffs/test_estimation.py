@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfwd as ff
 from bench.designs import DESIGNS
-from fastfwd.knockoffs.covariance import components, graph, precision, shortlist, structure, totals
-from fastfwd.knockoffs.covariance.variables import variables_of
-from fastfwd.knockoffs.samplers import sparse_noise
+from fastfwd.knockoffs.constructions import graphical
+from fastfwd.knockoffs.covariance import components, graph, shortlist, structure, totals
+from fastfwd.knockoffs.variables import variables_of
 
 estimate = ff.GaussianKnockoffs.estimate
 
@@ -72,7 +72,7 @@ def test_variables_with_a_common_effect_are_joined():
 def test_the_precision_on_a_complete_graph_is_the_inverse_correlation(rho):
     E = unit_rows(ff.make_design(200, 8, rho=rho, rng=0))
     expected, (first, second) = np.linalg.inv(E @ E.T), np.triu_indices(8, 1)
-    diagonal, entries = precision.fit_precision(E, first, second, 1 / np.diag(expected))
+    diagonal, entries = graph.fit_precision(E, first, second, 1 / np.diag(expected))
     assert_allclose(dense(diagonal, first, second, entries), expected, atol=5e-3 * expected.max())
 
 
@@ -81,7 +81,7 @@ def test_the_sources_have_the_knockoff_covariance(n_edges):
     rng = np.random.default_rng(0)
     first, second = rng.permutation(np.column_stack(np.triu_indices(14, 1)))[:n_edges].T
     entries = rng.uniform(-0.5, 0.5, n_edges)
-    s, (ends, weights) = sparse_noise.split_noise(14, first, second, entries)
+    s, (ends, weights) = graphical.split_noise(14, first, second, entries)
     root = np.zeros((len(ends), 14))
     np.add.at(root, (np.arange(len(ends))[:, None], ends), weights)
     expected = 2 * np.diag(s) - s[:, None] * dense(np.ones(14), first, second, entries) * s
@@ -92,7 +92,7 @@ def test_s_on_a_tree_is_maximum_entropy():
     second = np.arange(1, 31)
     first, entries = (second - 1) // 3, np.random.default_rng(0).uniform(-0.3, 0.3, 30)
     cov = np.linalg.inv(dense(np.ones(31), first, second, entries))
-    assert_allclose(sparse_noise.split_noise(31, first, second, entries)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4)
+    assert_allclose(graphical.split_noise(31, first, second, entries)[0], ff.GaussianKnockoffs(cov).s, rtol=1e-4)
 
 
 @pytest.mark.parametrize("k", [0, 1, 5, 40])

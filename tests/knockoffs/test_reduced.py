@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfwd as ff
 from fastfwd._inputs.data import as_numeric
-from fastfwd.knockoffs.samplers.fixed_x import fixed_x_recipe
-from fastfwd.knockoffs.samplers.joint import joint_copies
-from fastfwd.knockoffs.samplers.reduced import ReducedFixedX
+from fastfwd.knockoffs.constructions.fixed_x import fixed_x_recipe
+from fastfwd.knockoffs.constructions.interface import joint_copies
+from fastfwd.knockoffs.constructions.reduced import ReducedFixedX
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
 from fastfwd.knockoffs.statistics.rivals import TableRivals
 from tests import naive

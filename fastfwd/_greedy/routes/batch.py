@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.entries import read_standardized
-from fastfwd._columns.moments import NOISE, SCALE
+from fastfwd._columns.moments import NOISE, SCALE, read_standardized
 from fastfwd._columns.reading import RawColumns
 from fastfwd._columns.streaming import columns_like
 from fastfwd._greedy.path import ENDS

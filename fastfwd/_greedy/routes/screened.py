@@ -8,8 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from fastfwd._columns.entries import read_standardized, standardize_responses
-from fastfwd._columns.moments import NOISE, SCALE, blank_moments
+from fastfwd._columns.moments import NOISE, SCALE, blank_moments, read_standardized, standardize_responses
 from fastfwd._columns.packed_store import PackedStore
 from fastfwd._columns.packing import ERROR, PANEL_WIDTH, UNIT, pack_vectors
 from fastfwd._columns.reading import RawColumns

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fastfwd._columns.packed_products import multiply_panels
+from fastfwd._columns.packed_store import multiply_panels
 from fastfwd._columns.packing import ERROR, LENGTH, PANEL_WIDTH, UNIT
 from fastfwd._greedy.replay import Bounds
 from fastfwd._native.arrays import Matrix, Packed, Products, Vector

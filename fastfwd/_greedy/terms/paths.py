@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastfwd._columns.compressing import compressed
 from fastfwd._columns.interface import Columns
+from fastfwd._columns.triangle import compressed
 from fastfwd._greedy import planner
 from fastfwd._greedy.basis import Basis
 from fastfwd._greedy.path import Path

@@ -12,12 +12,11 @@ from fastfwd._linalg.matrices import bands, columns_at_once
 from fastfwd._native.arrays import Indices, Matrix
 from fastfwd.knockoffs.adjustment import Adjustment, basis_of
 from fastfwd.knockoffs.blocks.residuals import Residuals
-from fastfwd.knockoffs.covariance.variables import Variables, variables_of
-from fastfwd.knockoffs.curves import find_curves
+from fastfwd.knockoffs.constructions.estimated import is_tall
+from fastfwd.knockoffs.curves import find_curves, pilot_fit, usable_responses
 from fastfwd.knockoffs.normal_scores import normal_quantiles
-from fastfwd.knockoffs.pilot import pilot_fit, usable_responses
-from fastfwd.knockoffs.samplers.estimators import is_tall
 from fastfwd.knockoffs.samples import Sample, Tested
+from fastfwd.knockoffs.variables import Variables, variables_of
 
 LARGE = 1 << 23  # elements
 _GLANCED = 64  # columns

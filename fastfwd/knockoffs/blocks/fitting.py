@@ -12,13 +12,12 @@ from fastfwd._native.arrays import Indices
 from fastfwd.knockoffs.adjustment import basis_of
 from fastfwd.knockoffs.blocks.compact import is_compact
 from fastfwd.knockoffs.blocks.grouping import local_groups
-from fastfwd.knockoffs.blocks.linkage import Linkage
-from fastfwd.knockoffs.blocks.population import factor_components, observation_scales, population_components
-from fastfwd.knockoffs.blocks.proximity import GenomeOrder, Proximity, window_size
 from fastfwd.knockoffs.blocks.residuals import Residuals
-from fastfwd.knockoffs.blocks.sampler import BlockSampler
-from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE
-from fastfwd.knockoffs.covariance.variables import is_split
+from fastfwd.knockoffs.constructions.blocks import BlockSampler
+from fastfwd.knockoffs.covariance.components import factor_components, observation_scales, population_components
+from fastfwd.knockoffs.covariance.proximity import GenomeOrder, Linkage, Proximity, window_size
+from fastfwd.knockoffs.merging import UNIQUE_VARIANCE
+from fastfwd.knockoffs.partitions import is_split
 from fastfwd.knockoffs.samples import Tested
 
 # A ridge parts knockoffs further from their variables. It must be small beside a group's unique variance, of which only

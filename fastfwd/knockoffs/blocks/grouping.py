@@ -5,10 +5,10 @@ import numpy as np
 from fastfwd._native.arrays import Indices
 from fastfwd._native.threads import thread_map
 from fastfwd._progress import progress_bar
-from fastfwd.knockoffs.blocks.proximity import Proximity, window_size
 from fastfwd.knockoffs.blocks.residuals import Residuals, correlation_of
-from fastfwd.knockoffs.covariance.clustering import joined_labels
-from fastfwd.knockoffs.covariance.merging import merge_groups
+from fastfwd.knockoffs.covariance.proximity import Proximity, window_size
+from fastfwd.knockoffs.merging import merge_groups
+from fastfwd.knockoffs.partitions import joined_labels
 
 _ALLOWANCE = 0.93  # two sweeps merge further than one, so each asks for less
 

@@ -3,16 +3,15 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from fastfwd._inputs.labels import Labels, is_auto
 from fastfwd._linalg.matrices import row_products
 from fastfwd._native.arrays import Indices, Matrix
-from fastfwd.knockoffs.covariance.merging import UNIQUE_VARIANCE, merge_groups
 from fastfwd.knockoffs.covariance.relations import relations_of
 from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
-from fastfwd.knockoffs.covariance.variables import Variables, members_of
+from fastfwd.knockoffs.merging import UNIQUE_VARIANCE, merge_groups
+from fastfwd.knockoffs.partitions import joined_labels, members_of
+from fastfwd.knockoffs.variables import Variables
 
 _ROWS_A_VARIABLE = 4  # in a block, when there are too few rows to take all variables at once
 _LARGEST_BLOCK = 2000
@@ -45,15 +44,6 @@ def groups_of(variables: Variables, groups: Any, progress: bool | None) -> Indic
     if is_auto(groups):
         return cluster_variables(variables, np.arange(variables.p), variables.n, UNIQUE_VARIANCE, progress)
     return Labels(variables.table.names, variables.p, groups).groups.numbers(variables.p)
-
-
-def joined_labels(labels: Indices, first: Indices, second: Indices) -> Indices:
-    """The finest partition that respects `labels` and the pairs, numbered in order of first appearance."""
-    p = len(labels)
-    _, leaders, codes = np.unique(labels, return_index=True, return_inverse=True)
-    ends = np.append(np.arange(p), first), np.append(leaders[codes], second)
-    links = coo_array((np.ones(len(ends[0])), (ends[0].astype(np.int32), ends[1].astype(np.int32))), shape=(p, p))
-    return connected_components(links, directed=False)[1].astype(np.int64)
 
 
 def _with_relations(correlation: Matrix, labels: Indices) -> Indices:

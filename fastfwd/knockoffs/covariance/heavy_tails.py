@@ -10,7 +10,7 @@ import numpy as np
 
 from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Matrix, Vector
-from fastfwd.knockoffs.covariance.variables import Scaling
+from fastfwd.knockoffs.variables import Scaling
 
 _LEAST_RELIABILITY = 0.5  # correlated Gaussian neighbours alone stay below this
 _LEAST_SCALE = 0.05

@@ -9,17 +9,28 @@ from scipy.sparse import csr_array
 from fastfwd._columns.formats import columns_of
 from fastfwd._linalg.matrices import inverse_root, multiply, plus_diagonal, sparse_product
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._random import stream
 from fastfwd.knockoffs.covariance.components import leading_components
-from fastfwd.knockoffs.covariance.graph import find_edges
+from fastfwd.knockoffs.covariance.graph import COLLINEAR, find_edges, fit_precision
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, root_mean_squares, row_scales
-from fastfwd.knockoffs.covariance.misfit import Misfit, misfit_of
-from fastfwd.knockoffs.covariance.precision import COLLINEAR, fit_precision
 from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
 from fastfwd.knockoffs.covariance.totals import factor_clue, find_totals, residual_clues
-from fastfwd.knockoffs.covariance.variables import Scaling, Variables
+from fastfwd.knockoffs.variables import Scaling, Variables
 
 _STRENGTHS = (1.0, 0.99, 0.9, 0.7, 0.4, 0.0)  # of the edges, tried in turn
 POOR_FIT = 0.1
+
+
+class Misfit(NamedTuple):
+    """Dependence that is neither sparse nor of low rank: many correlations, each too weak to find.
+
+    Their mean square can be measured all the same. Seen from the other side, they are correlations between rows, as
+    between relatives, and noise with those same correlations between rows meets the signals as often as a null
+    variable does.
+    """
+
+    fraction: float  # of the residuals' mean squared correlation that chance does not explain
+    row_weight: float  # of the rows' sample covariance, against the identity, in its linear shrinkage estimate
 
 
 class Structure(NamedTuple):
@@ -135,3 +146,22 @@ def _woodbury(graph: csr_array, loadings: Matrix) -> Matrix | None:
     weighted = graph @ loadings
     V = multiply(weighted, inverse_root(plus_diagonal(multiply(loadings.T, weighted), 1.0), 1e-6))
     return V if np.einsum("jk,jk->j", V, V).max() < 1 + 1e-3 else None
+
+
+_N_PROBES = 32
+_WITHIN_ERROR = 0.03  # of `Misfit.fraction`; the probes cannot tell less from none
+
+
+def misfit_of(graph: csr_array, E: Matrix, dimension: int) -> Misfit:
+    """How far the precision `graph` is from explaining the covariance `E E'`.
+
+    If it does, the eigenvalues of `graph @ E E'` have a relative variance of `p / dimension` (John 1971).
+    Their mean and mean square come from random probes.
+    """
+    p, n = E.shape
+    probes = stream(0, "misfit").choice([-1.0, 1.0], (n, _N_PROBES))
+    images = multiply((graph @ multiply(E, probes)).T, E)
+    trace, trace_of_square = np.einsum("ki,ik->", images, probes), np.einsum("ki,ki->", images, images)
+    variance = float(p * _N_PROBES * trace_of_square / trace**2 - 1)
+    excess = variance - p / dimension
+    return Misfit(excess / variance, excess / (1 + excess)) if excess > _WITHIN_ERROR * abs(variance) else Misfit(0, 0)

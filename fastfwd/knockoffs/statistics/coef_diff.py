@@ -14,9 +14,9 @@ from fastfwd._greedy.task import fractions_at
 from fastfwd._linalg.matrices import team_for
 from fastfwd._linalg.products import product
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
-from fastfwd.knockoffs.covariance.variables import sum_by
-from fastfwd.knockoffs.statistics.lasso import LEAST_RSS, descend
+from fastfwd.knockoffs.partitions import sum_by
 from fastfwd.knockoffs.statistics.rivals import Rivals, winners
 
 F_ENTER = 4.0
@@ -24,6 +24,8 @@ _SHORT_PATH = 300
 EXTRA_ROUNDS = 2
 _MAX_SWEEPS = 200
 _CALL_WORK = 1 << 28  # multiply-adds in one kernel call; Ctrl-C is heard between calls
+_TOLERANCE = 3e-3  # of a sweep's largest change, relative to the penalty
+LEAST_RSS = 1e-12
 
 
 def coefficient_difference(rivals: Rivals, y: Vector, groups: Indices | None = None) -> Vector:
@@ -135,5 +137,31 @@ def _lasso(gram: Matrix, products: Vector, rate: float, coef: Vector) -> float:
     n_sweeps = max(1, min(_MAX_SWEEPS, _CALL_WORK // gram.size))
     for _ in range(_MAX_SWEEPS // n_sweeps):
         if penalty := descend(gram, products, rate, n_sweeps, coef, slope):
+            return penalty
+    return 0.0
+
+
+@kernel
+def descend(gram: Matrix, products: Vector, rate: float, n_sweeps: int, coef: Vector, slope: Vector) -> float:
+    """Sweep with the penalty `rate * sqrt(RSS)`. Returns that once settled, else 0.
+
+    The response has unit norm. `slope` must hold `products - gram @ coef`, and is kept so.
+    """
+    for _ in range(n_sweeps):
+        rss = 1.0
+        for j in range(len(coef)):
+            rss -= coef[j] * (products[j] + slope[j])
+        penalty, largest = rate * math.sqrt(rss if rss > LEAST_RSS else LEAST_RSS), 0.0
+        for j in range(len(coef)):
+            free = coef[j] + slope[j]
+            shrunk = free - penalty if free > penalty else free + penalty if free < -penalty else 0.0
+            change = shrunk - coef[j]
+            if change != 0:
+                coef[j] = shrunk
+                for k in range(len(coef)):
+                    slope[k] -= change * gram[j, k]
+                if abs(change) > largest:
+                    largest = abs(change)
+        if largest < _TOLERANCE * penalty:
             return penalty
     return 0.0

@@ -13,7 +13,7 @@ from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Matrix, Vector
 from fastfwd._native.threads import limit_threads, thread_map
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
-from fastfwd.knockoffs.statistics.pairs import Pairs
+from fastfwd.knockoffs.statistics.entry_order import Pairs
 
 
 def as_knockoffs(X_k: Any, originals: Table, argument: str = "X_k") -> Table:

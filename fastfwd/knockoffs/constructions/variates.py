@@ -14,7 +14,7 @@ from fastfwd._linalg.matrices import inverse_root, multiply, plus_diagonal, row_
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs.covariance.relations import DEPENDENT
 from fastfwd.knockoffs.covariance.shortlist import StrongPairs
-from fastfwd.knockoffs.covariance.variables import has_company, members_of
+from fastfwd.knockoffs.partitions import has_company, members_of
 
 
 class Variates(NamedTuple):

@@ -10,9 +10,9 @@ from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import bands, team_for
 from fastfwd._linalg.products import ADD, product
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
-from fastfwd.knockoffs.samplers.noise import normals
-from fastfwd.knockoffs.samplers.solvers import solve_groups
+from fastfwd.knockoffs.constructions.interface import Construction, Drawing, placing
+from fastfwd.knockoffs.constructions.noise import normals
+from fastfwd.knockoffs.constructions.s_solvers import solve_groups
 
 _SINGULAR = 1e12  # the trace of an inverse correlation matrix; beyond it, Cholesky passes only by rounding
 _NEGLIGIBLE = 1e-13  # in standard deviations

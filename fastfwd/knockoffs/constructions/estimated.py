@@ -7,13 +7,14 @@ import numpy as np
 from fastfwd._inputs.covariance import check_dense_size
 from fastfwd._linalg.matrices import plus_diagonal, row_products
 from fastfwd._native.arrays import Indices
+from fastfwd.knockoffs.constructions.fixed_x import FixedX
+from fastfwd.knockoffs.constructions.gaussian import DenseGaussian
+from fastfwd.knockoffs.constructions.graphical import Graphical
+from fastfwd.knockoffs.constructions.grouped import Grouped
+from fastfwd.knockoffs.constructions.interface import Construction
 from fastfwd.knockoffs.covariance.structure import fit_structure
-from fastfwd.knockoffs.covariance.variables import Variables, has_company
-from fastfwd.knockoffs.samplers.construction import Construction
-from fastfwd.knockoffs.samplers.dense import DenseGaussian
-from fastfwd.knockoffs.samplers.fixed_x import FixedX
-from fastfwd.knockoffs.samplers.graphical import Graphical
-from fastfwd.knockoffs.samplers.grouped import Grouped
+from fastfwd.knockoffs.partitions import has_company
+from fastfwd.knockoffs.variables import Variables
 
 # With fewer rows a variable, the sample covariance costs too much power; with more variables, too much time.
 _TALL_RATIO, _TALL_LIMIT = 4, 5000

@@ -18,11 +18,11 @@ from fastfwd._linalg.cholesky import cholesky, inverse_of
 from fastfwd._linalg.matrices import bands, multiply, plus_diagonal
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import Indices, Matrix
-from fastfwd.knockoffs.blocks.proximity import Proximity
 from fastfwd.knockoffs.blocks.residuals import Residuals, correlation_of
-from fastfwd.knockoffs.blocks.shuffling import Shuffler
-from fastfwd.knockoffs.samplers.joint import joint_copies
-from fastfwd.knockoffs.samplers.solvers import solve_conditional
+from fastfwd.knockoffs.constructions.interface import joint_copies
+from fastfwd.knockoffs.constructions.noise import Shuffler
+from fastfwd.knockoffs.constructions.s_solvers import solve_conditional
+from fastfwd.knockoffs.covariance.proximity import Proximity
 
 _RUN = 48  # rows of a triangular or block-diagonal matrix that are multiplied together
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,3 +78,20 @@ def placing(values: Vector, rows: Indices | None = None, n_rows: int | None = No
     own = np.arange(len(values))
     shape = (len(own) if n_rows is None else n_rows, len(own))
     return csr_array((values, (own if rows is None else rows, own)), shape=shape)
+
+
+def joint_copies(X: Matrix, X_k: Matrix, contrasts: Iterable[Matrix], m: int) -> list[Matrix]:
+    """m copies from one ordinary copy, and m - 1 independent `contrasts` of covariance S.
+
+    With `c = (m + 1) / 2m`, any two of X and the copies have the covariance `cov(X) - c S`.
+    """
+    c = (m + 1) / (2 * m)
+    copies = [X + c * (X_k - X)]
+    common = copies[0].copy()  # of the copies still to come
+    for k, contrast in zip(range(m - 1, 0, -1), contrasts, strict=True):
+        # Helmert's contrast of the newest copy with the k that follow it.
+        step = contrast * np.sqrt(c / (k * (k + 1)))
+        copies[-1] += k * step
+        common -= step
+        copies.append(common.copy())
+    return copies

@@ -16,8 +16,8 @@ from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import bands, inverse_root, multiply, plus_diagonal, row_products
 from fastfwd._linalg.products import ADD, product
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
-from fastfwd.knockoffs.samplers.noise import for_each_band, normals
+from fastfwd.knockoffs.constructions.interface import Construction, Drawing, placing
+from fastfwd.knockoffs.constructions.noise import for_each_band, normals
 
 _DRAWN_LAST = 1.9  # of t
 _TOLERANCE = 1e-4  # of a step, relative to t

@@ -16,14 +16,13 @@ from fastfwd._linalg.matrices import multiply, row_products
 from fastfwd._linalg.products import ADD, SUBTRACT
 from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd.knockoffs.constructions.interface import Construction, Drawing, placing
+from fastfwd.knockoffs.constructions.noise import ResidualNoise, normals
+from fastfwd.knockoffs.constructions.s_solvers import solve_conditional
+from fastfwd.knockoffs.constructions.variates import congruent, principal_components
 from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, row_scales
 from fastfwd.knockoffs.covariance.relations import relations_of
-from fastfwd.knockoffs.covariance.variables import Variables, variables_of
-from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
-from fastfwd.knockoffs.samplers.noise import normals
-from fastfwd.knockoffs.samplers.residual_noise import ResidualNoise
-from fastfwd.knockoffs.samplers.solvers import solve_conditional
-from fastfwd.knockoffs.samplers.variates import congruent, principal_components
+from fastfwd.knockoffs.variables import Variables, variables_of
 
 _GAUSSIAN_PART = 0.1  # of shuffled noise's spread; shuffles of rare events alone can be linearly dependent
 

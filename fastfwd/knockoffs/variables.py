@@ -109,28 +109,3 @@ def variables_of(data: Table | Matrix, design: Columns | None = None) -> Variabl
         moments = design.moments[:, :p]
     spread = 1 / np.where(moments[SCALE] > 0, moments[SCALE] * np.sqrt(n), np.inf) / moments[GAIN]
     return Variables(table, design, Scaling(np.arange(p), centres_of(moments), spread))
-
-
-def has_company(labels: Indices) -> NDArray[np.bool_]:
-    """Which entries share their label with another."""
-    return np.bincount(labels)[labels] > 1
-
-
-def sum_by(labels: Indices, values: NDArray[Any]) -> Vector:
-    return np.bincount(labels, values).astype(np.float64, copy=False)
-
-
-def members_of(labels: Indices) -> list[Indices]:
-    """The ascending positions that have each label, by ascending label."""
-    order = np.argsort(labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
-
-
-def without_repeats(values: Indices) -> Indices:
-    """In order of first appearance."""
-    return values[np.sort(np.unique(values, return_index=True)[1])]
-
-
-def is_split(first_copy: Indices, groups: Indices) -> NDArray[np.bool_]:
-    """Which columns belong to a set of copies that lies in more than one group."""
-    return np.isin(first_copy, first_copy[groups != groups[first_copy]])

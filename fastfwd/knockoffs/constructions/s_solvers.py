@@ -21,9 +21,9 @@ from scipy.sparse import csr_array
 from fastfwd._linalg.cholesky import back_substitute, cholesky, inverse, inverse_of
 from fastfwd._linalg.matrices import multiply, plus_diagonal
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.covariance.variables import has_company
-from fastfwd.knockoffs.samplers.construction import placing
-from fastfwd.knockoffs.samplers.variates import canonical_variates, congruent
+from fastfwd.knockoffs.constructions.interface import placing
+from fastfwd.knockoffs.constructions.variates import canonical_variates, congruent
+from fastfwd.knockoffs.partitions import has_company
 
 METHODS = ("maxent", "mvr", "sdp", "equi")
 

@@ -8,10 +8,11 @@ from numpy.random import Generator
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.matrices import row_products, sparse_product
 from fastfwd._native.arrays import Indices, Matrix
+from fastfwd.knockoffs.constructions.interface import Construction, Drawing, placing
+from fastfwd.knockoffs.constructions.variates import Variates, principal_components, rotation_toward_neighbours
 from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
-from fastfwd.knockoffs.covariance.variables import Variables, has_company, is_split, variables_of
-from fastfwd.knockoffs.samplers.construction import Construction, Drawing, placing
-from fastfwd.knockoffs.samplers.variates import Variates, principal_components, rotation_toward_neighbours
+from fastfwd.knockoffs.partitions import has_company, is_split
+from fastfwd.knockoffs.variables import Variables, variables_of
 
 
 class Grouped(Construction):

@@ -13,11 +13,11 @@ from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import thread_map
 from fastfwd._progress import progress_bar
-from fastfwd.knockoffs.blocks.block import BlockModel
-from fastfwd.knockoffs.blocks.population import ancestry_of, observation_scales
-from fastfwd.knockoffs.blocks.proximity import Proximity
 from fastfwd.knockoffs.blocks.residuals import Residuals
-from fastfwd.knockoffs.blocks.shuffling import Shuffler
+from fastfwd.knockoffs.constructions.block import BlockModel
+from fastfwd.knockoffs.constructions.noise import Shuffler
+from fastfwd.knockoffs.covariance.components import ancestry_of, observation_scales
+from fastfwd.knockoffs.covariance.proximity import Proximity
 from fastfwd.knockoffs.statistics.rivals import Rivals, ordered_by
 from fastfwd.knockoffs.statistics.skewness import skewness_discounts
 
