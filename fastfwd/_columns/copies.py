@@ -4,7 +4,8 @@ import numpy as np
 
 from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import NOISE
-from fastfwd._native.arrays import Indices
+from fastfwd._native.arrays import Indices, Matrix
+from fastfwd._native.memory import reused
 
 # Columns that differ by the span's tolerance, 1e-12, agree on one probe with a chance of 1 in 40, and on all of
 # them with a chance of 1e-13.
@@ -12,10 +13,18 @@ _N_PROBES = 8
 _WITHIN_SPAN = 3e-14
 
 
-def first_copies(design: Columns, columns: Indices, tolerance: float) -> Indices:
-    """For each of the ascending `columns`, the first of them that has the same products with random probes."""
-    probes = np.random.default_rng(0).standard_normal((_N_PROBES, design.n_rows))
-    products = design.products(probes).take(columns, axis=1)
+def _probes(n_rows: int) -> Matrix:
+    return np.random.default_rng(0).standard_normal((_N_PROBES, n_rows))
+
+
+def probe_products(design: Columns) -> Matrix:
+    """Of the columns with fixed random vectors."""
+    return design.products(reused(_probes, _N_PROBES * design.n_rows, design.n_rows))
+
+
+def first_alike(products: Matrix, columns: Indices, tolerance: float) -> Indices:
+    """For each of the ascending `columns`, the first of them that has the same `probe_products`."""
+    products = products.take(columns, axis=1)
     first, suspects, sets = columns.copy(), np.arange(len(columns)), np.zeros(len(columns), np.int64)
     # Each probe splits the sets of suspects further. Those left together are copies.
     for probe in products * np.where(products[0] < 0, -1, 1):
@@ -36,4 +45,4 @@ def first_copies(design: Columns, columns: Indices, tolerance: float) -> Indices
 def later_copies(design: Columns, columns: Indices) -> Indices:
     """Those of `columns` that lose every tie to an earlier one of them, and lie in its span once it has entered."""
     columns = columns[design.moments[NOISE, columns] < 1e-13]  # a noisier column may count as spanned sooner
-    return columns[first_copies(design, columns, _WITHIN_SPAN) != columns]
+    return columns[first_alike(probe_products(design), columns, _WITHIN_SPAN) != columns]

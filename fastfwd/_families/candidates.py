@@ -122,8 +122,10 @@ class _LoadedRows:
                 self._places[:], self._count, absent = -1, 0, columns
             first, self._count = self._count, self._count + len(absent)
             design, rows = self._design, self.rows[first : self._count]
-            is_thin = isinstance(design, SparseColumns) and design.is_nearly_centred(absent)
-            as_rows(self._family, design.unweighted_rows(absent).T if is_thin else design.load(absent), len(rows), rows)
+            if isinstance(design, SparseColumns) and design.is_nearly_centred(absent):
+                as_rows(self._family, design.unweighted_rows(absent).T, len(rows), rows)
+            else:
+                as_rows(self._family, design.load(absent), len(rows), rows)
             self._places[absent] = np.arange(first, self._count)
         return self._places[columns]
 

@@ -73,6 +73,11 @@ class Lasso:
     def residual(self) -> Vector:
         return self._null.residual(self._point)
 
+    def curvatures(self) -> Vector:
+        """Along each column, relative to one of unit norm that is spread evenly over the rows."""
+        rows, weights = self._rows[len(self._null.rows) :], self._point[CURVATURE]
+        return np.einsum("ji,ji,i->j", rows, rows, weights) * (self._null.n_rows / weights.sum())
+
     def fit(self, newcomers: Matrix, count: int) -> float:
         """Drop the columns with no coefficient, add the first `count` of these, and descend. Returns the penalty."""
         family, n_free, point = self._null.family, len(self._null.rows), self._point

@@ -22,7 +22,8 @@ class Variants(NamedTuple):
     counted: NDArray[Any] | None = None
     other: NDArray[Any] | None = None
 
-    __reduce__ = reduction
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduction(self)
 
     def alleles(self, j: int) -> list[str]:
         return ["0" if each is None else each[j].upper() for each in (self.counted, self.other)]

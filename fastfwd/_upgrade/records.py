@@ -29,7 +29,8 @@ def upgraded(stored: Record) -> Record:
         case "GaussianKnockoffs" if "_model" in stored:
             return _some(stored, f"{_KIND} _origin _names") | {"_construction": _construction(stored), "groups": None}
         case "KnockoffResult" | "GenomeResult":
-            return ({} if "groups" in stored else _ungrouped(stored)) | stored
+            unrecorded = {"method": "", "guarantee": "none", "assumption": ""}
+            return unrecorded | ({} if "groups" in stored else _ungrouped(stored)) | stored
     return stored
 
 
@@ -54,7 +55,7 @@ def _path(path: Record) -> Record:
 
 def _space(stored: Record) -> Record:
     """From a layout. The sum of the weights was not stored."""
-    layout = {"levels": {}, "groups": {}, "forced": (), "keep": None} | stored
+    layout: Record = {"levels": {}, "groups": {}, "forced": (), "keep": None} | stored
     lists, widths = layout["groups"].values(), np.ones(layout["width"], np.int64)
     members, sizes = np.fromiter(chain.from_iterable(lists), np.int64), np.fromiter(map(len, lists), np.int64)
     for position, levels in layout["levels"].items():
@@ -159,6 +160,7 @@ def _ungrouped(stored: Record) -> Record:
     return dict.fromkeys(["forced", "unresolved", "totals", "curved"], none) | {
         "selected_groups": stored["selected"],
         "groups": np.arange(p),
+        "q_values": np.minimum(_q_values(stored["W"], stored["offset"], stored["evalues"]), 1),
         "signs": np.zeros(p, np.int64),
         "separation": np.full(p, np.nan),
         "normal_scores": (),
@@ -166,3 +168,18 @@ def _ungrouped(stored: Record) -> Record:
         "seed": None,
         "group_titles": {},
     }
+
+
+def _q_values(W: Any, offset: int, evalues: Any) -> Any:
+    if evalues is not None:
+        order, q = np.argsort(evalues, kind="stable"), np.empty(len(evalues))
+        with np.errstate(divide="ignore"):
+            q[order] = np.minimum.accumulate(len(q) * (1 - 1e-12) / (evalues[order] * np.arange(len(q), 0, -1)))
+        return q
+    rows = []
+    for row in W:
+        ordered, levels = np.sort(row), np.sort(np.abs(row[row != 0]))
+        wins, losses = len(row) - np.searchsorted(ordered, levels), np.searchsorted(ordered, -levels, "right")
+        estimates = np.append(np.inf, (offset + losses) / np.maximum(1, wins))
+        rows.append(np.minimum.accumulate(estimates)[np.searchsorted(levels, row, "right")])
+    return np.sort(rows, axis=0)[len(W) // 2]

@@ -14,12 +14,8 @@ from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import plus_diagonal
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel, reducing_subroutine, subroutine
+from fastfwd.knockoffs import tuning
 
-UNIQUE_VARIANCE = 0.13
-_RIDGE = 0.01
-_N_NEIGHBOURS = 5  # groups tried for each merger
-_LOOK_ALIKE = 0.9
-_FEW_GROUPS = 40  # the filter needs ten discoveries, so below this only plain look-alikes are merged
 _CALL_WORK = 1 << 29  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 
 
@@ -47,7 +43,7 @@ def merge_groups(correlation: Matrix, labels: Indices, n: int, unique_variance: 
 
     The variables are some of `n_variables`, observed n times, and start in the groups `labels`.
     """
-    p, precision = len(labels), inverse_of(plus_diagonal(correlation.copy(), _RIDGE))
+    p, precision = len(labels), inverse_of(plus_diagonal(correlation.copy(), tuning.GROUP_RIDGE))
     assert precision is not None
     _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
     groups = _Groups(
@@ -56,7 +52,7 @@ def merge_groups(correlation: Matrix, labels: Indices, n: int, unique_variance: 
     factor = _Factor(precision, np.zeros(p, np.int64), np.empty((p, p)), np.empty((2, p)))
     _start(groups, factor)
     wanted = unique_variance * (1 - p / n)  # a regression on the other variables overfits by this much
-    while not _merge_some(groups, factor, wanted, _FEW_GROUPS * p / n_variables):
+    while not _merge_some(groups, factor, wanted, tuning.FEW_GROUPS * p / n_variables):
         pass
     return groups.leaders
 
@@ -82,7 +78,7 @@ def _append_group(factor: _Factor, size: int, leaders: Indices, leader: int) -> 
             for k in range(size):
                 rows[size - 1, k] = scratch[1, k] * scale
                 rise += scratch[1, k] * scratch[1, k] / pivot
-            rise -= _RIDGE
+            rise -= tuning.GROUP_RIDGE
     return rise
 
 
@@ -129,12 +125,12 @@ def _merge_some(groups: _Groups, factor: _Factor, wanted: float, few: float) -> 
         if not urgency[leader] < wanted or n_groups == 1:
             return True
         other = _next_closest(groups, leader, -1)
-        if n_groups <= few and closeness[leader, other] < _LOOK_ALIKE:
+        if n_groups <= few and closeness[leader, other] < tuning.LOOK_ALIKE:
             urgency[leader] = math.inf
             continue
         _append_group(factor, 0, leaders, leader)
         best, best_rise, best_gain = other, 0.0, -math.inf
-        for _ in range(_N_NEIGHBOURS):
+        for _ in range(tuning.GROUP_NEIGHBOURS):
             if other >= 0:
                 rise, size = _append_group(factor, sizes[leader], leaders, other), sizes[leader] + sizes[other]
                 if (rise - totals[other]) / size**2 > best_gain:

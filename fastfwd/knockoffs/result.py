@@ -1,9 +1,9 @@
 """What the knockoff filter returns."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,9 @@ from fastfwd._display.tables import html_table, text_table, to_frame
 from fastfwd._inputs.arrays import plural
 from fastfwd._inputs.faults import listing
 from fastfwd._inputs.labels import column_label
-from fastfwd._inputs.layout import Layout
-from fastfwd._stored import Stored
+from fastfwd._stored import Stored, reduction
 from fastfwd.knockoffs.partitions import members_of
-from fastfwd.knockoffs.threshold import least_discoveries, q_by_evalues, q_by_majority
+from fastfwd.knockoffs.threshold import least_discoveries
 
 SHOWN_ROWS, _SHOWN_NAMES, _SHOWN_MEMBERS = 50, 10, 4
 _NEAR_TWIN, _MANY = 0.05, 0.25  # a separation, and the fraction of groups under it that explains a poor selection
@@ -53,6 +52,9 @@ class KnockoffResult(Stored):
     n_dropped : How many rows `missing="drop"` left out.
     n_components : How many principal components of X were taken out as population structure.
     family : The family of the response.
+    method : The construction that made the knockoffs. It is empty if 0.1.0 or 0.2.0 stored the result.
+    guarantee : What stands behind the FDR of this very call: a "theorem", simulations that "measured" it, or "none".
+    assumption : What that theorem needs of the data, beside independent rows.
     """
 
     selected: NDArray[np.int64]
@@ -83,12 +85,35 @@ class KnockoffResult(Stored):
     n_dropped: int = 0
     n_components: int = 0
     family: str = "gaussian"
+    method: str = ""
+    guarantee: str = "none"
+    assumption: str = ""
 
-    def __getattr__(self, name: str) -> Any:
-        if name != "q_values":
-            raise AttributeError(name)
-        q = q_by_majority(self.W, self.offset, 1) if self.evalues is None else q_by_evalues(self.evalues)
-        return np.minimum(q, 1)
+    @classmethod
+    def _of(cls, known: dict[str, Any], later: Callable[[], dict[str, Any]]) -> Self:
+        """`later` gives the other fields, when one of them is first read."""
+        result = object.__new__(cls)
+        vars(result).update(known, _later=later)
+        return result
+
+    def _finished(self) -> Self:
+        if later := vars(self).get("_later"):
+            vars(self).update(later())
+            vars(self).pop("_later", None)
+        return self
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self.__dataclass_fields__ and name in vars(self._finished()):
+                return vars(self)[name]
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self.__dataclass_fields__})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduction(self._finished())
 
     @property
     def names(self) -> list[Hashable]:
@@ -228,8 +253,6 @@ class KnockoffResult(Stored):
             notes.append(f"... and {len(self.selected_groups) - SHOWN_ROWS} more; see .names.")
         if len(self.selected) and (near_twins := self._near_twins()):
             notes.append(f"Effects may be missed: {near_twins}.")
-        if len(self.W) > 1 and self.evalues is None:
-            notes.append("Selection by frequency has no FDR guarantee.")
         if self.normal_scores:
             notes.append(f"Normal scores of {' and '.join(self.normal_scores)} were used in place of skewed values.")
         if self.n_components:
@@ -244,7 +267,22 @@ class KnockoffResult(Stored):
         ]:
             if len(positions):
                 notes.append(f"{heading}: {self._listing(positions, _SHOWN_NAMES)}.")
-        return notes
+        return [*notes, self._basis()]
+
+    def _basis(self) -> str:
+        if not self.method:
+            return "The release that stored this result recorded neither its knockoffs nor its guarantee."
+        if self.guarantee == "theorem":
+            reason = f", if {self.assumption}"
+        elif self.guarantee == "measured":
+            reason = " in simulations, not proved"
+        elif len(self.W) > 1 and self.evalues is None:
+            reason = ". Selection by frequency has no FDR guarantee"
+        else:
+            reason = (
+                ", since shrinkage can exceed it" if self.offset else ", since offset=0 controls only a modified FDR"
+            )
+        return f"Knockoffs: {self.method}. FDR guarantee: {self.guarantee}{reason}."
 
     def __repr__(self) -> str:
         table = [text_table(*self._table(), left=[0])] if len(self.selected) else []
@@ -254,9 +292,3 @@ class KnockoffResult(Stored):
         table = html_table(*self._table(), left=[0]) if len(self.selected) else ""
         title, *notes = (f"<p>{escape(line)}</p>" for line in [self._title(), *self._notes()])
         return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{"".join(notes)}</div>'
-
-
-def group_titles(layout: Layout, numbers: NDArray[np.int64]) -> dict[int, str]:
-    """The given groups' names, where those say more than their members' labels do."""
-    firsts = ((name, layout.groups[name][0]) for name in layout.groups if isinstance(name, str))
-    return {int(numbers[j]): name for name, j in firsts if str(column_label(layout.names, j)) not in name.split("+")}

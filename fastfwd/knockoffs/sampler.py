@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastfwd._inputs import options
-from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean, check_dense_size, check_same_order
+from fastfwd._inputs.covariance import as_correlation, as_factors, as_mean, check_same_order
 from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.labels import Labels, is_auto
 from fastfwd._inputs.table import Table
@@ -18,12 +18,12 @@ from fastfwd._random import stream
 from fastfwd._stored import Stored
 from fastfwd.knockoffs.constructions.estimated import ESTIMATORS
 from fastfwd.knockoffs.constructions.factors import factor_gaussian
-from fastfwd.knockoffs.constructions.fixed_x import FixedX
+from fastfwd.knockoffs.constructions.fixed_x import FixedX, check_fixed_shape
 from fastfwd.knockoffs.constructions.gaussian import DenseGaussian
 from fastfwd.knockoffs.constructions.interface import Construction, Drawing, check_draw_fits
 from fastfwd.knockoffs.constructions.s_solvers import METHODS
-from fastfwd.knockoffs.covariance.clustering import groups_of
-from fastfwd.knockoffs.variables import variables_of
+from fastfwd.knockoffs.groups import groups_of
+from fastfwd.knockoffs.variables import Variables
 
 
 class GaussianKnockoffs(Stored):
@@ -109,7 +109,7 @@ class GaussianKnockoffs(Stored):
         progress = options.progress(progress)
         check_memory(12 * math.prod(table.shape), "GaussianKnockoffs.estimate", "use fewer rows or columns")
         with limit_threads(options.threads(n_threads)):
-            numbers = groups_of(variables := variables_of(table), groups, progress)
+            numbers = groups_of(variables := Variables(table), groups, progress)
             construction = estimator(variables, numbers, method, progress)
         origin = f"estimated by {covariance!r}, {method}"
         return cls._of(construction, origin, table.names, None if groups is None else numbers)
@@ -138,18 +138,6 @@ class GaussianKnockoffs(Stored):
         return f"<GaussianKnockoffs for {len(self._construction.s)} variables: {self._origin}>"
 
 
-def check_fixed_shape(n: int, p: int, n_joint: int = 1, n_adjusted: int = 0) -> None:
-    """`n` rows are left after adjusting for `n_adjusted` columns."""
-    if n < (needed := (n_joint + 1) * p + 1):
-        what = "fixed-X knockoffs" if n_joint == 1 else f"{n_joint} joint fixed-X copies"
-        more = f" and {n_adjusted} more for forced columns and covariates" if n_adjusted else ""
-        raise ValueError(
-            f"{what} need at least {n_joint + 1}p + 1 = {needed} rows{more}, but X has {n + n_adjusted}; "
-            "model-X knockoffs, the filter's default, take any shape"
-        )
-    check_dense_size(p, "X")
-
-
 def fixed_knockoffs(
     X: Any, rng: Any = None, *, method: str = "maxent", groups: Any = None, n_threads: int | None = None
 ) -> Matrix:
@@ -170,5 +158,5 @@ def fixed_knockoffs(
     check_fixed_shape(*table.shape)
     check_draw_fits(table.shape)
     with limit_threads(options.threads(n_threads)):
-        numbers = groups_of(variables := variables_of(table), groups, None)
+        numbers = groups_of(variables := Variables(table), groups, None)
         return FixedX(variables, numbers, method, follows_tails=False).prepare(table).draw(random)

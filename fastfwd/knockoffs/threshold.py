@@ -1,7 +1,9 @@
 """The knockoff threshold of Barber and Candès (2015), and q-values from one copy or several."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,3 +95,22 @@ def q_by_evalues(evalues: Vector) -> Vector:
 def q_by_majority(W: Matrix, offset: int, n_joint: int) -> Vector:
     """The least level at which more than half the rows of W select each group."""
     return np.sort([q_values_of(row, offset, n_joint) for row in W], axis=0)[len(W) // 2]
+
+
+class Verdict(NamedTuple):
+    """By group. The q-values wait until they are read."""
+
+    W: Matrix
+    threshold: Vector  # of each row
+    is_selected: NDArray[np.bool_]
+    q_values: Callable[[], Vector]
+    evalues: Vector | None = None
+
+
+def decide(W: Matrix, fdr: float, offset: int, aggregate: str, n_joint: int) -> Verdict:
+    threshold = np.array([threshold_of(row, fdr, offset, n_joint) for row in W])
+    if len(W) > 1 and aggregate == "evalue":
+        evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0)
+        return Verdict(W, threshold, q_by_evalues(evalues) <= fdr, partial(q_by_evalues, evalues), evalues)
+    is_selected = (threshold[:, None] <= W).sum(axis=0) > len(W) // 2
+    return Verdict(W, threshold, is_selected, partial(q_by_majority, W, offset, n_joint))

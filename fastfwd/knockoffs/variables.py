@@ -1,21 +1,22 @@
 """The columns of X with their means and standard deviations, and which are copies of one another."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastfwd._columns.copies import first_copies
+from fastfwd._columns.copies import first_alike, probe_products
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.interface import Columns
 from fastfwd._columns.moments import GAIN, SCALE, centres_of
 from fastfwd._inputs.table import Table
-from fastfwd._linalg.matrices import bands, columns_at_once, map_bands, team_for, transpose_scaled
+from fastfwd._linalg.matrices import bands, columns_at_once, map_bands, multiply, team_for, transpose_scaled
 from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
 
-_SAME = 1e-7  # standardised columns this close are copies
-_SAMPLED_ROWS = 1000
+SAME = 1e-7  # standardised columns this close are copies
+SAMPLED_ROWS = 1000
 
 
 class Scaling(NamedTuple):
@@ -29,30 +30,42 @@ class Scaling(NamedTuple):
         return Scaling(self.used[chosen], self.centre[chosen], self.spread[chosen])
 
 
-class Variables(NamedTuple):
-    """Finite columns. `scaling` standardises all of them, and gives a constant one a spread of 0."""
+class Variables:
+    """Columns that are measured when they are first used, which refuses NaN and inf."""
 
-    table: Table
-    design: Columns
-    scaling: Scaling
+    def __init__(self, data: Table | Matrix, design: Columns | None = None) -> None:
+        """`design` saves measuring them again."""
+        self.table = data if isinstance(data, Table) else Table([data], data.shape, "X")
+        self.design = design or columns_of(self.table.blocks, explain=self.table.non_finite_error)
+        self.n, self.p = self.table.shape
 
-    @property
-    def n(self) -> int:
-        return self.table.shape[0]
-
-    @property
-    def p(self) -> int:
-        return self.table.shape[1]
+    @cached_property
+    def scaling(self) -> Scaling:
+        """It standardises all of them, and gives a constant one a spread of 0."""
+        with team_for(8 * self.n * self.p):
+            moments = self.design.moments[:, : self.p]
+        spread = 1 / np.where(moments[SCALE] > 0, moments[SCALE] * np.sqrt(self.n), np.inf) / moments[GAIN]
+        return Scaling(np.arange(self.p), centres_of(moments), spread)
 
     def varying(self) -> Scaling:
         return self.scaling.subset(self.scaling.spread > 0)
 
+    @cached_property
+    def probes(self) -> Matrix:
+        with team_for(8 * self.n * self.p):
+            return probe_products(self.design)
+
+    @cached_property
     def first_copies(self) -> Indices:
         """For each column, the first that equals it up to a shift and a factor. A constant is its own."""
         first, varying = np.arange(self.p), self.varying().used
-        with team_for(8 * self.n * self.p):
-            first[varying] = first_copies(self.design, varying, _SAME)
+        first[varying] = first_alike(self.probes, varying, SAME)
         return first
+
+    def sums(self, columns: Indices, y: Vector) -> tuple[Matrix, Vector]:
+        """Some columns' correlations with one another, and their products with y."""
+        Z = self.design.load(columns)[:, : len(columns)]
+        return multiply(Z.T, Z), np.einsum("ij,i->j", Z, self.design.standardize(y[None])[0][0])
 
     def load(self, scaling: Scaling, out: Matrix | None = None) -> Matrix:
         """Some columns in the units of `scaling`, one to a row."""
@@ -92,20 +105,10 @@ class Variables(NamedTuple):
             gram = self.design.gram_source(may_copy=False).gram(np.empty((0, self.n)))[0]
         return np.ascontiguousarray(gram[: self.p, : self.p])
 
+    def rows_at(self, rows: slice) -> "Variables":
+        blocks = [block[rows] for block in self.table.blocks]
+        return Variables(Table(blocks, (blocks[0].shape[0], self.p), self.table.argument))
+
     def some_rows(self) -> "Variables":
         """Evenly spaced rows, enough to judge the shape of the distribution."""
-        if self.n <= _SAMPLED_ROWS:
-            return self
-        blocks = [block[:: -(-self.n // _SAMPLED_ROWS)] for block in self.table.blocks]
-        return variables_of(Table(blocks, (blocks[0].shape[0], self.p), self.table.argument))
-
-
-def variables_of(data: Table | Matrix, design: Columns | None = None) -> Variables:
-    """Refuses NaN and inf. `design` saves measuring the columns again."""
-    table = data if isinstance(data, Table) else Table([data], data.shape, "X")
-    n, p = table.shape
-    design = design or columns_of(table.blocks, explain=table.non_finite_error)
-    with team_for(8 * n * p):
-        moments = design.moments[:, :p]
-    spread = 1 / np.where(moments[SCALE] > 0, moments[SCALE] * np.sqrt(n), np.inf) / moments[GAIN]
-    return Variables(table, design, Scaling(np.arange(p), centres_of(moments), spread))
+        return self if self.n <= SAMPLED_ROWS else self.rows_at(slice(None, None, -(-self.n // SAMPLED_ROWS)))

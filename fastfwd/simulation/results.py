@@ -18,7 +18,8 @@ class FailedReplicate(NamedTuple):
     error: str
     traceback: str
 
-    __reduce__ = reduction
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduction(self)
 
 
 @dataclass(frozen=True, repr=False)

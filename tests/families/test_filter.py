@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastfwd as ff
 from fastfwd._families.derivatives import family_of
 from fastfwd._families.lasso import Lasso, NullModel
-from fastfwd.knockoffs.adjustment import adjustment_for
-from fastfwd.knockoffs.constructions.fixed_x import fixed_x_recipe
-from fastfwd.knockoffs.constructions.reduced import Lift, ReducedFixedX, Span
-from fastfwd.knockoffs.variables import variables_of
+from fastfwd._inputs.arguments import Data
+from fastfwd.knockoffs.constructions.reduced import Lift, ReducedCopies
+from fastfwd.knockoffs.request import Request
+from fastfwd.knockoffs.sample import Sample
 from tests.families import naive
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -54,14 +54,14 @@ def test_the_lasso_meets_its_optimality_conditions(family):
 
 def test_lifted_knockoffs_keep_every_inner_product():
     rng = np.random.default_rng(0)
-    adjustment = adjustment_for(variables_of(covariates := rng.normal(size=(80, 2))))
-    variables = adjustment.reduce(variables_of(ff.make_design(80, 10, rng=rng)))
-    recipe = fixed_x_recipe(correlation := variables.correlation(), np.arange(10), "maxent")
-    reduced = ReducedFixedX(correlation, recipe, np.zeros((1, 10)), np.ones(1), 78, 1)
-    lift, both = (
-        Lift(Span(variables.design, recipe.span, reduced), adjustment, rng),
-        np.hstack([reduced.X, *reduced.copies]),
+    X, covariates = ff.make_design(80, 10, rng=rng), rng.normal(size=(80, 2))
+    problem = (data := Data(X, None, (), (), None, None, True, covariates)).problem()
+    request, sample = (
+        Request(data, problem, "fixed", "coef_diff", 0.1, 1, 1, "evalue", False, False),
+        Sample.of(problem),
     )
+    copies, adjustment, variables = ReducedCopies(sample, request, np.arange(10)), sample.covariates, sample.adjusted
+    lift, both = Lift(copies, rng), np.hstack([copies.reduced.X, *copies.reduced.copies])
     residuals, carried, lifted = adjustment.restore(rng.normal(size=(78, 3))).T, [], []
     for residual, columns in zip(residuals, np.split(both, [13, 16], axis=1), strict=True):
         carried.append(lift.carry(residual))

@@ -9,19 +9,18 @@ from scipy import sparse
 import fastfwd as ff
 from fastfwd._columns.formats import columns_of
 from fastfwd._columns.quantized import QuantizedColumns, quantize
-from fastfwd.knockoffs.blocks.residuals import Residuals
 from fastfwd.knockoffs.constructions.block import BlockModel
 from fastfwd.knockoffs.constructions.blocks import BlockSampler
 from fastfwd.knockoffs.constructions.noise import Shuffler
 from fastfwd.knockoffs.covariance.proximity import GenomeOrder, Linkage
+from fastfwd.knockoffs.covariates import Covariates, Residuals
 from fastfwd.knockoffs.merging import merge_groups
-from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
-from fastfwd.knockoffs.statistics.skewness import skewness_discounts
+from fastfwd.knockoffs.statistics.coef_diff import CoefficientDifference, proposing_path
 from tests.genomes.cohorts import linked_calls, trait
 
 
 def residuals_of(X):
-    return Residuals(columns_of([X]), np.empty((0, len(X))))
+    return Residuals(columns_of([X]), Covariates.of(None, len(X)))
 
 
 @pytest.mark.parametrize("n_joint", [1, 3])
@@ -62,16 +61,6 @@ def test_the_knockoff_of_a_private_variant_stays_in_its_population():
     assert noise[:, population == 1].all()
 
 
-def test_a_skewed_score_is_discounted_to_its_likelihood_ratio():
-    n, y, X = 6000, np.zeros(6000), np.zeros((6000, 3))
-    y[:300], X[286:310, 0], X[300:900, 1], X[::2, 2], X[:200, 2] = 1, 1, 1, 1, 1
-    discounts = skewness_discounts(columns_of([X]), np.arange(3), y)
-    z = np.sqrt(n) * np.corrcoef(X[:, 0], y)[0, 1]
-    ratio = 2 * (14 * np.log(14 / 24 / 0.05) + 10 * np.log(10 / 24 / 0.95))  # 14 cases among 24 carriers
-    assert 2 + discounts[0] * (z - 2) == pytest.approx(np.sqrt(ratio), rel=0.1)
-    assert discounts[1:] == pytest.approx(1, abs=0.01)  # too few cases is the light tail, and a common variant has none
-
-
 def test_swapping_a_group_flips_exactly_its_sign(monkeypatch):
     rng = np.random.default_rng(0)
     calls, groups = linked_calls(rng, 301, 200, rho=0.9), np.arange(200) // 4
@@ -81,7 +70,8 @@ def test_swapping_a_group_flips_exactly_its_sign(monkeypatch):
     )
 
     def statistic():
-        return coefficient_difference(sampler.draw(1, np.random.default_rng(1), False), y, groups[sampler.order])
+        rivals = sampler.draw(1, np.random.default_rng(1), False)
+        return CoefficientDifference(groups, True).of(rivals, y, proposing_path(rivals, y))
 
     def draw_swapped(block, *arguments):
         (X, X_k), is_swapped = draw(block, *arguments), np.isin(groups[block.columns[: block.size]], swapped)[:, None]
@@ -142,7 +132,7 @@ def test_linkage_recovers_the_order_of_shuffled_chains():
 
 @pytest.fixture
 def all_large(monkeypatch):
-    monkeypatch.setattr("fastfwd.knockoffs.blocks.compact.LARGE", 0)
+    monkeypatch.setattr("fastfwd.knockoffs.tuning.LARGE", 0)
     monkeypatch.setattr("fastfwd._columns.formats.SMALL_SPARSE", 0)
 
 

@@ -6,9 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastfwd as ff
-from fastfwd._inputs.data import as_numeric
-from fastfwd.knockoffs.statistics.coef_diff import _lasso, lack_of_fit
-from fastfwd.knockoffs.statistics.entry_order import Pairs
+from fastfwd.knockoffs.statistics.coef_diff import _lasso
 from tests import naive
 from tests.sparse_route import kept_sparse
 
@@ -35,24 +33,16 @@ def test_swapping_pairs_flips_exactly_their_signs(seed, n, p, levels):
     assert_array_equal(flipped, np.where(swapped, -W, W))
 
 
-def test_no_swap_changes_the_measure_that_chooses_the_scale():
-    X, X_k, y, _ = problem(80, 50)
-    swapped = np.arange(50) % 3 == 0
-    pairs = [(X, X_k), (np.where(swapped, X_k, X), np.where(swapped, X, X_k))]
-    before, after = (lack_of_fit(Pairs(*map(as_numeric, pair)), y) for pair in pairs)
-    assert before == after < 0
-
-
 def test_the_descent_meets_the_scaled_lassos_optimality_conditions():
     X, _, y, _ = problem(100, 40)
     Z, target = naive.standardize(X), naive.standardize(y[:, None])[:, 0]
     coef = np.zeros(40)
-    penalty = _lasso(Z.T @ Z, target @ Z, 0.12, coef)
+    penalty = _lasso(Z.T @ Z, target @ Z, 0.12, loadings := np.linspace(1, 1.3, 40), coef)
     residual, is_in = target - Z @ coef, coef != 0
     assert 5 < is_in.sum() < 35
     assert penalty == pytest.approx(0.12 * np.linalg.norm(residual), rel=1e-2)
-    assert_allclose((residual @ Z)[is_in], penalty * np.sign(coef[is_in]), rtol=2e-2)
-    assert np.abs(residual @ Z)[~is_in].max() < 1.02 * penalty
+    assert_allclose((residual @ Z / loadings)[is_in], penalty * np.sign(coef[is_in]), rtol=2e-2)
+    assert np.abs(residual @ Z / loadings)[~is_in].max() < 1.02 * penalty
 
 
 def test_without_noise_w_is_the_standardised_coefficient():

@@ -5,14 +5,13 @@ import pytest
 
 import fastfwd as ff
 from fastfwd._inputs.problem import Problem
-from fastfwd.knockoffs import samples
-from fastfwd.knockoffs.curves import find_curves
+from fastfwd.knockoffs.curves import Pilot, find_hinges
+from fastfwd.knockoffs.sample import Sample
 
 
-def curves_of(X, y, covariates=None):
-    tested = samples.Tested.of(Problem(X, (), (), None, None, True, covariates=covariates))
-    sample = tested.sample(y[None])
-    return find_curves(tested, sample, sample.responses[0])
+def hinges_of(X, y):
+    sample = Sample.of(Problem(X, (), (), None, None, True), y)
+    return find_hinges(sample, pilot := Pilot.of(sample), pilot.columns)
 
 
 def test_stand_ins_for_curved_signals_are_not_selected():
@@ -52,16 +51,16 @@ def test_a_linear_response_has_no_curves_even_with_noisy_rows(noise):
         scales = rng.chisquare(3, (400, 1)) ** -0.5
         X = rng.standard_normal((400, 30)) * scales
         y = X[:, :8].sum(axis=1) + noise * scales[:, 0] * rng.standard_normal(400)
-        n_found += curves_of(X, y).hinges.size > 0
+        n_found += hinges_of(X, y)[0].size > 0
     assert n_found <= 2 * noise
 
 
 def test_hinges_leave_the_linear_effect_and_name_their_column():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((3000, 20))
-    curves = curves_of(X, X[:, :12].sum(axis=1) + np.abs(X[:, 3]) + 0.3 * rng.standard_normal(3000))
-    assert curves.columns.tolist() == [3]
-    with_curve = np.column_stack([np.ones(3000), X[:, 3], curves.hinges])
+    hinges, curved = hinges_of(X, X[:, :12].sum(axis=1) + np.abs(X[:, 3]) + 0.3 * rng.standard_normal(3000))
+    assert curved == [3]
+    with_curve = np.column_stack([np.ones(3000), X[:, 3], hinges])
     coef, rss = np.linalg.lstsq(with_curve, X[:, 3] + np.abs(X[:, 3]), rcond=None)[:2]
     assert rss[0] / 3000 < 1e-3
     assert coef[1] == pytest.approx(1, abs=0.05)

@@ -4,9 +4,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastfwd as ff
 from bench.designs import DESIGNS
+from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.constructions import graphical
 from fastfwd.knockoffs.covariance import components, graph, shortlist, structure, totals
-from fastfwd.knockoffs.variables import variables_of
+from fastfwd.knockoffs.variables import Variables
 
 estimate = ff.GaussianKnockoffs.estimate
 
@@ -22,7 +23,7 @@ def edges_of(X):
 
 
 def structure_of(X):
-    variables = variables_of(X)
+    variables = Variables(X)
     return structure.fit_structure(variables, variables.varying(), None)
 
 
@@ -48,8 +49,8 @@ def test_the_shortlist_holds_the_strongest_correlations():
         exact = np.abs(E @ E[j])
         exact[j] = 0
         assert_allclose(strengths[rows == j], exact[columns[rows == j]], atol=1e-3)
-        assert_allclose(np.sort(strengths[rows == j]), np.sort(exact)[-shortlist.SHORTLIST :], atol=1e-3)
-        assert diffuse[j] == pytest.approx(np.square(np.sort(exact)[: -shortlist.SHORTLIST]).sum(), rel=1e-3)
+        assert_allclose(np.sort(strengths[rows == j]), np.sort(exact)[-tuning.SHORTLIST :], atol=1e-3)
+        assert diffuse[j] == pytest.approx(np.square(np.sort(exact)[: -tuning.SHORTLIST]).sum(), rel=1e-3)
 
 
 def test_neighbours_enter_as_in_forward_selection():
@@ -168,7 +169,7 @@ def test_an_exact_total_of_many_items_is_collinear():
 
 
 def test_overfitting_on_few_rows_is_not_taken_for_a_total():
-    design = variables_of(ff.make_design(40, 2000, "identity", rng=0)).design
+    design = Variables(ff.make_design(40, 2000, "identity", rng=0)).design
     assert [totals._regress(design, j).variance for j in range(10)] == 10 * [1]
 
 

@@ -21,7 +21,7 @@ def problem(n, p=40, n_signals=15):
 
 def reduced(X, y, m, groups):
     Z, target = naive.standardize(X), naive.standardize(y[:, None]).T
-    return ReducedFixedX(Z.T @ Z, fixed_x_recipe(Z.T @ Z, groups, "maxent"), target @ Z, np.ones(1), len(X), m)
+    return ReducedFixedX(Z.T @ Z, fixed_x_recipe(Z.T @ Z, groups, "maxent"), (target @ Z)[0], 1.0, len(X), m)
 
 
 @pytest.mark.parametrize("m", [1, 2, 4])

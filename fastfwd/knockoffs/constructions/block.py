@@ -18,11 +18,11 @@ from fastfwd._linalg.cholesky import cholesky, inverse_of
 from fastfwd._linalg.matrices import bands, multiply, plus_diagonal
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import Indices, Matrix
-from fastfwd.knockoffs.blocks.residuals import Residuals, correlation_of
 from fastfwd.knockoffs.constructions.interface import joint_copies
 from fastfwd.knockoffs.constructions.noise import Shuffler
 from fastfwd.knockoffs.constructions.s_solvers import solve_conditional
 from fastfwd.knockoffs.covariance.proximity import Proximity
+from fastfwd.knockoffs.covariates import Residuals, correlation_of
 
 _RUN = 48  # rows of a triangular or block-diagonal matrix that are multiplied together
 
@@ -69,19 +69,16 @@ class BlockModel(NamedTuple):
         s_root = self.s_root.toarray().astype(np.float64)
         innovations, coupling = multiply(weights, Z), multiply(weights[:, : self.size], s_root)
         variances = np.diag(coupling).copy()
-        spare = np.sqrt(Z.shape[1] / residuals.n)  # projecting the covariates out of the noise takes some of it
 
         def noise() -> Matrix:
             return shuffler.noise(innovations, variances, self.bounds, random)
 
-        contrasts = [
-            self._spread(spare * s_root, residuals.project(noise()), 0 * innovations) for _ in range(n_joint - 1)
-        ]
-        white, root = noise(), spare * _noise_root(coupling)
+        contrasts = [self._spread(s_root, noise(), 0 * innovations) for _ in range(n_joint - 1)]
+        white, root = noise(), _noise_root(coupling)
         for band in bands(self.size, 1, _RUN):
             multiply(root[: band.stop, band].T, white[: band.stop], innovations[band], SUBTRACT)
         X = Z[: self.size]
-        X_k = residuals.project(self._spread(s_root, innovations, X.copy()))
+        X_k = self._spread(s_root, innovations, X.copy())
         return [X, *(joint_copies(X, X_k, contrasts, n_joint) if contrasts else [X_k])]
 
     def _spread(self, s_root: Matrix, rows: Matrix, out: Matrix) -> Matrix:

@@ -7,6 +7,7 @@ import numpy as np
 from fastfwd._inputs.covariance import check_dense_size
 from fastfwd._linalg.matrices import plus_diagonal, row_products
 from fastfwd._native.arrays import Indices
+from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.constructions.fixed_x import FixedX
 from fastfwd.knockoffs.constructions.gaussian import DenseGaussian
 from fastfwd.knockoffs.constructions.graphical import Graphical
@@ -16,35 +17,38 @@ from fastfwd.knockoffs.covariance.structure import fit_structure
 from fastfwd.knockoffs.partitions import has_company
 from fastfwd.knockoffs.variables import Variables
 
-# With fewer rows a variable, the sample covariance costs too much power; with more variables, too much time.
-_TALL_RATIO, _TALL_LIMIT = 4, 5000
-_FEW = 0.1  # of the variables, which may go untested to keep the power of the rest
 _LEAST_SHRINKAGE = 1e-6  # keeps the matrix invertible when columns are collinear
 
 
-def is_tall(variables: Variables, ratio: float = _TALL_RATIO) -> bool:
-    """Whether the default is the fixed-X construction."""
-    p = len(variables.varying().used)
-    return ratio * p <= variables.n and 2 * p < variables.n and p <= _TALL_LIMIT
+def is_tall(variables: Variables, n: int, ratio: float = tuning.TALL) -> bool:
+    """Whether n observations are enough for the fixed-X construction."""
+    p = np.count_nonzero(variables.scaling.spread)
+    return bool(ratio * p <= n and 2 * p < n and p <= tuning.MOST_FIXED_X)
+
+
+def graphical_unless_tall(
+    variables: Variables, groups: Indices, method: str, progress: bool | None
+) -> Construction | None:
+    """Fixed-X knockoffs cost power, the more so the fewer the rows, but need to learn no dependence."""
+    if is_tall(variables, variables.n):
+        return None
+    fit = partial(_fit_graphical, method=method, progress=progress)
+    construction = Grouped(variables, groups, fit, progress) if has_company(groups).any() else fit(variables)
+    ratio = tuning.TALL_IF_MISFIT if construction.fits_poorly else tuning.TALL
+    if len(construction.unresolved) > tuning.FEW_UNRESOLVED * variables.p:
+        ratio = 2
+    return None if is_tall(variables, variables.n, ratio) else construction
 
 
 def fit_auto(variables: Variables, groups: Indices, method: str, progress: bool | None) -> Construction:
     if method != "maxent":
         check_dense_size(len(variables.varying().used), f"method={method!r}")
-    if not is_tall(variables):
-        fit = partial(_fit_graphical, method=method, progress=progress)
-        construction = Grouped(variables, groups, fit, progress) if has_company(groups).any() else fit(variables)
-        # Fixed-X knockoffs cost power, the more so the fewer the rows, but need to learn no dependence.
-        ratio = 3 if construction.fits_poorly else _TALL_RATIO
-        if len(construction.unresolved) > _FEW * variables.p:
-            ratio = 2
-        if not is_tall(variables, ratio):
-            return construction
-    return FixedX(variables, groups, method, follows_tails=True)
+    graphical = graphical_unless_tall(variables, groups, method, progress)
+    return graphical or FixedX(variables, groups, method, follows_tails=True)
 
 
 def _fit_graphical(variables: Variables, method: str, progress: bool | None) -> Construction:
-    first_copy, varying = variables.first_copies(), variables.varying()
+    first_copy, varying = variables.first_copies, variables.varying()
     distinct = varying.subset(first_copy[varying.used] == varying.used)
     fit = fit_structure(variables, distinct, progress)
     is_frozen = fit.is_collinear | fit.is_unresolved | has_company(first_copy)[distinct.used]

@@ -10,21 +10,21 @@ import numpy as np
 from numpy.random import Generator
 from scipy.sparse import csr_array
 
+from fastfwd._inputs.covariance import check_dense_size
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.cholesky import back_substitute, cholesky
 from fastfwd._linalg.matrices import multiply, row_products
 from fastfwd._linalg.products import ADD, SUBTRACT
 from fastfwd._memory import check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.constructions.interface import Construction, Drawing, placing
 from fastfwd.knockoffs.constructions.noise import ResidualNoise, normals
 from fastfwd.knockoffs.constructions.s_solvers import solve_conditional
 from fastfwd.knockoffs.constructions.variates import congruent, principal_components
-from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, row_scales
 from fastfwd.knockoffs.covariance.relations import relations_of
-from fastfwd.knockoffs.variables import Variables, variables_of
-
-_GAUSSIAN_PART = 0.1  # of shuffled noise's spread; shuffles of rare events alone can be linearly dependent
+from fastfwd.knockoffs.covariance.tails import parts_of, reweigh, row_scales
+from fastfwd.knockoffs.variables import Variables
 
 
 class Recipe(NamedTuple):
@@ -38,6 +38,18 @@ class Recipe(NamedTuple):
     shift: csr_array
     root: Matrix
     s_root: csr_array
+
+
+def check_fixed_shape(n: int, p: int, n_joint: int = 1, n_adjusted: int = 0) -> None:
+    """`n` rows are left after adjusting for `n_adjusted` columns."""
+    if n < (needed := (n_joint + 1) * p + 1):
+        what = "fixed-X knockoffs" if n_joint == 1 else f"{n_joint} joint fixed-X copies"
+        more = f" and {n_adjusted} more for forced columns and covariates" if n_adjusted else ""
+        raise ValueError(
+            f"{what} need at least {n_joint + 1}p + 1 = {needed} rows{more}, but X has {n + n_adjusted}; "
+            "model-X knockoffs, the filter's default, take any shape"
+        )
+    check_dense_size(p, "X")
 
 
 def fixed_x_recipe(correlation: Matrix, groups: Indices, method: str) -> Recipe:
@@ -65,6 +77,8 @@ def fixed_x_recipe(correlation: Matrix, groups: Indices, method: str) -> Recipe:
 class FixedX(Construction):
     """With `follows_tails`, the noise takes each row's scale and the shape of each variable's residuals."""
 
+    method = "fixed-X"
+
     def __init__(self, variables: Variables, groups: Indices, method: str, follows_tails: bool) -> None:
         self.scaling = scaling = variables.varying()
         Z, n = variables.load(scaling), variables.n
@@ -80,7 +94,7 @@ class FixedX(Construction):
         self.s_root, self.follows_tails = self.units @ self.recipe.s_root, follows_tails
 
     def prepare(self, table: Table) -> Drawing:
-        variables, recipe = variables_of(table), self.recipe
+        variables, recipe = Variables(table), self.recipe
         Z = variables.load(self.scaling)
         innovations, expected = multiply(recipe.whitening, Z), variables.transposed()
         expected -= (self.units @ recipe.shift) @ innovations
@@ -93,7 +107,7 @@ class FixedX(Construction):
             white, root = noise.draw(free, random), recipe.root
             if complement:
                 if noise.is_shuffled.any():
-                    white += _GAUSSIAN_PART * normals(white.shape, random)
+                    white += tuning.GAUSSIAN_PART * normals(white.shape, random)
                 root = back_substitute(complement.project(white), root.copy())
             white *= noise.scales
             return multiply(self.units @ root.T, white, expected.copy(), ADD).T

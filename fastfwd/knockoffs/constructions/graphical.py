@@ -17,11 +17,12 @@ from fastfwd._linalg.matrices import bands, map_bands, multiply, row_products, s
 from fastfwd._linalg.products import SUBTRACT
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
+from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.constructions.interface import Construction, Drawing, placing
 from fastfwd.knockoffs.constructions.noise import Mixer, ResidualNoise, White
 from fastfwd.knockoffs.constructions.s_solvers import solve_conditional
-from fastfwd.knockoffs.covariance.structure import POOR_FIT, Structure
-from fastfwd.knockoffs.variables import Variables, variables_of
+from fastfwd.knockoffs.covariance.structure import Structure
+from fastfwd.knockoffs.variables import Variables
 
 _BATCH_ELEMENTS = 1 << 22  # of noise drawn at a time
 _SWEEPS = 30
@@ -30,18 +31,20 @@ _SWEEPS = 30
 class Graphical(Construction):
     """The variables `is_frozen` among those of `fit` are their own knockoffs, as are all outside it."""
 
+    method = "estimated factors and sparse graph"
+
     def __init__(self, fit: Structure, is_frozen: NDArray[np.bool_], shape: tuple[int, int], method: str) -> None:
         self.fit, scaling = fit, fit.scaling
         self.shifts, self.mixer = (
             _sparse_noise(fit, is_frozen, shape) if method == "maxent" else _dense_noise(fit, is_frozen, shape, method)
         )
         self.s_root = placing(np.sqrt(self.shifts) * scaling.spread, scaling.used, shape[1])
-        self.fits_poorly = fit.misfit.fraction >= POOR_FIT
+        self.fits_poorly = fit.misfit.fraction >= tuning.POOR_FIT
         self.unresolved = scaling.used[fit.is_unresolved]
         self.totals = [scaling.used[members] for members in fit.totals]
 
     def prepare(self, table: Table) -> Drawing:
-        expected, noise = self._expectation(variables_of(table))
+        expected, noise = self._expectation(Variables(table))
 
         def draw(random: Generator) -> Matrix:
             knockoffs = noise.mixed(self.mixer, random)

@@ -12,15 +12,17 @@ from fastfwd.knockoffs.constructions.interface import Construction, Drawing, pla
 from fastfwd.knockoffs.constructions.variates import Variates, principal_components, rotation_toward_neighbours
 from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
 from fastfwd.knockoffs.partitions import has_company, is_split
-from fastfwd.knockoffs.variables import Variables, variables_of
+from fastfwd.knockoffs.variables import Variables
 
 
 class Grouped(Construction):
+    method = "estimated factors and sparse graph, by group"
+
     def __init__(
         self, variables: Variables, groups: Indices, fit: Callable[[Variables], Construction], progress: bool | None
     ) -> None:
         self.scaling = scaling = variables.varying()
-        groups = _without_split_copies(groups, variables.first_copies())
+        groups = _without_split_copies(groups, variables.first_copies)
         variates, components = _components(variables.load(scaling), groups[scaling.used])
         components /= np.sqrt(variables.n)
         shortlist, places = correlated_pairs(components, progress), scaling.used[variates.places]
@@ -28,14 +30,14 @@ class Grouped(Construction):
         self.forward = rotation.forward @ variates.forward
         self.backward = placing(scaling.spread, scaling.used, variables.p) @ variates.backward @ rotation.backward
         components = sparse_product(rotation.forward * np.sqrt(variables.n), components)
-        self.inner = fit(variables_of(components.T))
+        self.inner = fit(Variables(components.T))
         self.s_root, self.fits_poorly = self.backward @ self.inner.s_root, self.inner.fits_poorly
         self.unresolved = np.intersect1d(self.backward[:, self.inner.unresolved].nonzero()[0], self.frozen)
         is_column = ~has_company(groups)[places]  # a combination within a group is no total that a user would know
         self.totals = [places[members] for members in self.inner.totals if is_column[members[0]]]
 
     def prepare(self, table: Table) -> Drawing:
-        variables = variables_of(table)
+        variables = Variables(table)
         components = sparse_product(self.forward, variables.load(self.scaling))
         inner, X = self.inner.prepare(Table([components.T], components.T.shape, "X")), table.dense(None)
 

@@ -1,9 +1,14 @@
-"""What every construction of knockoffs offers."""
+"""The two interfaces of knockoffs.
+
+A `Construction` makes n x p copies of any X, and can be stored. `Copies` are what the filter draws from, for one
+sample. `tables.py` turns any construction into copies; those that never form a whole copy subclass `Copies` directly.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -12,6 +17,11 @@ from scipy.sparse import csr_array
 from fastfwd._inputs.table import Table
 from fastfwd._memory import ALWAYS_FITS, check_memory
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd.knockoffs.request import Request
+from fastfwd.knockoffs.sample import Sample
+from fastfwd.knockoffs.statistics.rivals import Draw, Rows
+
+FIXED_X = "y is linear in X and any covariates, with Gaussian errors of one variance"
 
 _FALSE_ALARMS = 1e-9  # at most this share of honest draws is refused for its mean
 _JOINT_BYTES = 12  # for each value of each further copy, with its part in the search
@@ -28,6 +38,7 @@ class Construction(ABC):
     """Knockoffs with `cov(X, X_k) = cov(X) - S`, where `S = s_root @ s_root.T` is zero between groups."""
 
     s_root: csr_array
+    method = ""  # its name, for the result
     unresolved: Indices = np.empty(0, np.int64)  # frozen because their dependence could not be learned
     fits_poorly = False  # its model misses dependence that the data shows
     totals: Sequence[Indices] = ()  # each a variable found to be nearly a sum of others, and then those
@@ -56,10 +67,46 @@ class Construction(ABC):
     def s(self) -> Vector:
         return self.s_root.multiply(self.s_root).sum(axis=1)
 
-    @property
+    @cached_property
     def frozen(self) -> Indices:
         """The variables that are their own knockoffs."""
         return zero_rows(self.s_root)
+
+
+class Untested(NamedTuple):
+    """What a construction found among the tested columns."""
+
+    probes: Matrix | None  # from which copies are told, if they are to be listed
+    frozen: Any = ()  # those that are their own knockoffs
+    unresolved: Any = ()
+    totals: Sequence[Indices] = ()
+
+
+class Copies(ABC):
+    method: str
+    assumption = ""  # of the theorem that covers them, if one does
+    is_known_to_fail = False
+    needs_loadings = False  # the statistic must allow for rows of unequal noise
+    totals: Sequence[Indices] = ()  # if the filter found them itself
+    n_components = 0  # principal components that joined the covariates
+
+    def __init__(self, sample: Sample, request: Request, groups: Indices) -> None:
+        self.sample, self.groups, self.covariates = sample, groups, sample.covariates
+        self.count, self.n_joint = request.n_copies, request.n_joint
+
+    @abstractmethod
+    def draw(self, random: Generator, count: int) -> Draw:
+        """At least one draw, and at most `count`."""
+
+    @abstractmethod
+    def sums(self, columns: Indices) -> tuple[Matrix, Vector]:
+        """Some adjusted columns' correlations with one another, and their products with y."""
+
+    @abstractmethod
+    def untested(self) -> Untested: ...
+
+    def _rows(self, random: Generator) -> Rows:
+        return self.covariates
 
 
 def check_draw_fits(shape: tuple[int, int], n_joint: int = 1, bytes_a_value: int = Construction.bytes_a_value) -> None:

@@ -16,16 +16,14 @@ from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
 from fastfwd._random import stream
-from fastfwd.knockoffs.covariance.heavy_tails import jarque_bera, parts_of, root_mean_squares, row_scales
+from fastfwd.knockoffs import tuning
+from fastfwd.knockoffs.covariance.tails import jarque_bera, parts_of, root_mean_squares, row_scales
 
 _STREAM_ELEMENTS = 1 << 17
 White = Callable[[Indices], Matrix]  # an independent row of variance 1 like each of these variables
 Mixer = Callable[[White, int, Generator], Matrix]  # combines rows of a given width into each variable's noise
 
-_NOT_GAUSSIAN = 10.0  # of the Jarque-Bera statistic; about the 1% point
 _BASIS_SIZE = 1024  # innovations that stand for the covariance between rows
-_STRATUM_ROWS, _MOST_STRATA = 100, 50
-_WORTH_A_CUT = 0.02
 
 
 def for_each_band(work: Callable[[slice, Generator], object], shape: tuple[int, ...], random: Generator) -> None:
@@ -64,7 +62,7 @@ class ResidualNoise:
 
         def examine(band: slice) -> None:
             varies[band] = _standardize(innovations[band], scales)
-            self.is_shuffled[band] = varies[band] & (jarque_bera(innovations[band]) > _NOT_GAUSSIAN)
+            self.is_shuffled[band] = varies[band] & (jarque_bera(innovations[band]) > tuning.SHUFFLED)
 
         map_bands(examine, *shape)
         if self.is_shuffled.any():
@@ -74,13 +72,14 @@ class ResidualNoise:
 
     def draw(self, sources: Indices, random: Generator) -> Matrix:
         """One row of independent values for each entry of `sources`, not yet multiplied by `scales`."""
-        out = np.empty((len(sources), self.n))
+        out, shuffler = np.empty((len(sources), self.n)), Shuffler.of(None, np.empty((self.n, 0)))
 
         def fill(band: slice, stream: Generator) -> None:
             rows, is_shuffled = out[band], self.is_shuffled[sources[band]]
             if not is_shuffled.all():
                 stream.standard_normal(out=rows)
-            rows[is_shuffled] = stream.permuted(self.pool[sources[band][is_shuffled]], axis=1)
+            if len(own := sources[band][is_shuffled]):
+                rows[is_shuffled] = shuffler.noise(self.pool[own], np.ones(len(own)), np.arange(len(own) + 1), stream)
 
         for_each_band(fill, out.shape, random)
         return out
@@ -124,7 +123,7 @@ class Shuffler(NamedTuple):
             strata = [np.arange(n_rows)]
         else:
             strata = np.array_split(
-                np.argsort(scales, kind="stable"), np.clip(n_rows // _STRATUM_ROWS, 1, _MOST_STRATA)
+                np.argsort(scales, kind="stable"), np.clip(n_rows // tuning.STRATUM_ROWS, 1, tuning.MOST_STRATA)
             )
         return cls(np.ones(n_rows) if scales is None else scales, strata)
 
@@ -150,8 +149,8 @@ class Shuffler(NamedTuple):
 
 def _clusters(places: Matrix) -> list[Indices]:
     """The most scattered cluster is cut in two, for as long as that takes away a good part of all the scatter."""
-    clusters, least = [np.arange(len(places))], _WORTH_A_CUT * np.square(places).sum()
-    while len(clusters) < _MOST_STRATA:
+    clusters, least = [np.arange(len(places))], tuning.WORTH_A_STRATUM * np.square(places).sum()
+    while len(clusters) < tuning.MOST_STRATA:
         cuts = [_best_cut(places[members]) for members in clusters]
         best = max(range(len(cuts)), key=lambda i: cuts[i][0])
         if cuts[best][0] <= least:
@@ -164,7 +163,7 @@ def _clusters(places: Matrix) -> list[Indices]:
 def _best_cut(places: Matrix) -> tuple[float, list[Indices]]:
     """The fall in scatter, and the two parts, for the best cut across any one coordinate."""
     n, order = len(places), np.argsort(places, axis=0, kind="stable")
-    sizes = np.arange(_STRATUM_ROWS, n - _STRATUM_ROWS + 1)
+    sizes = np.arange(tuning.STRATUM_ROWS, n - tuning.STRATUM_ROWS + 1)
     if not len(sizes):
         return 0.0, []
     sums = np.cumsum(np.take_along_axis(places - places.mean(axis=0), order, axis=0), axis=0)[sizes - 1]

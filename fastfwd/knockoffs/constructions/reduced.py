@@ -9,41 +9,64 @@ from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
-from scipy.sparse import csr_array
 
-from fastfwd._columns.interface import Columns
-from fastfwd._linalg.cholesky import cholesky
-from fastfwd._linalg.matrices import multiply, row_products, team_for
+from fastfwd._inputs.table import Table
+from fastfwd._linalg.cholesky import back_substitute, cholesky
+from fastfwd._linalg.matrices import bands, multiply, row_products, team_for
 from fastfwd._linalg.products import ADD, SUBTRACT
 from fastfwd._linalg.triangular import invert_upper
 from fastfwd._linalg.vectors import norm_of
-from fastfwd._native.arrays import Matrix, Vector
-from fastfwd.knockoffs.adjustment import Adjustment, extend_basis
-from fastfwd.knockoffs.constructions.fixed_x import Recipe
-from fastfwd.knockoffs.constructions.interface import joint_copies
+from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd.knockoffs import tuning
+from fastfwd.knockoffs.constructions.fixed_x import Recipe, fixed_x_recipe
+from fastfwd.knockoffs.constructions.interface import (
+    FIXED_X,
+    Copies,
+    Untested,
+    check_draw_fits,
+    joint_copies,
+    zero_rows,
+)
 from fastfwd.knockoffs.constructions.noise import normals
 from fastfwd.knockoffs.constructions.variates import congruent
+from fastfwd.knockoffs.covariance.tails import has_light_tails
+from fastfwd.knockoffs.covariates import extend_basis
+from fastfwd.knockoffs.request import Request
+from fastfwd.knockoffs.sample import Sample
+from fastfwd.knockoffs.statistics.entry_order import rivals_of
+from fastfwd.knockoffs.statistics.rivals import Draw, Rows
+from fastfwd.knockoffs.variables import SAMPLED_ROWS
 
-MOST_RESIDUALS = 8  # that one draw can carry; the data must have this many dimensions to spare
+_MOST_RESIDUALS = 8  # that one lifted draw can carry; the data must have this many dimensions to spare
 _SPANNED = 1e-7  # of a residual's norm
+_BATCH = 32  # draws that are scored together
+_BAND_ELEMENTS = 1 << 18
+
+
+def needs_rows(sample: Sample, request: Request) -> bool:
+    """Least squares needs only cross-products. A family can lift those, if there are dimensions enough."""
+    p, n = sample.variables.p, sample.n
+    has_room = (request.n_joint + 1) * p + _MOST_RESIDUALS + 2 < n
+    return callable(request.statistic) or 2 * p >= n or (sample.outcome is not None and not has_room)
 
 
 class ReducedFixedX:
-    """`X`, `copies` and `fitted` are in that basis, with unit-norm columns and responses, and need no intercept."""
+    """`X`, `copies` and `fitted` are in that basis, with unit-norm columns and response, and need no intercept."""
 
     def __init__(
-        self, correlation: Matrix, recipe: Recipe, products: Matrix, totals: Vector, n: int, n_joint: int
+        self, correlation: Matrix, recipe: Recipe, products: Vector, total: float, n: int, n_joint: int
     ) -> None:
-        """`products` has a row of correlations with the variables for each response, and `totals` its squared norm."""
+        """`products` are the variables' with the response, and `total` is its squared norm."""
         (rank, p), n_free = recipe.span.shape, len(recipe.root)
-        sides = recipe.span @ np.hstack([correlation, products.T])
+        sides = recipe.span @ np.column_stack([correlation, products])
         solved = cholesky(np.hstack([congruent(recipe.span, correlation), sides]))
         assert solved is not None
         self.rank, self.n_noise, self.residual_df = rank, n_joint * n_free, n - 1 - rank
         shape = (rank + self.n_noise + 1, p)  # the last row holds what is left of the residual
-        self.X, self.fitted = np.zeros(shape), np.zeros((len(products), shape[0]))
-        self.X[:rank], self.fitted[:, :rank] = solved[:, rank : rank + p], solved[:, rank + p :].T
-        self.rss = np.maximum(totals - np.square(self.fitted).sum(axis=1), 0)
+        self.X, self.fitted, self._triangle = np.zeros(shape), solved[:, -1].copy(), solved[:, :rank]
+        self.X[:rank], self._span = solved[:, rank:-1], recipe.span
+        self.rss = max(total - np.square(self.fitted).sum(), 0.0)
+        self.innovations = row_products(recipe.whitening, self.X[:rank])
 
         def in_rows(block: int, values: Matrix) -> Matrix:
             out = np.zeros(shape)
@@ -51,46 +74,123 @@ class ReducedFixedX:
             return out
 
         X_k = in_rows(0, recipe.root)
-        X_k[:rank] = self.X[:rank] - (recipe.shift @ row_products(recipe.whitening, self.X[:rank])).T
+        X_k[:rank] = self.X[:rank] - (recipe.shift @ self.innovations).T
         contrasts = (in_rows(block, recipe.s_root.T.toarray()) for block in range(1, n_joint))
         self.copies = [X_k] if n_joint == 1 else joint_copies(self.X, X_k, contrasts, n_joint)
 
-    def draw(self, random: Generator) -> Matrix:
-        """The responses, with their residuals in one uniformly random direction.
+    @cached_property
+    def mixtures(self) -> Matrix:
+        """Those of the variables that are the basis of their span."""
+        with team_for(self.rank**3):
+            return self._span.T @ invert_upper(np.triu(self._triangle))
+
+    def shrink(self, loadings: Vector) -> None:
+        """Divide each free direction's least-squares coefficient by its loading. A null one stays null."""
+        excess = np.einsum("jk,k->j", self.innovations, self.fitted) * (1 - 1 / loadings)
+        if (
+            factor := cholesky(np.column_stack([row_products(self.innovations, self.innovations), excess]))
+        ) is not None:
+            self.fitted -= np.einsum("jk,j->k", self.innovations, back_substitute(factor, factor[:, -1:].copy())[:, 0])
+
+    def draw(self, random: Generator) -> Vector:
+        """The response, with its residual in one uniformly random direction.
 
         Where the residual has too few dimensions for the noise, more are made up with its own variance.
         """
         direction = random.standard_normal(self.n_noise + 1)
         spare = self.residual_df - self.n_noise
         direction[-1] = np.sqrt(random.chisquare(spare)) if spare > 0 else 0.0
-        norm = norm_of(direction[: self.residual_df])
-        responses = self.fitted.copy()
-        responses[:, self.rank :] = np.sqrt(self.rss)[:, None] * (direction / (norm or 1.0))
-        return responses
+        return np.append(self.fitted, np.sqrt(self.rss) * (direction / (norm_of(direction[: self.residual_df]) or 1.0)))
 
 
-class Span:
-    """The orthonormal basis of X's span in which the reduced knockoffs are written."""
+class ReducedCopies(Copies):
+    """Their noise is Gaussian, so where X has heavy tails the default allows for those by sandwich variances."""
 
-    def __init__(self, design: Columns, span: csr_array, reduced: ReducedFixedX) -> None:
-        self.design, self._span, self._reduced = design, span, reduced
-        self.rank, self.n_noise = reduced.rank, len(reduced.X) - reduced.rank
+    method = "fixed-X"
+
+    def __init__(self, sample: Sample, request: Request, groups: Indices) -> None:
+        super().__init__(sample, request, groups)
+        design, p, n_joint = sample.variables.design, sample.variables.p, request.n_joint
+        self._correlation, self._gains = sample.correlation()
+        self._recipe = fixed_x_recipe(self._correlation, groups, "maxent")
+        check_draw_fits(((n_joint + 1) * p, p), n_joint)
+        with team_for(8 * design.n_rows * p):
+            self._y = design.standardize(self.covariates.restore(sample.y_given(self.covariates)[:, None]).T.copy())[0][
+                0
+            ]
+            self._products = design.products(self._y[None])[0] * self._gains
+            self._along = design.products(self.covariates.basis) if self.covariates.rank else None
+        total = np.einsum("i,i->", self._y, self._y)
+        self.reduced = reduced = ReducedFixedX(
+            self._correlation, self._recipe, self._products, total, sample.n, n_joint
+        )
+        self._rivals = rivals_of([Table([each], each.shape, "X") for each in (reduced.X, *reduced.copies)], sample.n)
+        if request.is_default and len(reduced.innovations) and not self._has_light_tails():
+            self.method, self.needs_loadings = "fixed-X, with sandwich variances", sample.outcome is not None
+            reduced.shrink(self._loadings(1))
+        elif sample.outcome is None and n_joint == 1 and not sample.is_tuned:
+            self.assumption = FIXED_X
+
+    def _columns_at(self, rows: slice) -> Matrix:
+        """Some observations of the adjusted columns, which have a row each and unit norm over all."""
+        variables = self.sample.variables
+        scaling = variables.scaling._replace(spread=np.where(self._gains, variables.scaling.spread, np.inf))
+        Z = (variables if len(range(variables.n)[rows]) == variables.n else variables.rows_at(rows)).load(scaling)
+        Z *= variables.n**-0.5
+        if self._along is not None:
+            multiply(self._along.T, self.covariates.basis[:, rows], Z, SUBTRACT)
+            Z *= self._gains[:, None]
+        return Z
+
+    def _has_light_tails(self) -> bool:
+        n = self.sample.variables.n
+        rows = self._columns_at(slice(None, None, -(-n // SAMPLED_ROWS)))
+        return has_light_tails(multiply(self._recipe.whitening, rows), n)
+
+    def _loadings(self, step: int) -> Vector:
+        """How many times its usual standard error each coefficient has, and at least 1, from every `step`-th row."""
+        reduced, n = self.reduced, self.sample.variables.n
+        weighted, plain, rss, df = *np.zeros((2, len(reduced.innovations))), 0.0, 0.0
+        for band in bands(n, len(self._gains), step * max(_BAND_ELEMENTS, SAMPLED_ROWS * len(self._gains) // 2)):
+            rows = slice(band.start, band.stop, step)
+            basis = multiply(reduced.mixtures.T, self._columns_at(rows))
+            # A row of high leverage keeps little of its own error.
+            kept = np.maximum(
+                1 - np.einsum("ki,ki->i", basis, basis) - (1 + self.covariates.rank) / n, tuning.LEAST_KEPT
+            )
+            errors = np.square(self._y[rows] - np.einsum("k,ki->i", reduced.fitted, basis))
+            squares = np.square(multiply(reduced.innovations, basis))
+            weighted, plain = weighted + np.einsum("ji,i->j", squares, errors / kept), plain + squares.sum(axis=1)
+            rss, df = rss + errors.sum(), df + kept.sum()
+        return np.sqrt(np.maximum(weighted / np.maximum(plain * rss / df, 1e-300), 1))
+
+    def draw(self, random: Generator, count: int) -> Draw:
+        responses = [self.reduced.draw(random) for _ in range(min(count, _BATCH))]
+        return Draw(self._rivals, np.array(responses), self._rows)
+
+    def sums(self, columns: Indices) -> tuple[Matrix, Vector]:
+        return self._correlation[columns[:, None], columns], self._products[columns]
+
+    def untested(self) -> Untested:
+        return Untested(self.sample.variables.probes, zero_rows(self._recipe.s_root))
+
+    def _rows(self, random: Generator) -> Rows:
+        return Lift(self, random)
 
     @cached_property
-    def _parts(self) -> tuple[Matrix, Matrix]:
-        """The standardised columns, and the mixtures of them that are the basis."""
-        p, triangle = self.design.n_columns, self._span @ self._reduced.X[: self.rank].T
-        with team_for(8 * self.design.n_rows * p):
-            return self.design.load(np.arange(p))[:, :p], self._span.T @ invert_upper(np.ascontiguousarray(triangle.T))
+    def _columns(self) -> Matrix:
+        with team_for(8 * self.sample.n * self.sample.variables.p):
+            return self.sample.adjusted.design.load(np.arange(len(self._gains)))[:, : len(self._gains)]
 
     def coordinates(self, rows: Matrix) -> Matrix:
-        return multiply(multiply(rows, self._parts[0]), self._parts[1])
+        """Of vectors over the adjusted rows, in the basis of X's span."""
+        return multiply(multiply(rows, self._columns), self.reduced.mixtures)
 
-    def rows(self, coordinates: Matrix) -> Matrix:
-        return np.ascontiguousarray(multiply(self._parts[0], multiply(self._parts[1], coordinates.T)).T)
+    def vectors(self, coordinates: Matrix) -> Matrix:
+        return np.ascontiguousarray(multiply(self._columns, multiply(self.reduced.mixtures, coordinates.T)).T)
 
 
-class Lift(Adjustment):
+class Lift:
     """Rows for just those knockoffs of one draw that a statistic asks for.
 
     In the data's own rows the directions of the noise are uniformly random, so each need be drawn only once something
@@ -98,42 +198,44 @@ class Lift(Adjustment):
     So this pairs orthonormal directions of the noise's coordinates with those in the rows, as they are met.
     """
 
-    def __init__(self, span: Span, inner: Adjustment, random: Generator) -> None:
-        super().__init__(inner.basis)
-        self._span, self._inner, self._random = span, inner, random
+    def __init__(self, copies: ReducedCopies, random: Generator) -> None:
+        self._copies, self._random, self._n = copies, random, copies.sample.n
+        self._rank, self._n_noise = copies.reduced.rank, copies.reduced.n_noise + 1
         # Each residual adds a coordinate, for its part that lies outside all the knockoffs.
-        self._n_coordinates = span.n_noise
-        self._in_noise, self._in_rows = np.empty((0, span.n_noise + MOST_RESIDUALS)), np.empty((0, span.design.n_rows))
+        self._n_coordinates = self._n_noise
+        self._in_noise, self._in_rows = np.empty((0, self._n_noise + _MOST_RESIDUALS)), np.empty((0, self._n))
 
     def _split(self, rows: Matrix) -> tuple[Matrix, Matrix]:
         """Leave only what is outside X's span and the paired directions. Returns the coordinates in each."""
         rows -= rows.mean(axis=1, keepdims=True)
-        top, along = self._span.coordinates(rows), row_products(rows, self._in_rows)
-        rows -= self._span.rows(top)
+        top, along = self._copies.coordinates(rows), row_products(rows, self._in_rows)
+        rows -= self._copies.vectors(top)
         multiply(along, self._in_rows, rows, SUBTRACT)
         return top, along
 
     def carry(self, residual: Vector) -> Vector:
-        rest, span, known = self._inner.carry(residual)[None].copy(), self._span, self._n_coordinates
+        rest, known = self._copies.covariates.carry(residual)[None].copy(), self._n_coordinates
         floor = _SPANNED * norm_of(rest[0])
         (top, along), direction = self._split(rest), np.zeros((1, self._in_noise.shape[1]))
         direction[0, :known] = self._random.standard_normal(known)
-        direction[0, known] = np.sqrt(self._random.chisquare(span.design.dimension - span.rank - known))
+        direction[0, known] = np.sqrt(self._random.chisquare(self._n - 1 - self._rank - known))
         self._n_coordinates += 1
         if (norm := norm_of(rest[0])) > floor:
             self._in_noise = extend_basis(np.vstack([self._in_noise, direction]), len(self._in_noise))
             self._in_rows, along = np.vstack([self._in_rows, rest / norm]), np.append(along, [[norm]], axis=1)
         noise = multiply(along, self._in_noise)[0]  # the last reduced row holds all that no column reaches
-        return np.concatenate([top[0], noise[: span.n_noise - 1], [norm_of(noise[span.n_noise - 1 :])]])
+        return np.concatenate([top[0], noise[: self._n_noise - 1], [norm_of(noise[self._n_noise - 1 :])]])
 
     def restore(self, reduced: Matrix) -> Matrix:
-        span, n_known = self._span, len(self._in_noise)
-        noise = np.pad(reduced[span.rank :].T, [(0, 0), (0, MOST_RESIDUALS)])
+        n_known = len(self._in_noise)
+        noise = np.pad(reduced[self._rank :].T, [(0, 0), (0, _MOST_RESIDUALS)])
         self._in_noise = extend_basis(np.vstack([self._in_noise, noise]), n_known)
         if count := len(self._in_noise) - n_known:
-            self._split(fresh := normals((count, span.design.n_rows), self._random))
+            self._split(fresh := normals((count, self._n), self._random))
             whitened = cholesky(np.hstack([row_products(fresh, fresh), fresh]))
             assert whitened is not None
             self._in_rows = np.vstack([self._in_rows, whitened[:, count:]])
-        rows = multiply(row_products(noise, self._in_noise), self._in_rows, span.rows(reduced[: span.rank].T), ADD)
-        return self._inner.restore(rows.T)
+        rows = multiply(
+            row_products(noise, self._in_noise), self._in_rows, self._copies.vectors(reduced[: self._rank].T), ADD
+        )
+        return self._copies.covariates.restore(rows.T)

@@ -11,14 +11,10 @@ from fastfwd._linalg.matrices import bands, row_dot
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
-from fastfwd.knockoffs.covariance.heavy_tails import parts_of
-from fastfwd.knockoffs.covariance.shortlist import SHORTLIST, StrongPairs
+from fastfwd.knockoffs import tuning
+from fastfwd.knockoffs.covariance.shortlist import StrongPairs
+from fastfwd.knockoffs.covariance.tails import parts_of
 
-MAX_STEPS = 25
-MAX_DEGREE = 128
-_FIRST_STEPS = 8
-_LOW_PENALTY = 4.0  # for a candidate that has already stood out among all p; the rest pay 2 log p
-COLLINEAR = 1e-6  # a variable with less of its variance left given the others cannot be tested
 _RIDGE, _COLLINEAR_RIDGE = 1e-8, 1e-4
 _MAX_ITERATIONS = 2000
 _TOLERANCE = 1e-7  # of an iteration's gain, where each variable's whole term is about 1 / 2
@@ -35,17 +31,17 @@ def find_edges(E: Matrix, shortlist: StrongPairs) -> tuple[Indices, Indices, Vec
     rows, columns, strengths = shortlist[:3]
     stands_out = 1 - strengths**2 < test.cutoffs(rows, columns, high)
     rows, columns = rows[stands_out], columns[stands_out]
-    cutoffs = test.cutoffs(rows, columns, min(_LOW_PENALTY, high))
-    steps, _ = _select(E, rows, columns, cutoffs, _FIRST_STEPS)
+    cutoffs = test.cutoffs(rows, columns, min(tuning.EDGE_PENALTY, high))
+    steps, _ = _select(E, rows, columns, cutoffs, tuning.FIRST_NEIGHBOURS)
 
     more_rows, more_columns = _spouses(rows[steps > 0], columns[steps > 0], p)
     keys, firsts = np.unique(np.append(rows * p + columns, more_rows * p + more_columns), return_index=True)
     rows, columns = np.divmod(keys, p)
     cutoffs = np.append(cutoffs, test.cutoffs(more_rows, more_columns, high))[firsts]
-    steps, rss = _select(E, rows, columns, cutoffs, MAX_STEPS)
+    steps, rss = _select(E, rows, columns, cutoffs, tuning.MOST_NEIGHBOURS)
 
     rows, columns, steps = rows[steps > 0], columns[steps > 0], steps[steps > 0]
-    is_kept = _ranks(columns, steps) < MAX_DEGREE - MAX_STEPS
+    is_kept = _ranks(columns, steps) < tuning.MOST_EDGES - tuning.MOST_NEIGHBOURS
     first, second = np.divmod(np.unique((np.minimum(rows, columns) * p + np.maximum(rows, columns))[is_kept]), p)
     return first, second, rss
 
@@ -69,7 +65,7 @@ def _select(E: Matrix, rows: Indices, candidates: Indices, cutoffs: Vector, most
     """The step at which each candidate enters its row's regression, or 0, and each row's RSS."""
     p, n = E.shape
     starts, steps, rss = np.searchsorted(rows, np.arange(p + 1)), np.zeros(len(rows), np.int64), np.empty(p)
-    shape = (FACTOR + max(1, min(most, n // 5)), 2 * SHORTLIST)
+    shape = (FACTOR + max(1, min(most, n // 5)), 2 * tuning.SHORTLIST)
     thread_map(
         lambda band: regress(E, band.start, band.stop, starts, candidates, cutoffs, steps, rss, np.empty(shape)),
         bands(p, n),
@@ -83,7 +79,7 @@ def _spouses(rows: Indices, columns: Indices, p: int) -> tuple[Indices, Indices]
     chosen = csr_array((np.ones(len(rows)), (rows, columns)), shape=(p, p))
     met = (chosen.T @ chosen + chosen.T).tocoo()
     rows, columns = met.row.astype(np.int64), met.col.astype(np.int64)
-    is_kept = (rows != columns) & (_ranks(rows, np.where(rows == columns, np.inf, -met.data)) < SHORTLIST)
+    is_kept = (rows != columns) & (_ranks(rows, np.where(rows == columns, np.inf, -met.data)) < tuning.SHORTLIST)
     return rows[is_kept], columns[is_kept]
 
 
@@ -157,7 +153,7 @@ def fit_precision(E: Matrix, first: Indices, second: Indices, rss: Vector) -> tu
     members = np.concatenate([np.arange(p), second, first])[order]
     unknowns, owners = np.concatenate([np.arange(p), edges, edges])[order], owners[order]
 
-    ridge = np.where(rss < COLLINEAR, _COLLINEAR_RIDGE, _RIDGE)
+    ridge = np.where(rss < tuning.COLLINEAR, _COLLINEAR_RIDGE, _RIDGE)
     weights = np.maximum(rss, ridge)
     left, right = _slot_pairs(owners)
     entries = _correlations(E, members[left], members[right]) * weights[owners[left]]

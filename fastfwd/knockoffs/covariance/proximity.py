@@ -8,25 +8,26 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 
 from fastfwd._greedy.task import NO_COLUMNS
+from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._linalg.cholesky import inverse_of
 from fastfwd._linalg.matrices import bands, plus_diagonal
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import thread_map
-from fastfwd.knockoffs.blocks.residuals import Residuals
+from fastfwd.knockoffs import tuning
+from fastfwd.knockoffs.covariance.components import factor_components, observation_scales, population_components
 from fastfwd.knockoffs.covariance.graph import EdgeTest
-from fastfwd.knockoffs.covariance.shortlist import strongest_pairs
+from fastfwd.knockoffs.covariance.shortlist import StrongPairs, strongest_pairs
 from fastfwd.knockoffs.covariance.totals import find_totals, residual_clues
+from fastfwd.knockoffs.covariates import Residuals
 from fastfwd.knockoffs.partitions import joined_labels, members_of, without_repeats
+from fastfwd.knockoffs.sample import Sample
 
-_ROWS_A_COLUMN = 5  # with fewer, overfitting passes for dependence
-_CONTEXT = 1 / 3  # of a window
-_NARROWEST, _WIDEST = 6, 400
 _FEWEST_HELD, _HELD_ONE_IN = 256, 32  # columns that are expanded at once: that many, or one in this many
 
 
 def window_size(n: int) -> int:
     """How many columns may be regressed on one another."""
-    return int(np.clip(n // _ROWS_A_COLUMN, _NARROWEST, _WIDEST))
+    return int(np.clip(n // tuning.ROWS_A_BLOCK_COLUMN, tuning.NARROWEST_WINDOW, tuning.WIDEST_WINDOW))
 
 
 class Proximity(ABC):
@@ -47,7 +48,7 @@ class Proximity(ABC):
 
     def blocks(self, groups: Indices, n: int) -> list[tuple[Indices, Indices]]:
         """Cores of whole groups, each with its context. The two together fill a window."""
-        n_context = round(_CONTEXT * window_size(n))
+        n_context = round(tuning.CONTEXT * window_size(n))
         return [(core, self.context(core, n_context)) for core in self.windows(groups, window_size(n) - n_context)]
 
     def windows(self, groups: Indices, size: int, phase: float = 0.0) -> list[Indices]:
@@ -95,13 +96,8 @@ class Linkage(Proximity):
 
     def __init__(self, residuals: Residuals, varying: Indices, progress: bool | None) -> None:
         p, self._varying = len(varying), varying
-
-        def rows_of(band: slice) -> Matrix:
-            return residuals.levelled(varying[band])
-
-        n_held = max(_FEWEST_HELD, p // _HELD_ONE_IN)
-        rows, columns, strengths, diffuse = strongest_pairs(rows_of, (p, residuals.n), n_held, progress)
-        test = EdgeTest(map(rows_of, bands(p, 1, _FEWEST_HELD)), residuals.n)
+        rows, columns, strengths, diffuse = _pairs_among(residuals, varying, progress)
+        test = EdgeTest((residuals.levelled(varying[band]) for band in bands(p, 1, _FEWEST_HELD)), residuals.n)
         is_clear = 1 - strengths**2 < test.cutoffs(rows, columns, 2 * np.log(p + 1))
         ends = rows[is_clear].astype(np.int32), columns[is_clear].astype(np.int32)
         # Single precision keeps rounding from deciding between equally strong pairs.
@@ -163,3 +159,42 @@ def _along_spanning_trees(links: csr_array) -> Indices:
     for node in visits[1:]:
         places[node] += places[parents[node]]
     return np.argsort(places[:p])
+
+
+def _pairs_among(residuals: Residuals, columns: Indices, progress: bool | None) -> StrongPairs:
+    shape, n_held = (len(columns), residuals.n), max(_FEWEST_HELD, len(columns) // _HELD_ONE_IN)
+    return strongest_pairs(lambda band: residuals.levelled(columns[band]), shape, n_held, progress)
+
+
+def linked_sets(residuals: Residuals, columns: Indices, size: int, progress: bool | None) -> list[Indices]:
+    """Single linkage that lets no set pass `size`, so that sets part at weak correlations."""
+    rows, partners, strengths, _ = _pairs_among(residuals, columns, progress)
+    parents, sizes = list(range(len(columns))), [1] * len(columns)
+
+    def root(j: int) -> int:
+        while parents[j] != j:
+            parents[j] = parents[parents[j]]
+            j = parents[j]
+        return j
+
+    order = np.argsort(-strengths, kind="stable")
+    for j, k in zip(rows[order].tolist(), partners[order].tolist(), strict=True):
+        if (j := root(j)) != (k := root(k)) and sizes[j] + sizes[k] <= size:
+            parents[k] = j
+            sizes[j] += sizes[k]
+    return [columns[at] for at in members_of(np.array([root(j) for j in range(len(columns))], np.int64))]
+
+
+def genome_order(genotypes: Genotypes, sample: Sample) -> tuple[Residuals, Proximity]:
+    """The tested variants given the covariates and population structure, and how they lie."""
+    varying, chromosomes = sample.variables.varying().used, genotypes._chromosome_numbers()[sample.positions]
+    varying = varying[genotypes._in_genome_order(sample.positions[varying])]
+    return population_components(sample.residuals, varying), GenomeOrder(varying, chromosomes)
+
+
+def linkage(sample: Sample, progress: bool | None) -> tuple[Residuals, Proximity]:
+    """The same for columns in no known order, given their factors."""
+    varying = sample.variables.varying().used
+    residuals = factor_components(sample.residuals, varying)
+    residuals = residuals._replace(scales=observation_scales(residuals, varying))
+    return residuals, Linkage(residuals, varying, progress)

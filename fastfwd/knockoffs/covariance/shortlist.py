@@ -11,8 +11,8 @@ from fastfwd._linalg.matrices import bands, team_for
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Products, Vector
 from fastfwd._native.compiling import reducing_kernel, subroutine
 from fastfwd._progress import progress_bar
+from fastfwd.knockoffs import tuning
 
-SHORTLIST = 32  # candidates from marginal correlation, and as many again from shared neighbours
 _STORE_COLUMNS, _BLOCK_VECTORS = 4096, 240
 
 
@@ -92,7 +92,11 @@ def strongest_pairs(
     """
     p, n = shape
     least, squares = np.sqrt(-np.expm1(-2 * np.log(max(p, 2)) / n)), np.zeros(p)
-    partners, strengths, floors = (np.full((p, SHORTLIST), -1), np.full((p, SHORTLIST), least), np.full(p, least))
+    partners, strengths, floors = (
+        np.full((p, tuning.SHORTLIST), -1),
+        np.full((p, tuning.SHORTLIST), least),
+        np.full(p, least),
+    )
     groups = list(bands(p, 1, min(n_held, _STORE_COLUMNS)))
     with team_for(n * p * p), progress_bar(sum(group.stop for group in groups), progress, "block") as advance:
         for group in groups:

@@ -10,15 +10,15 @@ from fastfwd._columns.formats import columns_of
 from fastfwd._linalg.matrices import inverse_root, multiply, plus_diagonal, sparse_product
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._random import stream
+from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.covariance.components import leading_components
-from fastfwd.knockoffs.covariance.graph import COLLINEAR, find_edges, fit_precision
-from fastfwd.knockoffs.covariance.heavy_tails import parts_of, reweigh, root_mean_squares, row_scales
+from fastfwd.knockoffs.covariance.graph import find_edges, fit_precision
 from fastfwd.knockoffs.covariance.shortlist import correlated_pairs
+from fastfwd.knockoffs.covariance.tails import parts_of, reweigh, root_mean_squares, row_scales
 from fastfwd.knockoffs.covariance.totals import factor_clue, find_totals, residual_clues
 from fastfwd.knockoffs.variables import Scaling, Variables
 
 _STRENGTHS = (1.0, 0.99, 0.9, 0.7, 0.4, 0.0)  # of the edges, tried in turn
-POOR_FIT = 0.1
 
 
 class Misfit(NamedTuple):
@@ -49,7 +49,7 @@ class Structure(NamedTuple):
 def fit_structure(X: Variables, distinct: Scaling, progress: bool | None) -> Structure:
     scaling, E, loadings = _without_factors(X, distinct)
     fit = _fit_graph(X, scaling, E, loadings, np.ones(len(E)), progress)
-    if fit.misfit.fraction < POOR_FIT:
+    if fit.misfit.fraction < tuning.POOR_FIT:
         return fit
     # A factor that local correlation hid from the spectrum of X stands out in that of the innovations.
     hidden = leading_components(sparse_product(fit.graph, E))
@@ -102,7 +102,7 @@ def _fit_graph(
         diagonal, entries = fit_precision(E, first, second, rss)
         graph, V = _scaled_precision(first, second, diagonal, entries, loadings)
 
-    is_collinear = np.minimum(rss, 1 / diagonal) * (left * units) ** 2 < COLLINEAR
+    is_collinear = np.minimum(rss, 1 / diagonal) * (left * units) ** 2 < tuning.COLLINEAR
     is_collinear |= _mask(totals.exact, p) | (V.size > 0 and not V.any())
     roots = np.sqrt(diagonal)
     E *= (roots * np.sqrt(n))[:, None]
@@ -149,7 +149,6 @@ def _woodbury(graph: csr_array, loadings: Matrix) -> Matrix | None:
 
 
 _N_PROBES = 32
-_WITHIN_ERROR = 0.03  # of `Misfit.fraction`; the probes cannot tell less from none
 
 
 def misfit_of(graph: csr_array, E: Matrix, dimension: int) -> Misfit:
@@ -164,4 +163,6 @@ def misfit_of(graph: csr_array, E: Matrix, dimension: int) -> Misfit:
     trace, trace_of_square = np.einsum("ki,ik->", images, probes), np.einsum("ki,ki->", images, images)
     variance = float(p * _N_PROBES * trace_of_square / trace**2 - 1)
     excess = variance - p / dimension
-    return Misfit(excess / variance, excess / (1 + excess)) if excess > _WITHIN_ERROR * abs(variance) else Misfit(0, 0)
+    return (
+        Misfit(excess / variance, excess / (1 + excess)) if excess > tuning.NO_MISFIT * abs(variance) else Misfit(0, 0)
+    )

@@ -16,19 +16,9 @@ from fastfwd._greedy.task import fractions_at
 from fastfwd._linalg.cholesky import inverse
 from fastfwd._linalg.matrices import team_for
 from fastfwd._native.arrays import Indices, Vector
+from fastfwd.knockoffs import tuning
 
-_LEAST_DEGREE = 10
-_LEAST_LEVERAGE = 0.1
-_UNUSUAL = 2.5  # robust standard deviations
-_LEAST_EXCESS = 0.1
-_NOISY = 0.25  # a total with more of its own variance has items too weak to be sure of finding
-_MOST_NOISY = 8
-_PATIENCE = 3  # suspects of one kind in a row that prove ordinary
 _N_CANDIDATES, _MAX_STEPS = 2000, 300
-_F_ENTER, _F_PLAUSIBLE = 3.0, 6.0
-_LEAST_ITEMS = 6
-_IMPROVEMENT = 0.6  # a total's regression leaves less than this of what the graph does
-_LARGEST_CLIQUE = 128
 _CLIQUE_WORK = 1_000_000  # the sum of cubed sizes, which the fit's time follows; more is dense dependence, not totals
 _EXACT = 1e-6
 
@@ -69,21 +59,21 @@ def residual_clues(design: Columns, unexplained: Vector, degrees: Indices, diffu
 
     def surprises(sums: Vector) -> Vector:
         excess = sums - np.median(sums)
-        return (excess > _LEAST_EXCESS) * excess / max(1.48 * np.median(np.abs(excess)), np.sqrt(2 * p) / n)
+        return (excess > tuning.TOTAL_EXCESS) * excess / max(1.48 * np.median(np.abs(excess)), np.sqrt(2 * p) / n)
 
     weak, overall = surprises(diffuse), surprises(diffuse - unexplained)
     # One strong neighbour raises the overall sum too, so that counts only beside some weak ones.
     is_conclusive = np.maximum(weak, overall * (weak > 1.5)) > np.sqrt(2 * np.log(max(p, 300))) + 1.25
     return [
-        Clue(_largest(weak, _UNUSUAL), design, unexplained, is_conclusive),
-        Clue(_largest(overall, _UNUSUAL), design, unexplained, is_conclusive),
-        Clue(_largest(degrees, max(_LEAST_DEGREE, 3 * np.median(degrees))), design, unexplained),
+        Clue(_largest(weak, tuning.TOTAL_SURPRISE), design, unexplained, is_conclusive),
+        Clue(_largest(overall, tuning.TOTAL_SURPRISE), design, unexplained, is_conclusive),
+        Clue(_largest(degrees, max(tuning.TOTAL_DEGREE, 3 * np.median(degrees))), design, unexplained),
     ]
 
 
 def factor_clue(design: Columns, unexplained: Vector, leverages: Vector) -> Clue:
     """Correlated items make a total the best measure of their factor. It shows only with the factors left in."""
-    return Clue(_largest(leverages, _LEAST_LEVERAGE), design, unexplained)
+    return Clue(_largest(leverages, tuning.TOTAL_LEVERAGE), design, unexplained)
 
 
 def _largest(values: NDArray[Any], least: float) -> Indices:
@@ -93,14 +83,14 @@ def _largest(values: NDArray[Any], least: float) -> Indices:
 def find_totals(clues: list[Clue]) -> Totals:
     totals, accounted = Totals([], [], [], []), set[int]()
     for suspects, design, unexplained, is_conclusive in clues:
-        patience, room = _PATIENCE, min(_LARGEST_CLIQUE, design.n_rows // 3)
+        patience, room = tuning.TOTAL_PATIENCE, min(tuning.MOST_ITEMS, design.n_rows // 3)
         for j in (j for j in suspects.tolist() if j not in accounted):
             if sum(len(members) ** 3 for members in totals.cliques) > _CLIQUE_WORK:
                 return totals
             items, plausible, variance = _regress(design, j)
-            is_found = len(items) >= _LEAST_ITEMS and variance < _IMPROVEMENT * unexplained[j]
+            is_found = len(items) >= tuning.FEWEST_ITEMS and variance < tuning.TOTAL_IMPROVEMENT * unexplained[j]
             is_total = is_found or (is_conclusive is not None and is_conclusive[j])
-            is_noisy = is_total and variance > _NOISY and len(totals.noisy) < _MOST_NOISY
+            is_noisy = is_total and variance > tuning.NOISY_TOTAL and len(totals.noisy) < tuning.MOST_NOISY_TOTALS
             if is_noisy:
                 totals.noisy.append(j)
                 accounted.add(j)
@@ -110,7 +100,7 @@ def find_totals(clues: list[Clue]) -> Totals:
                 kind = totals.exact if variance < _EXACT else totals.cliques if len(items) < room else totals.too_large
                 kind.append(members)
                 accounted.update(members.tolist())
-            patience = _PATIENCE if is_found or is_noisy else patience - 1
+            patience = tuning.TOTAL_PATIENCE if is_found or is_noisy else patience - 1
             if not patience:
                 break
     return totals
@@ -123,14 +113,14 @@ def _regress(design: Columns, j: int) -> _Regression:
     """
     n, p = design.n_rows, design.n_columns
     most = min(_MAX_STEPS, n // 2, p - 1)
-    if most < _LEAST_ITEMS:
+    if most < tuning.FEWEST_ITEMS:
         return _NOTHING_FOUND
     with team_for(8 * n * p):
         target = design.load(np.array([j]))[:, 0].copy()
         strengths = np.abs(design.products(target[None])[0])
     strengths[j] = -1
     candidates = np.sort(_largest(strengths, 0)[:_N_CANDIDATES])
-    fractions = fractions_at(_F_ENTER, n - 2, most)
+    fractions = fractions_at(tuning.ITEM_F_ENTER, n - 2, most)
     path = greedy_path(design.take(candidates), target, "partial_f", most, min_fraction=fractions, floor=_EXACT)
     assert path.factor is not None
     k, rss = len(path.order), float(path.rss[-1])
@@ -139,9 +129,9 @@ def _regress(design: Columns, j: int) -> _Regression:
     while len(kept):
         rises = coef[kept] ** 2 / covariance[kept, kept]
         least_f = rises.min() * (n - 1 - len(kept)) / max(rss, _EXACT**2)
-        if least_f > _F_PLAUSIBLE and not len(plausible):
+        if least_f > tuning.ITEM_F_PLAUSIBLE and not len(plausible):
             plausible = kept
-        if least_f > max(2 * np.log(p), _F_PLAUSIBLE):
+        if least_f > max(2 * np.log(p), tuning.ITEM_F_PLAUSIBLE):
             break
         weakest = kept[rises.argmin()]
         along = covariance[weakest] / covariance[weakest, weakest]

@@ -1,12 +1,14 @@
 """The coefficient-difference statistic: forward selection proposes columns, and a lasso refits them.
 
-The constants were tuned for power against a cross-validated lasso. No choice of them can affect the FDR.
+Everything here sees the columns in the order of `Rivals`, so a swap changes only their owners.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from fastfwd._columns.interface import Columns
 from fastfwd._greedy.path import Path
@@ -16,57 +18,69 @@ from fastfwd._linalg.products import product
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
+from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.partitions import sum_by
-from fastfwd.knockoffs.statistics.rivals import Rivals, winners
+from fastfwd.knockoffs.statistics.rivals import Draw, Rivals, winners
 
-F_ENTER = 4.0
-_SHORT_PATH = 300
-EXTRA_ROUNDS = 2
 _MAX_SWEEPS = 200
 _CALL_WORK = 1 << 28  # multiply-adds in one kernel call; Ctrl-C is heard between calls
 _TOLERANCE = 3e-3  # of a sweep's largest change, relative to the penalty
 LEAST_RSS = 1e-12
 
 
-def coefficient_difference(rivals: Rivals, y: Vector, groups: Indices | None = None) -> Vector:
-    """W. Everything here sees the columns in the order of `rivals`, so a swap changes only their owners."""
-    return _difference(rivals, y, proposing_path(rivals, y), groups)
+def coefficient_difference(rivals: Rivals, y: Vector) -> Vector:
+    return CoefficientDifference().of(rivals, y, proposing_path(rivals, y))
+
+
+@dataclass
+class CoefficientDifference:
+    groups: Indices | None = None
+    has_loadings: bool = False
+
+    def __call__(self, draw: Draw, random: Generator) -> list[Vector]:
+        rivals, responses = draw.rivals, draw.responses
+        if len(responses) == 1:
+            return [self.of(rivals, responses[0], proposing_path(rivals, responses[0]))]
+        paths = rivals.paths(responses.T, "partial_f", **_limits(rivals))
+        return thread_map(lambda i: self.of(rivals, responses[i], paths[i]), range(len(responses)), None)
+
+    def of(self, rivals: Rivals, y: Vector, path: Path) -> Vector:
+        sizes = np.zeros(rivals.design.n_columns)
+        if len(path.order):
+            with team_for(2 * rivals.design.n_rows * len(sizes) + rivals.design.n_rows * len(path.order) ** 2):
+                columns, coef = _refit(rivals.design, y, path, rivals.n, self.has_loadings)
+            sizes[columns] = np.abs(coef)
+        return contrast(rivals, sizes, self.groups)
 
 
 def proposing_path(rivals: Rivals, y: Vector) -> Path:
     return rivals.path(y, "partial_f", **_limits(rivals))
 
 
-def coefficient_differences(rivals: Rivals, responses: Matrix, groups: Indices) -> list[Vector]:
-    """W for each row of `responses`, with the columns prepared once."""
-    if len(responses) == 1:
-        return [coefficient_difference(rivals, responses[0], groups)]
-    paths = rivals.paths(responses.T, "partial_f", **_limits(rivals))
-    return thread_map(lambda i: _difference(rivals, responses[i], paths[i], groups), range(len(responses)), None)
-
-
-def _difference(rivals: Rivals, y: Vector, path: Path, groups: Indices | None) -> Vector:
-    sizes = np.zeros(rivals.design.n_columns)
-    if len(path.order):
-        with team_for(2 * rivals.design.n_rows * len(sizes) + rivals.design.n_rows * len(path.order) ** 2):
-            columns, coef = _refit(rivals.design, y, path, rivals.n)
-        sizes[columns] = np.abs(coef)
-    return contrast(rivals, sizes, y, groups)
-
-
-def contrast(rivals: Rivals, sizes: Vector, y: Vector, groups: Indices | None) -> Vector:
+def contrast(rivals: Rivals, sizes: Vector, groups: Indices | None) -> Vector:
     """W, from the sizes of the coefficients by position."""
-    importances = rivals.importances(sizes, y)
+    importances = rivals.by_owner(sizes)
     if groups is not None:
         importances = np.array([sum_by(groups, row) for row in importances])
+    if len(importances) == 2:
+        return importances[0] - importances[1]
     ordered = np.sort(importances, axis=0)
     return winners(importances) * (ordered[-1] - ordered[len(ordered) // 2 - 1])
 
 
-def lack_of_fit(rivals: Rivals, y: Vector) -> float:
-    """The least risk inflation criterion along the path, for a response of unit norm. No swap can change it."""
-    rss = np.maximum(proposing_path(rivals, y).rss, LEAST_RSS)
-    return float((rivals.n * np.log(rss) + 2 * math.log(rivals.design.n_columns) * np.arange(len(rss))).min())
+def error_shares(Z: Matrix, target: Vector, path: Path) -> Vector:
+    """Each row's squared residual on the path's columns Z, over the mean of those."""
+    squares = np.square(target - np.einsum("ij,j->i", Z, path.standardized_coef(len(path.order))))
+    return squares / max(squares.mean(), LEAST_RSS / len(squares))
+
+
+def loadings_of(Z: Matrix, shares: Vector) -> Vector:
+    """How many times the usual noise each column meets, and at least 1 (Belloni, Chen, Chernozhukov and Hansen 2012).
+
+    A null column that is large where y is noisy would beat a knockoff that is not. So each pays a penalty, and counts,
+    in its own standard errors.
+    """
+    return np.sqrt(np.maximum(np.einsum("ij,ij,i->j", Z, Z, shares), 1))
 
 
 def _limits(rivals: Rivals) -> dict[str, Any]:
@@ -74,30 +88,34 @@ def _limits(rivals: Rivals) -> dict[str, Any]:
     n, width = rivals.n, rivals.design.n_columns
     # Forward selection cannot find many more than n / log(p) signals; later steps would only fit noise.
     most = max(1, min(n // 2, width, int(2 * n / math.log(width))))
-    f_enter = np.full(most, F_ENTER)
-    if most > _SHORT_PATH:
+    f_enter = np.full(most, tuning.F_PROPOSED)
+    if most > tuning.SHORT_PATH:
         from scipy.special import ndtri
 
         # A long path also ends at an F that noise alone would pass for a quarter of its steps.
-        f_enter[_SHORT_PATH:] = np.maximum(F_ENTER, ndtri(np.arange(_SHORT_PATH, most) / (8 * width)) ** 2)
+        f_enter[tuning.SHORT_PATH :] = np.maximum(
+            tuning.F_PROPOSED, ndtri(np.arange(tuning.SHORT_PATH, most) / (8 * width)) ** 2
+        )
     return {"max_steps": most, "min_fraction": fractions_at(f_enter, n - 2, most)}
 
 
-def _refit(design: Columns, y: Vector, path: Path, n: int) -> tuple[Indices, Vector]:
+def _refit(design: Columns, y: Vector, path: Path, n: int, has_loadings: bool) -> tuple[Indices, Vector]:
     """The lasso on the path's columns. Twice, those that the path missed may take the place of zeros."""
     p = design.n_columns // 2
     target, columns, rate = design.standardize(y[None])[0], path.order, penalty_rate(path, n, p)
-    coef = _clear_coefficients(path, n, p)
-    for rounds_left in range(EXTRA_ROUNDS, -1, -1):
-        Z = design.load(columns)[:, : len(columns)]
-        penalty = _lasso(product(Z.T, Z), product(target, Z)[0], rate, coef)
+    coef, Z = _clear_coefficients(path, n, p), design.load(columns)[:, : len(columns)]
+    shares = error_shares(Z, target[0], path) if has_loadings else None
+    for rounds_left in range(tuning.EXTRA_ROUNDS, -1, -1):
+        loadings = np.ones(len(columns)) if shares is None else loadings_of(Z, shares)
+        penalty = _lasso(product(Z.T, Z), product(target, Z)[0], rate, loadings, coef)
         if not rounds_left or not penalty:
             break
         newcomers = newcomers_among(design, target - np.einsum("ij,j->i", Z, coef), columns, penalty, n)
         if not len(newcomers):
             break
         columns, coef = np.append(columns[coef != 0], newcomers), np.append(coef[coef != 0], 0.0 * newcomers)
-    return columns, coef
+        Z = design.load(columns)[:, : len(columns)]
+    return columns, coef / loadings
 
 
 def newcomers_among(design: Columns, residual: Matrix, columns: Indices, penalty: float, n: int) -> Indices:
@@ -120,7 +138,7 @@ def penalty_rate(path: Path, n: int, p: int) -> float:
     assert path.factor is not None
     k = len(path.order)
     outside = np.sort(np.abs(path.factor.diagonal()) / np.sqrt(1 - np.arange(k) / n))[k // 2]
-    return float((1.1 + 0.35 * math.log1p(p / n)) * outside / math.sqrt(n))
+    return float((tuning.PENALTY + tuning.PENALTY_GROWTH * math.log1p(p / n)) * outside / math.sqrt(n))
 
 
 def _clear_coefficients(path: Path, n: int, p: int) -> Vector:
@@ -131,19 +149,21 @@ def _clear_coefficients(path: Path, n: int, p: int) -> Vector:
     return np.append(path.standardized_coef(n_clear), np.zeros(k - n_clear))
 
 
-def _lasso(gram: Matrix, products: Vector, rate: float, coef: Vector) -> float:
+def _lasso(gram: Matrix, products: Vector, rate: float, loadings: Vector, coef: Vector) -> float:
     """Improve `coef` in place. Returns the penalty, or 0 if the descent has not settled."""
     slope = products - np.einsum("jk,k->j", gram, coef)
     n_sweeps = max(1, min(_MAX_SWEEPS, _CALL_WORK // gram.size))
     for _ in range(_MAX_SWEEPS // n_sweeps):
-        if penalty := descend(gram, products, rate, n_sweeps, coef, slope):
+        if penalty := descend(gram, products, rate, loadings, n_sweeps, coef, slope):
             return penalty
     return 0.0
 
 
 @kernel
-def descend(gram: Matrix, products: Vector, rate: float, n_sweeps: int, coef: Vector, slope: Vector) -> float:
-    """Sweep with the penalty `rate * sqrt(RSS)`. Returns that once settled, else 0.
+def descend(
+    gram: Matrix, products: Vector, rate: float, loadings: Vector, n_sweeps: int, coef: Vector, slope: Vector
+) -> float:
+    """Sweep the scaled lasso (Sun and Zhang 2012). Returns its penalty, `rate * sqrt(RSS)`, once settled, else 0.
 
     The response has unit norm. `slope` must hold `products - gram @ coef`, and is kept so.
     """
@@ -153,8 +173,8 @@ def descend(gram: Matrix, products: Vector, rate: float, n_sweeps: int, coef: Ve
             rss -= coef[j] * (products[j] + slope[j])
         penalty, largest = rate * math.sqrt(rss if rss > LEAST_RSS else LEAST_RSS), 0.0
         for j in range(len(coef)):
-            free = coef[j] + slope[j]
-            shrunk = free - penalty if free > penalty else free + penalty if free < -penalty else 0.0
+            free, own = coef[j] + slope[j], penalty * loadings[j]
+            shrunk = free - own if free > own else free + own if free < -own else 0.0
             change = shrunk - coef[j]
             if change != 0:
                 coef[j] = shrunk

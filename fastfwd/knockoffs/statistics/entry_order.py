@@ -1,12 +1,16 @@
 """Greedy paths over X and one knockoff copy, and W from their order of entry."""
 
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.random import Generator
 
 from fastfwd._columns.observed import ObservedColumns
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
-from fastfwd.knockoffs.statistics.rivals import TableRivals
+from fastfwd.knockoffs.partitions import has_company, sum_by
+from fastfwd.knockoffs.statistics.rivals import Draw, TableRivals
 
 
 @kernel
@@ -73,3 +77,24 @@ class Pairs(TableRivals):
         """One row of W for each column of Y."""
         paths = self.paths(Y, rule, max_steps, factor=False, n_threads=n_threads)
         return np.array([self.statistic_of(path.order) for path in paths])
+
+
+def rivals_of(tables: list[Table], n_reduced: int | None = None) -> TableRivals:
+    return Pairs(tables[0], tables[1], n_reduced) if len(tables) == 2 else TableRivals(tables, n_reduced)
+
+
+@dataclass
+class EntryOrder:
+    """With single columns and one copy, the path ends once the selection is settled."""
+
+    rule: str
+    groups: Indices
+    settle: tuple[float, int] | None
+    least_wins: int
+
+    def __call__(self, draw: Draw, random: Generator) -> list[Vector]:
+        rivals, rule, groups = draw.rivals, self.rule, self.groups
+        if not isinstance(rivals, Pairs) or has_company(groups).any():
+            return [rivals.first_entries(y, rule, groups) for y in draw.responses]
+        rows = (rivals.order_statistic(y, rule, settle=self.settle, least_wins=self.least_wins) for y in draw.responses)
+        return [sum_by(groups, W) for W in rows]

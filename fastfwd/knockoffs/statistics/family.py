@@ -5,40 +5,63 @@ As there, everything sees the columns in the order of `Rivals`, so a swap change
 """
 
 import numpy as np
+from numpy.random import Generator
 
 from fastfwd._families.derivatives import family_of
 from fastfwd._families.lasso import Lasso, NullModel
 from fastfwd._linalg.matrices import team_for
+from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Indices, Matrix, Vector
-from fastfwd.knockoffs.adjustment import Adjustment
-from fastfwd.knockoffs.statistics.coef_diff import EXTRA_ROUNDS, contrast, newcomers_among, penalty_rate, proposing_path
-from fastfwd.knockoffs.statistics.rivals import Rivals
+from fastfwd.knockoffs import tuning
+from fastfwd.knockoffs.covariates import Covariates
+from fastfwd.knockoffs.statistics.coef_diff import (
+    contrast,
+    error_shares,
+    loadings_of,
+    newcomers_among,
+    penalty_rate,
+    proposing_path,
+)
+from fastfwd.knockoffs.statistics.rivals import Draw, Rivals, Rows
 
 _TALL = 4  # rows for each column; with more, the proposal misses next to nothing
 
 
 def null_model(family: str, y: np.ndarray, covariates: Matrix | None = None) -> NullModel:
     null = NullModel(family_of(family, y), np.empty((0, len(y))) if covariates is None else covariates)
-    if null.is_perfect and covariates is not None and null.family.perfect_fit == "separation":
+    if null.is_perfect and len(null.rows) > 1 and null.family.perfect_fit == "separation":
         raise ValueError("force and covariates separate y perfectly, which leaves nothing to test")
     return null
 
 
-def coefficient_difference(rivals: Rivals, null: NullModel, adjustment: Adjustment, groups: Indices) -> Vector:
-    """W by group."""
-    design, sizes = rivals.design, np.zeros(rivals.design.n_columns)
-    path = proposing_path(rivals, residual := adjustment.carry(null.residual()))
-    if len(path.order) and not null.is_perfect:
-        lasso = Lasso(null, penalty_rate(path, rivals.n, len(sizes) // 2))
+class FamilyDifference:
+    def __init__(self, family: str, y: np.ndarray, covariates: Covariates, groups: Indices, has_loadings: bool) -> None:
+        self._null, self._groups, self._has_loadings = null_model(family, y, covariates.basis), groups, has_loadings
+
+    def __call__(self, draw: Draw, random: Generator) -> list[Vector]:
+        return [
+            contrast(draw.rivals, self._sizes(draw.rivals, draw.rows(random)), self._groups) for _ in draw.responses
+        ]
+
+    def _sizes(self, rivals: Rivals, rows: Rows) -> Vector:
+        """Of the coefficients, by position."""
+        null, design, sizes = self._null, rivals.design, np.zeros(rivals.design.n_columns)
+        path = proposing_path(rivals, rows.carry(residual := null.residual()))
+        if not len(path.order) or null.is_perfect:
+            return sizes
+        lasso, shares = Lasso(null, penalty_rate(path, rivals.n, len(sizes) // 2)), None
         columns, newcomers = path.order[:0], path.order
-        n_rounds = 0 if rivals.n > _TALL * len(sizes) else EXTRA_ROUNDS
+        n_rounds = 0 if rivals.n > _TALL * len(sizes) else tuning.EXTRA_ROUNDS
         with team_for(2 * design.n_rows * len(sizes)):
             while len(newcomers):
                 columns = np.append(columns[lasso.coef != 0], newcomers)
-                loaded = adjustment.restore(design.load(newcomers)[:, : len(newcomers)])
-                penalty = lasso.fit(np.ascontiguousarray(loaded), len(newcomers))
+                Z = np.ascontiguousarray(rows.restore(design.load(newcomers)[:, : len(newcomers)]))
+                if self._has_loadings:
+                    shares = error_shares(Z, residual / norm_of(residual), path) if shares is None else shares
+                    Z /= loadings_of(Z, shares)
+                penalty = lasso.fit(Z, len(newcomers))
                 if (n_rounds := n_rounds - 1) < 0:
                     break
-                newcomers = newcomers_among(design, adjustment.carry(lasso.residual)[None], columns, penalty, rivals.n)
-        sizes[columns] = np.abs(lasso.coef)
-    return contrast(rivals, sizes, residual, groups)
+                newcomers = newcomers_among(design, rows.carry(lasso.residual)[None], columns, penalty, rivals.n)
+        sizes[columns] = np.abs(lasso.coef) * (lasso.curvatures() if self._has_loadings else 1)
+        return sizes

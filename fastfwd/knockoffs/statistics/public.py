@@ -1,19 +1,25 @@
-"""Knockoff statistics from a greedy path over the original and knockoff columns."""
+"""Statistics as functions of X, its knockoffs and y: the `stat_` functions, and the caller's own."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from fastfwd._inputs import options
+from fastfwd._inputs.arrays import real_array
 from fastfwd._inputs.covariance import check_same_order
 from fastfwd._inputs.data import as_numeric, as_response, as_responses, check_same_rows
 from fastfwd._inputs.table import Table
 from fastfwd._memory import check_memory
-from fastfwd._native.arrays import Matrix, Vector
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.threads import limit_threads, thread_map
+from fastfwd.knockoffs.partitions import sum_by
+from fastfwd.knockoffs.request import Statistic
+from fastfwd.knockoffs.sample import Sample
 from fastfwd.knockoffs.statistics.coef_diff import coefficient_difference
 from fastfwd.knockoffs.statistics.entry_order import Pairs
+from fastfwd.knockoffs.statistics.rivals import Draw, TableRivals
 
 
 def as_knockoffs(X_k: Any, originals: Table, argument: str = "X_k") -> Table:
@@ -91,3 +97,34 @@ def built_in_name(statistic: Any) -> str | None:
     if function is stat_forward_selection:
         return "omp" if options.flag(keywords.get("omp", False), "omp") else "mp"
     return "coef_diff" if function is stat_coef_diff else "partial_f" if function is stat_partial_f else None
+
+
+class OwnStatistic:
+    """The caller's function, which sees the adjusted columns over the observations."""
+
+    def __init__(self, function: Statistic, groups: Indices, sample: Sample, X: Table) -> None:
+        self._function, self._groups, self._X, self._positions = function, groups, X, sample.positions
+        self._outcome = None if built_in_name(function) else sample.outcome  # those take the null residual
+
+    def __call__(self, draw: Draw, random: Generator) -> list[Vector]:
+        assert isinstance(draw.rivals, TableRivals)
+        rows, p, n_groups = draw.rows(random), len(self._groups), self._groups.max() + 1
+        X, X_k = (_read_only(rows.restore(table.dense())) for table in draw.rivals.tables)
+        y = rows.restore(draw.responses.T)[:, 0] if self._outcome is None else self._outcome
+        W = real_array(self._function(X, X_k, _read_only(y)), "the statistic's result")
+        if W.shape not in ((p,), (n_groups,)):
+            by_group = f", or of length {n_groups}, one a group" if n_groups < p else ""
+            raise ValueError(
+                f"statistic must return a vector of length {p}, one W a variable{by_group}, "
+                f"but returned shape {W.shape}"
+            )
+        for j in np.flatnonzero(~np.isfinite(W)).tolist():
+            place = self._X.place(int(self._positions[j])) if len(W) == p else f"group {j}"
+            raise ValueError(f"statistic returned NaN or inf ({W[j]}) for {place}")
+        return [sum_by(self._groups, W) if len(W) == p else W.astype(np.float64)]
+
+
+def _read_only(array: Matrix) -> Matrix:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,10 +1,10 @@
 """Each variable beside its knockoffs, in an order that cannot tell them apart."""
 
-from collections.abc import Sequence
-from itertools import combinations
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fastfwd._columns.formats import columns_of
@@ -19,6 +19,7 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._random import stream
 
 FLOOR = 1e-8  # below this fraction of its starting norm, the residual is ordered by rounding
+_SMALL = 1 << 16  # values
 
 
 class Rivals:
@@ -50,10 +51,6 @@ class Rivals:
         rows[self.owners[positions], positions // self.n_sides] = values[positions]
         return rows
 
-    def importances(self, sizes: Vector, y: Vector) -> Matrix:
-        """What the sizes of the coefficients for `y` count for, `by_owner`."""
-        return self.by_owner(sizes)
-
     def first_entries(self, y: Vector, rule: str, groups: Indices) -> Vector:
         """W by group: the score of its first column to enter, positive if that is an original."""
         order, scores = self.path(y, rule, factor=False).order, np.zeros(self.design.n_columns)
@@ -68,16 +65,37 @@ class Rivals:
 
         def measure(band: slice) -> Vector:
             positions = np.arange(size * band.start, size * band.stop)
-            Z = self.design.load(positions)[:, : len(positions)]
-            is_original, total = self.owners[positions].reshape(-1, size) == 0, np.zeros(band.stop - band.start)
-            for first, second in combinations(range(size), 2):
-                correlations = np.einsum("ij,ij->j", Z[:, first::size], Z[:, second::size])
-                total += (is_original[:, first] | is_original[:, second]) * (1 - correlations)
-            return total / (size - 1)
+            Z, is_original = self.design.load(positions)[:, : len(positions)], self.owners[positions] == 0
+            total = np.zeros(len(positions))
+            for lag in range(1, size):
+                is_pair = (positions[:-lag] % size + lag < size) & (is_original[:-lag] | is_original[lag:])
+                total[:-lag] += is_pair * (1 - np.einsum("ij,ij->j", Z[:, :-lag], Z[:, lag:]))
+            return total.reshape(-1, size).sum(axis=1) / (size - 1)
 
+        if self.p * n_rows < _SMALL:
+            return np.maximum(measure(slice(0, self.p)), 0)
         with team_for(8 * n_rows * self.design.n_columns):
             _ = self.design.moments  # measured once, before the threads need them
         return np.maximum(np.concatenate(map_bands(measure, self.p, n_rows, n_rows * columns_at_once(n_rows))), 0)
+
+
+class Rows(Protocol):
+    """The way between the rows of a draw and the observations."""
+
+    def restore(self, reduced: Matrix) -> Matrix:
+        """From columns of the draw to ordinary residuals on the covariates."""
+
+    def carry(self, residual: Vector) -> Vector:
+        """The other way, for one vector."""
+
+
+class Draw(NamedTuple):
+    rivals: Rivals
+    responses: Matrix  # a row for each of the draws that share these rivals
+    rows: Callable[[Generator], Rows]
+
+
+Scorer = Callable[[Draw, Generator], list[Vector]]  # a statistic: W by group, for each response of a draw
 
 
 class TableRivals(Rivals):

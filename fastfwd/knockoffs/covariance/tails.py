@@ -10,10 +10,8 @@ import numpy as np
 
 from fastfwd._linalg.matrices import bands
 from fastfwd._native.arrays import Matrix, Vector
+from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.variables import Scaling
-
-_LEAST_RELIABILITY = 0.5  # correlated Gaussian neighbours alone stay below this
-_LEAST_SCALE = 0.05
 
 
 def parts_of(variables: Matrix) -> Iterable[Matrix]:
@@ -37,9 +35,9 @@ def row_scales(parts: Iterable[Matrix]) -> Vector | None:
         levels += magnitudes.sum(axis=0)
         disagreement += magnitudes.var(axis=1).sum()
     variance = np.var(levels)
-    if not variance * (1 - _LEAST_RELIABILITY) > disagreement + 1e-12 * np.mean(levels) ** 2:
+    if not variance * (1 - tuning.ROW_RELIABILITY) > disagreement + 1e-12 * np.mean(levels) ** 2:
         return None
-    return np.maximum(1 + (1 - disagreement / variance) * (levels / levels.mean() - 1), _LEAST_SCALE)
+    return np.maximum(1 + (1 - disagreement / variance) * (levels / levels.mean() - 1), tuning.LEAST_ROW_SCALE)
 
 
 def reweigh(Z: Matrix, scaling: Scaling, scales: Vector | None) -> Scaling:
@@ -65,3 +63,11 @@ def jarque_bera(Z: Matrix) -> Vector:
     """For Gaussian variables, standardised, it is about chi-square on two degrees of freedom."""
     skewness, kurtosis = shape_moments(Z)
     return Z.shape[1] * (skewness**2 / 6 + kurtosis**2 / 24)
+
+
+def has_light_tails(innovations: Matrix, n: int) -> bool:
+    """From some of n observations: whether those have one scale, and the tails average out over all of them."""
+    innovations -= innovations.mean(axis=1, keepdims=True)
+    innovations /= np.maximum(root_mean_squares(innovations), 1e-100)[:, None]
+    kurtosis = shape_moments(innovations)[1].mean()
+    return tuning.ROWS_A_KURTOSIS * kurtosis < n and row_scales(parts_of(innovations)) is None

@@ -1,0 +1,129 @@
+"""From a request to a sample. The default filter puts it on the scales that fit best, and takes curves out.
+
+A variable is null on every monotone scale or on none. But estimated knockoffs match only the means and covariances
+of X, so they hold the FDR best on the scale where y is linear in X, and have the most power there too.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastfwd._inputs.arrays import is_sparse
+from fastfwd._inputs.table import Table
+from fastfwd._linalg.matrices import bands
+from fastfwd._native.arrays import Indices, Vector
+from fastfwd.knockoffs import tuning
+from fastfwd.knockoffs.covariance.tails import jarque_bera, parts_of
+from fastfwd.knockoffs.curves import Pilot, find_hinges
+from fastfwd.knockoffs.request import Request
+from fastfwd.knockoffs.sample import Sample
+from fastfwd.knockoffs.variables import Variables
+
+_BAND_ELEMENTS = 1 << 19
+_BYTE_STEPS = 12  # in one unit of a normal score, so that the difference of two fits in a byte
+
+
+def prepare(request: Request) -> Sample:
+    data, problem = request.data, request.problem
+    if data.family == "gaussian":
+        sample = Sample.of(problem, problem.response(data.y))
+    else:
+        from fastfwd.knockoffs.statistics.family import null_model
+
+        # The null residual stands for y wherever least squares will do: for scales, order statistics and signs.
+        outcome = data.outcome(problem).values
+        sample = Sample.of(problem, null_model(data.family, outcome).residual(), outcome)
+    if not request.is_default:
+        return sample
+    x_scales = [sample] if request.has_genotypes else _x_scales(sample)
+    scored_y = _scored_y(sample)
+    if len(x_scales) == 1 and scored_y is None:
+        return sample
+    sample, pilot = _best_fit(x_scales, scored_y)
+    if len(x_scales) > 1:
+        hinges, curved = find_hinges(sample, pilot, pilot.columns[: tuning.MOST_CURVED])
+        sample = sample.with_curves(hinges, curved) if hinges.size else sample
+    return replace(sample, is_tuned=True)
+
+
+def _x_scales(sample: Sample) -> list[Sample]:
+    """The sample, and if it has skewed columns, one with their normal scores."""
+    variables, given = sample.variables, sample.given
+    skewed, skewed_given = _skewed_columns(variables.some_rows()), _skewed_columns(given and given.some_rows())
+    if not len(skewed) and not len(skewed_given):
+        return [sample]
+    if len(skewed):
+        variables = _byte_scores(variables) if sample.is_compact else _with_scores(variables, skewed)
+    if given and len(skewed_given):
+        given = _with_scores(given, skewed_given)
+    return [sample, replace(sample, variables=variables, given=given, normal_scores=("X",))]
+
+
+def _scored_y(sample: Sample) -> Vector | None:
+    is_skewed = sample.outcome is None and len(_skewed_columns(Variables(sample.y[:, None])))
+    return _normal_scores(sample.y) if is_skewed else None
+
+
+def _best_fit(x_scales: list[Sample], scored_y: Vector | None) -> tuple[Sample, Pilot]:
+    """The choice comes from fits on X alone, so that only one set of knockoffs is ever built."""
+    fits = [(sample, Pilot.of(sample)) for sample in x_scales]
+    if scored_y is not None:
+        if fits[0][1].fits_only_outliers():  # one enormous y is easy to fit, and would pass for the better scale
+            fits = []
+        scored = (replace(sample, y=scored_y, normal_scores=(*sample.normal_scores, "y")) for sample in x_scales)
+        fits += [(sample, Pilot.of(sample)) for sample in scored]
+    return min(fits, key=lambda fit: fit[1].criterion)
+
+
+def _normal_quantiles(values: Vector) -> Vector:
+    """Of the ranks. Ties share their mean rank."""
+    from scipy.special import ndtri
+
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ndtri((np.cumsum(counts) - counts / 2) / len(values))[codes]
+
+
+def _normal_scores(values: Vector) -> Vector:
+    scores = _normal_quantiles(values)
+    return (scores - scores.mean()) / scores.std()
+
+
+def _skewed_columns(variables: Variables | None) -> Indices:
+    """Those that normal scores would change by more than a shift and a factor."""
+    found = []
+    if variables is not None:
+        scaling = variables.varying()
+        for band in bands(len(scaling.used), variables.n, _BAND_ELEMENTS):
+            Z = variables.load(part := scaling.subset(band))
+            suspects = np.flatnonzero(np.concatenate([*map(jarque_bera, parts_of(Z))]) > tuning.SKEWED)
+            found += [part.used[j] for j in suspects if np.mean(Z[j] * _normal_scores(Z[j])) < tuning.LIKE_ITS_SCORES]
+    return np.array(found, np.int64)
+
+
+def _with_scores(variables: Variables, columns: Indices) -> Variables:
+    values = variables.transposed()
+    for j in columns:
+        values[j] = _normal_scores(values[j])
+    return Variables(values.T)
+
+
+def _byte_scores(variables: Variables) -> Variables:
+    """All columns' normal scores, rounded to bytes. Zeros stay zeros."""
+    table = variables.table
+
+    def rounded(column: Vector) -> np.ndarray:
+        scores = _normal_quantiles(column)
+        return np.rint(_BYTE_STEPS * (scores - scores[np.abs(column.astype(float)).argmin()])).astype(np.int8)
+
+    def parts() -> Iterator[Any]:
+        for band in bands(variables.p, variables.n, _BAND_ELEMENTS):
+            yield np.array([rounded(column) for column in table.band(band).T]).T
+
+    if is_sparse(table.blocks[0]):
+        block = sparse.hstack([sparse.csc_array(part) for part in parts()], format="csc")
+    else:
+        block = np.hstack(list(parts()))
+    return Variables(Table([block], table.shape, table.argument))

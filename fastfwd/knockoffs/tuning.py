@@ -1,0 +1,76 @@
+"""The statistical constants of the default filter. Tolerances and sizes of buffers stand beside their code.
+
+A name in quotes is the design of `bench.validity` that needs the constants under it.
+"""
+
+# The choice of a construction.
+TALL = 4  # rows a variable for fixed-X knockoffs; with fewer they cost too much power
+TALL_IF_MISFIT = 3  # "Dense covariance, n = 3p"
+MOST_FIXED_X = 5000  # variables; more take too long
+FEW_UNRESOLVED = 0.1  # of the variables, which may go untested to keep the power of the rest
+LARGE = 1 << 23  # values; a table of counts or zeros with this many is never expanded
+
+# Scales: "Compositions", "Wild y".
+SKEWED = 30.0  # the Jarque-Bera statistic of a column whose normal scores are tried
+LIKE_ITS_SCORES = 0.97  # a column that correlates so well with its normal scores gains nothing from them
+TYPICAL_ROWS = 0.95  # the share whose fit tells whether y's own scale is of any use
+PILOT_ROWS_A_STEP, PILOT_STEPS = 5, 300
+
+# Curves: "Derived features".
+FEWEST_KNOTS, MOST_KNOTS, ROWS_A_KNOT = 3, 9, 200
+MOST_CURVED = 100  # effects that are examined, strongest first
+FALSE_CURVES = 0.005  # the level of each test
+F_OF_A_HINGE = 0.5  # once there are curves, those too slight to prove are likely too, and they add up
+
+# Tails: "t3 rows", "Rare events", "Indicators, count y".
+ROW_RELIABILITY = 0.5  # Cronbach's alpha of rows that differ in scale; correlated Gaussian neighbours stay below it
+LEAST_ROW_SCALE = 0.05
+SHUFFLED = 10.0  # the Jarque-Bera statistic of innovations that are shuffled to make noise; about the 1% point
+GAUSSIAN_PART = 0.1  # of shuffled noise's spread in fixed-X knockoffs; shuffles of rare events can be dependent
+ROWS_A_KURTOSIS = 200  # with more rows than this for each unit of excess kurtosis, sums over rows are Gaussian
+LEAST_KEPT = 0.01  # of its error's variance that a row is taken to keep in its residual, whatever its leverage
+
+# Components: "Five factors", "40 factors", "Four populations".
+MOST_FACTORS = 56
+FACTOR_GAP = 1.5  # a factor stands this far above the next component; local correlation alone gives no such gap
+MOST_OF_A_GENOME = 10  # among relatives, more components would take too much of each effect with them
+ROWS_A_COMPONENT = 20
+SHARED = 2.0  # times an ordinary direction's variance, among columns that had no part in finding the component
+
+# The graph: "AR(1) 0.8", "Smooth 2-D grid". What it misses: "Dense covariance", "Thinned mice".
+SHORTLIST = 32  # candidates from marginal correlation, and as many again from shared neighbours
+FIRST_NEIGHBOURS, MOST_NEIGHBOURS, MOST_EDGES = 8, 25, 128  # that a variable chooses in each round, and has in all
+EDGE_PENALTY = 4.0  # for a candidate that has already stood out among all p; the rest pay 2 log p
+COLLINEAR = 1e-6  # a variable with less of its variance left given the others cannot be tested
+NO_MISFIT, POOR_FIT = 0.03, 0.1  # of the residuals' mean squared correlation
+
+# Totals: "Total of 45 items", "Noisy total", "Total of correlated items".
+TOTAL_DEGREE, TOTAL_LEVERAGE = 10, 0.1  # that make a variable a suspect
+TOTAL_EXCESS, TOTAL_SURPRISE = 0.1, 2.5  # or the excess in its sum of squared correlations, and that in robust z
+TOTAL_PATIENCE = 3  # suspects of one kind in a row that prove ordinary
+ITEM_F_ENTER, ITEM_F_PLAUSIBLE = 3.0, 6.0
+FEWEST_ITEMS, MOST_ITEMS = 6, 128
+TOTAL_IMPROVEMENT = 0.6  # a total's regression leaves less than this of what the graph does
+NOISY_TOTAL, MOST_NOISY_TOTALS = 0.25, 8  # with more of its own variance, its items are too weak to be sure of finding
+
+# Groups: "Blocks of 5 at 0.97", "Mice, auto".
+UNIQUE_VARIANCE = 0.13
+GROUP_RIDGE = 0.01
+GROUP_NEIGHBOURS = 5  # groups tried for each merger
+FEW_GROUPS, LOOK_ALIKE = 40, 0.9  # with so few left, only those that correlate so well still merge
+LONGEST_CHAIN = 3  # of exact relations that share variables, and so a group
+SWEEP_ALLOWANCE = 0.93  # two sweeps merge further than one, so each asks for less
+
+# Blocks: "Signals at block edges", "Rare variants".
+ROWS_A_BLOCK_COLUMN = 5  # with fewer, overfitting passes for dependence
+NARROWEST_WINDOW, WIDEST_WINDOW, CONTEXT = 6, 400, 1 / 3
+# A ridge parts knockoffs further from their variables. It must be small beside a group's unique variance, of which only
+# automatic groups are sure to have much.
+RIDGE_OF_AUTOMATIC_GROUPS, RIDGE_OF_GIVEN_GROUPS = 0.025, 0.001
+STRATUM_ROWS, MOST_STRATA, WORTH_A_STRATUM = 100, 50, 0.02
+
+# The coefficient difference, tuned for power against a cross-validated lasso. No choice here can affect the FDR.
+F_PROPOSED = 4.0
+SHORT_PATH = 300  # steps
+EXTRA_ROUNDS = 2  # in which columns that the path missed may join the lasso
+PENALTY, PENALTY_GROWTH = 1.1, 0.35  # in standard errors, and its growth with log(1 + p / n)
