@@ -17,7 +17,7 @@ from fastfwd._native.threads import thread_map
 
 _TEAM_WORK = 1 << 23  # multiply-adds; below this, waking helpers costs more than they save
 _BAND_ELEMENTS = 1 << 16
-_THREADED_ELEMENTS = 1 << 21
+_THREADED_ELEMENTS = 1 << 18
 
 Result = TypeVar("Result")
 
@@ -93,7 +93,7 @@ def map_bands(work: Callable[[slice], Result], count: int, length: int, elements
 
 def sparse_product(sparse: Any, dense: Matrix) -> Matrix:
     """`sparse @ dense`, for a CSR matrix."""
-    if dense.size < _THREADED_ELEMENTS:
+    if dense.size < 8 * _THREADED_ELEMENTS:
         return sparse @ dense
     out = np.empty((sparse.shape[0], dense.shape[1]))
     map_bands(lambda band: np.copyto(out[band], sparse[band] @ dense), len(out), out.shape[1], 1 << 19)

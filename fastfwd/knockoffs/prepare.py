@@ -13,16 +13,15 @@ from scipy import sparse
 
 from fastfwd._inputs.arrays import is_sparse
 from fastfwd._inputs.table import Table
-from fastfwd._linalg.matrices import bands
-from fastfwd._native.arrays import Indices, Vector
+from fastfwd._linalg.matrices import bands, map_bands
+from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs import tuning
-from fastfwd.knockoffs.covariance.tails import jarque_bera, parts_of
+from fastfwd.knockoffs.covariance.tails import jarque_bera, root_mean_squares
 from fastfwd.knockoffs.curves import Pilot, find_hinges
 from fastfwd.knockoffs.request import Request
 from fastfwd.knockoffs.sample import Sample
 from fastfwd.knockoffs.variables import Variables
 
-_BAND_ELEMENTS = 1 << 19
 _BYTE_STEPS = 12  # in one unit of a normal score, so that the difference of two fits in a byte
 
 
@@ -64,7 +63,7 @@ def _x_scales(sample: Sample) -> list[Sample]:
 
 def _scored_y(sample: Sample) -> Vector | None:
     is_skewed = sample.outcome is None and len(_skewed_columns(Variables(sample.y[:, None])))
-    return _normal_scores(sample.y) if is_skewed else None
+    return _normal_scores(sample.y[None])[0] if is_skewed else None
 
 
 def _best_fit(x_scales: list[Sample], scored_y: Vector | None) -> tuple[Sample, Pilot]:
@@ -78,35 +77,44 @@ def _best_fit(x_scales: list[Sample], scored_y: Vector | None) -> tuple[Sample, 
     return min(fits, key=lambda fit: fit[1].criterion)
 
 
-def _normal_quantiles(values: Vector) -> Vector:
-    """Of the ranks. Ties share their mean rank."""
+def _normal_quantiles(rows: np.ndarray) -> Matrix:
+    """Of the ranks within each row. Ties share their mean rank."""
     from scipy.special import ndtri
 
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return ndtri((np.cumsum(counts) - counts / 2) / len(values))[codes]
+    n, order = rows.shape[1], np.argsort(rows, axis=1)
+    ordered, is_first = np.take_along_axis(rows, order, axis=1), np.ones(rows.shape, bool)
+    is_first[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    sizes, out = np.diff(starts := np.flatnonzero(is_first), append=rows.size), np.empty(rows.shape)
+    np.put_along_axis(out, order, ndtri((starts % n + sizes / 2) / n).repeat(sizes).reshape(rows.shape), axis=1)
+    return out
 
 
-def _normal_scores(values: Vector) -> Vector:
-    scores = _normal_quantiles(values)
-    return (scores - scores.mean()) / scores.std()
+def _normal_scores(rows: Matrix) -> Matrix:
+    scores = _normal_quantiles(rows)
+    scores -= scores.mean(axis=1, keepdims=True)
+    return scores / root_mean_squares(scores)[:, None]
 
 
 def _skewed_columns(variables: Variables | None) -> Indices:
     """Those that normal scores would change by more than a shift and a factor."""
-    found = []
-    if variables is not None:
-        scaling = variables.varying()
-        for band in bands(len(scaling.used), variables.n, _BAND_ELEMENTS):
-            Z = variables.load(part := scaling.subset(band))
-            suspects = np.flatnonzero(np.concatenate([*map(jarque_bera, parts_of(Z))]) > tuning.SKEWED)
-            found += [part.used[j] for j in suspects if np.mean(Z[j] * _normal_scores(Z[j])) < tuning.LIKE_ITS_SCORES]
-    return np.array(found, np.int64)
+    if variables is None:
+        return np.arange(0)
+    scaling = variables.varying()
+
+    def among(band: slice) -> Indices:
+        Z = variables.load(part := scaling.subset(band))
+        if not len(suspects := np.flatnonzero(jarque_bera(Z) > tuning.SKEWED)):
+            return suspects
+        likeness = np.einsum("ji,ji->j", Z[suspects], _normal_scores(Z[suspects])) / variables.n
+        return part.used[suspects[likeness < tuning.LIKE_ITS_SCORES]]
+
+    return np.concatenate([np.arange(0), *map_bands(among, len(scaling.used), variables.n)])
 
 
 def _with_scores(variables: Variables, columns: Indices) -> Variables:
     values = variables.transposed()
-    for j in columns:
-        values[j] = _normal_scores(values[j])
+    for band in bands(len(columns), variables.n):
+        values[columns[band]] = _normal_scores(values[columns[band]])
     return Variables(values.T)
 
 
@@ -114,13 +122,11 @@ def _byte_scores(variables: Variables) -> Variables:
     """All columns' normal scores, rounded to bytes. Zeros stay zeros."""
     table = variables.table
 
-    def rounded(column: Vector) -> np.ndarray:
-        scores = _normal_quantiles(column)
-        return np.rint(_BYTE_STEPS * (scores - scores[np.abs(column.astype(float)).argmin()])).astype(np.int8)
-
     def parts() -> Iterator[Any]:
-        for band in bands(variables.p, variables.n, _BAND_ELEMENTS):
-            yield np.array([rounded(column) for column in table.band(band).T]).T
+        for band in bands(variables.p, variables.n):
+            scores = _normal_quantiles(values := np.ascontiguousarray(table.band(band).T))
+            origins = np.take_along_axis(scores, np.abs(values.astype(float)).argmin(axis=1)[:, None], axis=1)
+            yield np.rint(_BYTE_STEPS * (scores - origins)).astype(np.int8).T
 
     if is_sparse(table.blocks[0]):
         block = sparse.hstack([sparse.csc_array(part) for part in parts()], format="csc")

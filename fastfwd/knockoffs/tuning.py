@@ -46,7 +46,8 @@ NO_MISFIT, POOR_FIT = 0.03, 0.1  # of the residuals' mean squared correlation
 
 # Totals: "Total of 45 items", "Noisy total", "Total of correlated items".
 TOTAL_DEGREE, TOTAL_LEVERAGE = 10, 0.1  # that make a variable a suspect
-TOTAL_EXCESS, TOTAL_SURPRISE = 0.1, 2.5  # or the excess in its sum of squared correlations, and that in robust z
+TOTAL_EXCESS = 0.1  # or the least excess in its sum of squared correlations
+TOTAL_SUSPICION, TOTAL_CERTAINTY = 0.5, 0.75  # that excess over the largest by chance, in z; and more, for proof
 TOTAL_PATIENCE = 3  # suspects of one kind in a row that prove ordinary
 ITEM_F_ENTER, ITEM_F_PLAUSIBLE = 3.0, 6.0
 FEWEST_ITEMS, MOST_ITEMS = 6, 128

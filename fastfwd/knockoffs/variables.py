@@ -64,8 +64,10 @@ class Variables:
 
     def sums(self, columns: Indices, y: Vector) -> tuple[Matrix, Vector]:
         """Some columns' correlations with one another, and their products with y."""
+        if not len(columns):
+            return np.empty((0, 0)), np.empty(0)
         Z = self.design.load(columns)[:, : len(columns)]
-        return multiply(Z.T, Z), np.einsum("ij,i->j", Z, self.design.standardize(y[None])[0][0])
+        return multiply(Z.T, Z), np.einsum("ij,i->j", Z, y - y[0])
 
     def load(self, scaling: Scaling, out: Matrix | None = None) -> Matrix:
         """Some columns in the units of `scaling`, one to a row."""

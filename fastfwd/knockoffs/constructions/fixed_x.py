@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from fastfwd._inputs.covariance import check_dense_size
 from fastfwd._inputs.table import Table
-from fastfwd._linalg.cholesky import back_substitute, cholesky
+from fastfwd._linalg.cholesky import back_substitute, cholesky, inverse_of
 from fastfwd._linalg.matrices import multiply, row_products
 from fastfwd._linalg.products import ADD, SUBTRACT
 from fastfwd._memory import check_memory
@@ -20,10 +20,11 @@ from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.constructions.interface import Construction, Drawing, placing
 from fastfwd.knockoffs.constructions.noise import ResidualNoise, normals
-from fastfwd.knockoffs.constructions.s_solvers import solve_conditional
+from fastfwd.knockoffs.constructions.s_solvers import solve_conditional, solve_with_root
 from fastfwd.knockoffs.constructions.variates import congruent, principal_components
-from fastfwd.knockoffs.covariance.relations import relations_of
+from fastfwd.knockoffs.covariance.relations import DEPENDENT, relations_of
 from fastfwd.knockoffs.covariance.tails import parts_of, reweigh, row_scales
+from fastfwd.knockoffs.partitions import has_company
 from fastfwd.knockoffs.variables import Variables
 
 
@@ -56,6 +57,14 @@ def fixed_x_recipe(correlation: Matrix, groups: Indices, method: str) -> Recipe:
     """A constant, and any member of an exact relation between groups, is its own knockoff."""
     varying = np.flatnonzero(np.diag(correlation) > 0)
     check_memory(5 * correlation.nbytes, f"solving for {len(correlation):,} fixed-X knockoffs", "use fewer columns")
+    if (
+        len(groups)
+        and not has_company(groups).any()
+        and (precision := inverse_of(correlation, 1 / DEPENDENT)) is not None
+    ):
+        s, root = solve_with_root(correlation, precision, method)  # as below, without the cost of sparse products
+        roots = np.sqrt(np.diag(precision))
+        return Recipe(placing(np.ones(len(s))), precision / roots[:, None], placing(s * roots), root, placing(s**0.5))
     variates = principal_components(groups[varying], lambda at: correlation[np.ix_(varying[at], varying[at])])
     everyone = placing(np.ones(len(varying)), varying, len(correlation))
     forward, backward = variates.forward @ everyone.T, everyone @ variates.backward

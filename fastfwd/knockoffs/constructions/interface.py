@@ -117,14 +117,15 @@ def check_draw_fits(shape: tuple[int, int], n_joint: int = 1, bytes_a_value: int
 
 
 def zero_rows(matrix: csr_array) -> Indices:
-    return np.flatnonzero(abs(matrix).sum(axis=1) == 0)
+    return np.flatnonzero(np.diff(np.append(0, np.cumsum(matrix.data != 0))[matrix.indptr]) == 0)
 
 
 def placing(values: Vector, rows: Indices | None = None, n_rows: int | None = None) -> csr_array:
     """The matrix that multiplies entry j by `values[j]` and puts it in `rows[j]`. By default it is diagonal."""
-    own = np.arange(len(values))
-    shape = (len(own) if n_rows is None else n_rows, len(own))
-    return csr_array((values, (own if rows is None else rows, own)), shape=shape)
+    own = np.arange(len(values) + 1, dtype=np.int32)
+    if rows is None:
+        return csr_array((values, own[:-1], own), shape=(len(values), len(values)))
+    return csr_array((values, (rows, own[:-1])), shape=(n_rows, len(values)))
 
 
 def joint_copies(X: Matrix, X_k: Matrix, contrasts: Iterable[Matrix], m: int) -> list[Matrix]:

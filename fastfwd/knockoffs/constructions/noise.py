@@ -10,7 +10,8 @@ import numpy as np
 from numpy.random import SFC64, Generator
 from numpy.typing import NDArray
 
-from fastfwd._linalg.matrices import bands, map_bands, multiply
+from fastfwd._linalg.cholesky import cholesky
+from fastfwd._linalg.matrices import bands, map_bands, multiply, plus_diagonal
 from fastfwd._linalg.products import ADD
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
@@ -69,6 +70,10 @@ class ResidualNoise:
             self.pool = innovations
         if row_weight:
             self.basis = innovations[stream(0, "row basis").permutation(np.flatnonzero(varies))[:_BASIS_SIZE]]
+            self.basis /= np.sqrt(max(len(self.basis), 1))
+            if self.n < len(self.basis):  # fewer rows with the same cross-products need fewer normals
+                root = cholesky(plus_diagonal(multiply(self.basis.T, self.basis), 1e-9))
+                self.basis = self.basis if root is None else np.triu(root)
 
     def draw(self, sources: Indices, random: Generator) -> Matrix:
         """One row of independent values for each entry of `sources`, not yet multiplied by `scales`."""
@@ -90,7 +95,7 @@ class ResidualNoise:
         if size := len(self.basis):
             weights = mixer(lambda sources: normals((len(sources), size), random), size, random)
             out *= np.sqrt(1 - self.row_weight)
-            multiply(weights, self.basis * np.sqrt(self.row_weight / size), out, ADD)
+            multiply(weights, self.basis * np.sqrt(self.row_weight), out, ADD)
         if (self.scales != 1).any():
             out *= self.scales
         return out

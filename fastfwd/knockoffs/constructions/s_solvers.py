@@ -30,6 +30,7 @@ METHODS = ("maxent", "mvr", "sdp", "equi")
 _MAX_STEPS = 100
 _BARRIER_GROWTH = 20.0
 _BARRIER_END = 1e6  # the mean of s ends within 3 / _BARRIER_END of its maximum
+_TIE_BREAK = 1e-4  # for a matrix from data, whose rounding depends on how that was held
 _MARGIN = 1e-6  # keeps the knockoffs' conditional covariance positive definite
 
 
@@ -71,16 +72,18 @@ def solve_s(correlation: Matrix, precision: Matrix, method: str) -> Vector:
     return point.s * (1 - _MARGIN)
 
 
-def solve_groups(correlation: Matrix, precision: Matrix, groups: Indices, method: str) -> tuple[csr_array, Matrix]:
+def solve_groups(
+    correlation: Matrix, precision: Matrix, groups: Indices, method: str, tie_break: float = 0.0
+) -> tuple[csr_array, Matrix]:
     """B and C with `S = B B'` and `C'C = 2S - S @ precision @ S`, the covariance of the noise.
 
     Within a group, S is diagonal in the canonical variates.
     """
     if not has_company(groups).any():
-        s, root = _solve_with_root(correlation, precision, method)
+        s, root = solve_with_root(correlation, precision, method)
         return placing(np.sqrt(s)), root
-    forward, backward, _ = canonical_variates(groups, correlation, precision)
-    s, root = _solve_with_root(congruent(forward, correlation), congruent(backward.T, precision), method)
+    forward, backward, _ = canonical_variates(groups, correlation, precision, tie_break)
+    s, root = solve_with_root(congruent(forward, correlation), congruent(backward.T, precision), method)
     return backward @ placing(np.sqrt(s)), root @ backward.T
 
 
@@ -92,11 +95,11 @@ def solve_conditional(precision: Matrix, groups: Indices, method: str) -> tuple[
     assert covariance is not None
     unit = np.sqrt(np.diag(covariance))
     units = np.outer(unit, unit)
-    s_root, root = solve_groups(covariance / units, precision * units, groups, method)
+    s_root, root = solve_groups(covariance / units, precision * units, groups, method, _TIE_BREAK)
     return placing(unit) @ s_root, root * unit
 
 
-def _solve_with_root(correlation: Matrix, precision: Matrix, method: str) -> tuple[Vector, Matrix]:
+def solve_with_root(correlation: Matrix, precision: Matrix, method: str) -> tuple[Vector, Matrix]:
     s, margin = solve_s(correlation, precision, method), _MARGIN
     # On a nearly singular matrix, rounding can put an s that touches its bound just outside it.
     while (root := cholesky(plus_diagonal(-s[:, None] * precision * s, 2 * s))) is None:

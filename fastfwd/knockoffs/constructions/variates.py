@@ -36,14 +36,18 @@ def principal_components(groups: Indices, correlation_of: Callable[[Indices], Ma
     return _variates(groups, transform)
 
 
-def canonical_variates(groups: Indices, correlation: Matrix, precision: Matrix) -> Variates:
-    """Those of each group against all other variables. They are uncorrelated given those variables too."""
+def canonical_variates(groups: Indices, correlation: Matrix, precision: Matrix, tie_break: float) -> Variates:
+    """Those of each group against all other variables. They are uncorrelated given those variables too.
+
+    Variates that correlate with nothing outside can be turned at will, and without a `tie_break` rounding turns them.
+    """
 
     def transform(members: Indices) -> tuple[Matrix, Matrix]:
         within = np.ix_(members, members)
         whitening = inverse_root(correlation[within], 1e-14)
         root = multiply(correlation[within], whitening)
-        _, vectors = _eigen(multiply(multiply(root, precision[within]), root))
+        ties = np.linspace(0, tie_break, len(members))
+        _, vectors = _eigen(plus_diagonal(multiply(multiply(root, precision[within]), root), ties))
         return multiply(vectors.T, whitening), multiply(root, vectors)
 
     return _variates(groups, transform)

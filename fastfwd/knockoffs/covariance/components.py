@@ -33,27 +33,27 @@ def _orthonormal(rows: Matrix) -> Matrix:
 
 
 def _start(count: int, n: int) -> Matrix:
-    return _orthonormal(stream(0, "components").standard_normal((count, n)))
+    return stream(0, "components").standard_normal((count, n))
 
 
 def _iterate(times: Times, scores: Matrix) -> tuple[Matrix, Vector]:
-    """One step of subspace iteration: better scores, and the variances within the old ones' span, largest first."""
-    images = times(scores)
+    """One step of subspace iteration: better scores, of any length, and the variances within the old ones' span, largest first."""
+    images = times(scores := _orthonormal(scores))
     variances, turns = np.linalg.eigh(row_products(images, scores))
-    return _orthonormal(multiply(turns.T[::-1], images)), np.maximum(variances[::-1], 1e-14 * variances[-1])
+    return multiply(turns.T[::-1], images), np.maximum(variances[::-1], 1e-14 * variances[-1])
 
 
 def _above_the_gap(times: Times, n: int, p: int) -> tuple[Matrix, Vector]:
     """The scores and variances of the principal components above the last gap in the spectrum."""
     if not (most := min(n // 3, p // 3, tuning.MOST_FACTORS)):
         return np.empty((0, n)), np.empty(0)
-    scores = _orthonormal(times(_start(min(most + _SPARE, n - 1, p), n)))
+    scores = times(_start(min(most + _SPARE, n - 1, p), n))
     for _ in range(_ITERATIONS - 1):
         scores, variances = _iterate(times, scores)
         if (ratios := variances[:most] / np.maximum(variances[1 : most + 1], 1e-300)).max() < _NO_GAP_YET:
             break
     count = int(np.flatnonzero(np.append(True, ratios > tuning.FACTOR_GAP))[-1])
-    return scores[:count], variances[:count]
+    return _orthonormal(scores[:count]), variances[:count]
 
 
 class Components(NamedTuple):
@@ -65,6 +65,8 @@ class Components(NamedTuple):
 
         Returns the p x k loadings U for which `Z Z'` falls by `U U'`.
         """
+        if not len(self.kept):
+            return np.empty((len(Z), 0))
         projections = multiply(Z, self.scores.T)
         multiply(projections * (1 - np.sqrt(self.kept)), self.scores, Z, SUBTRACT)
         return projections * np.sqrt(1 - self.kept)
@@ -127,7 +129,7 @@ def population_components(residuals: Residuals, ordered: Indices) -> Residuals:
     ordinary = len(second) / np.square(levelled.scales).sum()  # the variance along a direction of no account
     if not (count := min(most, int(np.count_nonzero(variances > tuning.SHARED * ordinary)))):
         return residuals
-    return levelled.given(_iterate(partial(levelled.times, sample), scores[:count])[0])
+    return levelled.given(_orthonormal(_iterate(partial(levelled.times, sample), scores[:count])[0]))
 
 
 def _evenly(columns: Indices, most: int) -> Indices:

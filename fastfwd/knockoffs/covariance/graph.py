@@ -17,7 +17,7 @@ from fastfwd.knockoffs.covariance.tails import parts_of
 
 _RIDGE, _COLLINEAR_RIDGE = 1e-8, 1e-4
 _MAX_ITERATIONS = 2000
-_TOLERANCE = 1e-7  # of an iteration's gain, where each variable's whole term is about 1 / 2
+_TOLERANCE = 1e-8  # of an iteration's gain for each unknown, where each variable's whole term is about 1 / 2
 
 
 def find_edges(E: Matrix, shortlist: StrongPairs) -> tuple[Indices, Indices, Vector]:
@@ -191,7 +191,7 @@ def _conjugate_gradients(off_diagonal: csr_array, diagonal: Vector, target: Vect
         solution += length * direction
         residual -= length * image
         # In a flat valley the first gains are tiny too, so the residual must also be small.
-        if length * size < _TOLERANCE and (np.abs(residual) < 1e-3 * diagonal).all():
+        if length * size < _TOLERANCE * len(target) and (np.abs(residual) < 1e-3 * diagonal).all():
             break
     return solution
 

@@ -33,7 +33,7 @@ def row_scales(parts: Iterable[Matrix]) -> Vector | None:
     for part in parts:
         magnitudes = np.abs(part)
         levels += magnitudes.sum(axis=0)
-        disagreement += magnitudes.var(axis=1).sum()
+        disagreement += np.einsum("ji,ji->", part, part) / part.shape[1] - np.square(magnitudes.mean(axis=1)).sum()
     variance = np.var(levels)
     if not variance * (1 - tuning.ROW_RELIABILITY) > disagreement + 1e-12 * np.mean(levels) ** 2:
         return None

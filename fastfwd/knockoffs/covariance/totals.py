@@ -15,6 +15,7 @@ from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.task import fractions_at
 from fastfwd._linalg.cholesky import inverse
 from fastfwd._linalg.matrices import team_for
+from fastfwd._linalg.products import SUBTRACT, product
 from fastfwd._native.arrays import Indices, Vector
 from fastfwd.knockoffs import tuning
 
@@ -63,10 +64,11 @@ def residual_clues(design: Columns, unexplained: Vector, degrees: Indices, diffu
 
     weak, overall = surprises(diffuse), surprises(diffuse - unexplained)
     # One strong neighbour raises the overall sum too, so that counts only beside some weak ones.
-    is_conclusive = np.maximum(weak, overall * (weak > 1.5)) > np.sqrt(2 * np.log(max(p, 300))) + 1.25
+    chance = np.sqrt(2 * np.log(max(p, 300))) + tuning.TOTAL_SUSPICION
+    is_conclusive = np.maximum(weak, overall * (weak > 1.5)) > chance + tuning.TOTAL_CERTAINTY
     return [
-        Clue(_largest(weak, tuning.TOTAL_SURPRISE), design, unexplained, is_conclusive),
-        Clue(_largest(overall, tuning.TOTAL_SURPRISE), design, unexplained, is_conclusive),
+        Clue(_largest(weak, chance), design, unexplained, is_conclusive),
+        Clue(_largest(overall, chance), design, unexplained, is_conclusive),
         Clue(_largest(degrees, max(tuning.TOTAL_DEGREE, 3 * np.median(degrees))), design, unexplained),
     ]
 
@@ -136,7 +138,7 @@ def _regress(design: Columns, j: int) -> _Regression:
         weakest = kept[rises.argmin()]
         along = covariance[weakest] / covariance[weakest, weakest]
         coef -= along * coef[weakest]
-        covariance -= np.outer(along, covariance[weakest])
+        product(along[:, None], covariance[[weakest]], covariance, SUBTRACT)
         kept, rss = kept[kept != weakest], rss + rises.min()
     if len(kept) and _could_be_chance(rss, n, p, len(kept)):
         return _NOTHING_FOUND

@@ -66,6 +66,8 @@ class Rivals:
         def measure(band: slice) -> Vector:
             positions = np.arange(size * band.start, size * band.stop)
             Z, is_original = self.design.load(positions)[:, : len(positions)], self.owners[positions] == 0
+            if size == 2:  # all neighbours at once is quicker than every other one
+                return (1 - np.einsum("ij,ij->j", Z[:, :-1], Z[:, 1:])[::2]) * (is_original[::2] | is_original[1::2])
             total = np.zeros(len(positions))
             for lag in range(1, size):
                 is_pair = (positions[:-lag] % size + lag < size) & (is_original[:-lag] | is_original[lag:])
