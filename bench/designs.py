@@ -310,8 +310,10 @@ COMPACT = {
 }
 TABLES = {"standard": STANDARD, "hard": HARD, "grouped": GROUPED, "compact": COMPACT, "real": REAL}
 DESIGNS = STANDARD | HARD | GROUPED | COMPACT | REAL
-RESPONSES = ("scattered", "clustered", "weak", "binary", "nonlinear", "none")
+RESPONSES = ("scattered", "clustered", "weak", "binary", "nonlinear", "three", "one", "none")
 WEAK = 0.4  # of the amplitude
+FEW = {"three": 3, "one": 1, "none": 0}
+Z_OF_A_FEW = 6.0
 
 
 @cache
@@ -325,12 +327,12 @@ def simulate(rng: Generator, name: str, response: str, shuffle: bool = True) -> 
 
     Signals have random places and signs, but "clustered" ones are adjacent before the shuffle and all positive.
     A "binary" y is the linear one cut at its median. A "nonlinear" one is the exponential of a sum of saturating
-    effects and noise.
+    effects and noise. "three" and "one" have so many signals, of amplitude 6.
     """
     design = DESIGNS[name]
     X, noise, features, planted, covariates = design.draw(rng, design.n, design.p)
     n, p = X.shape
-    k, planted = (0, ()) if response == "none" else (design.n_signals, planted)
+    k, planted = (FEW[response], ()) if response in FEW else (design.n_signals, planted)
     varying = np.flatnonzero((X[0] != X).any(axis=0))
     if response == "clustered":
         truth, signs = varying[rng.integers(len(varying) - k + 1) :][:k], np.ones(k)
@@ -341,7 +343,8 @@ def simulate(rng: Generator, name: str, response: str, shuffle: bool = True) -> 
     effects = standardized((X if features is None else features)[:, truth])
     if response == "nonlinear":
         effects = standardized(np.tanh(effects))
-    y = effects @ (signs * design.amplitude * (WEAK if response == "weak" else 1) / np.sqrt(n))
+    amplitude = Z_OF_A_FEW if response in FEW else design.amplitude * (WEAK if response == "weak" else 1)
+    y = effects @ (signs * amplitude / np.sqrt(n))
     y = rng.poisson(np.exp(1 + y)) if design.is_count else y + noise * rng.standard_normal(n)
 
     options = dict(design.options)

@@ -29,7 +29,7 @@ def upgraded(stored: Record) -> Record:
         case "GaussianKnockoffs" if "_model" in stored:
             return _some(stored, f"{_KIND} _origin _names") | {"_construction": _construction(stored), "groups": None}
         case "KnockoffResult" | "GenomeResult":
-            unrecorded = {"method": "", "guarantee": "none", "assumption": ""}
+            unrecorded = {"aggregate": "", "n_merged": 0, "method": "", "guarantee": "none", "assumption": ""}
             return unrecorded | ({} if "groups" in stored else _ungrouped(stored)) | stored
     return stored
 

@@ -5,6 +5,7 @@ It would win by standing in for their curves. With those curves in every model, 
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,15 +16,20 @@ from fastfwd._columns.interface import Columns
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.task import fractions_at
 from fastfwd._linalg.cholesky import ridge_coefficients
-from fastfwd._linalg.matrices import multiply
+from fastfwd._linalg.matrices import columns_at_once, map_bands, multiply
 from fastfwd._linalg.products import SUBTRACT
-from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.arrays import Cube, Indices, Matrix, Strided, Vector
+from fastfwd._native.compiling import kernel
 from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.sample import Sample
 from fastfwd.knockoffs.variables import Variables
 
 _ROUNDING = 1e-6  # a residual norm below this fraction of y's holds nothing more
 _RIDGE = 1e-10
+_BINS, _BINS_A_DEVIATION = 8, 1.5
+_PRODUCT_WORK = 1 << 26  # multiply-adds, which decide how many columns' products are scored
+_CANDIDATE_VALUES = 1 << 21
+_PRODUCT_ROUNDS = 3
 
 
 class Pilot(NamedTuple):
@@ -55,18 +61,136 @@ class Pilot(NamedTuple):
         return bool(self.residual[is_typical].var() > self.y[is_typical].var())
 
 
-def find_hinges(sample: Sample, pilot: Pilot, columns: Indices) -> tuple[Matrix, list[int]]:
-    """Hinges that improve the pilot, and the tested columns whose curves are certain.
+class _Suspects(NamedTuple):
+    """The columns whose products are examined: clear effects, covariates, and then those that bend the most."""
 
-    They bend first the fitted value, as a link function would, and then `columns` and the covariates.
+    values: Matrix
+    columns: Indices  # among the tested ones, or -1 for a covariate
+    n_clear: int
+    is_bent: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, sample: Sample, pilot: Pilot) -> Self:
+        from scipy.special import chdtri
+
+        design, given, (n, p) = sample.variables.design, sample.given, sample.variables.table.shape
+        clear, covariates = pilot.columns[: tuning.MOST_CURVED], np.empty((n, 0))
+        if given is not None:
+            covariates = _loaded(given.design, given.varying().used[: tuning.MOST_CURVED])
+
+        def measure(band: slice) -> Vector:
+            return _bends(_loaded(design, np.arange(band.start, band.stop)), pilot.residual)
+
+        bends, n_clear = (
+            np.concatenate(map_bands(measure, p, n, n * columns_at_once(n))),
+            len(clear) + covariates.shape[1],
+        )
+        others = np.delete(np.arange(p), clear)
+        others = others[np.argsort(-bends[others], kind="stable")[: max(8, math.isqrt(_PRODUCT_WORK // n) - n_clear)]]
+        is_bent = np.append(
+            np.append(bends[clear], _bends(covariates, pilot.residual))
+            > chdtri(_BINS - 2, tuning.FALSE_SUSPICIONS / max(n_clear, 1)),
+            bends[others] > chdtri(_BINS - 2, tuning.FALSE_CURVES / p),
+        )
+        values = np.hstack([_loaded(design, clear), covariates, _loaded(design, others)])
+        return cls(values, np.concatenate([clear, np.full(covariates.shape[1], -1), others]), n_clear, is_bent)
+
+
+def seems_curved(sample: Sample, pilot: Pilot | None) -> bool:
+    """A quick look, at no more rows than it needs."""
+    if (step := sample.variables.n // max(tuning.SCREENED_ROWS, 4 * sample.variables.p)) > 1:
+        sample, pilot = sample.rows_at(slice(None, None, step)), None
+    suspects = _Suspects.of(sample, pilot := pilot or Pilot.of(sample))
+    return bool(suspects.is_bent.any() or _products(suspects, pilot.model, pilot.residual, False)[1])
+
+
+def without_curves(sample: Sample, pilot: Pilot, seeks_products: bool) -> Sample:
+    """The sample with all that improves the pilot among its covariates.
+
+    First hinges of the fitted value, as a link function would make; then products; then hinges of single columns.
     """
     link, _ = _hinges(Variables((pilot.y - pilot.residual)[:, None]), np.arange(1))
     link, model, _ = _improving(link, pilot.model, pilot.y)
-    effects, owners = _hinges(sample.variables, columns)
+    found, curved, examined = [link.T], set[int](), pilot.columns[: tuning.MOST_CURVED]
+    if seeks_products:
+        suspects = _Suspects.of(sample, pilot)
+        examined = np.union1d(examined, suspects.columns[suspects.is_bent & (suspects.columns >= 0)])
+        for number in range(_PRODUCT_ROUNDS):
+            products, factors = _products(suspects, model, _residuals_on(model, pilot.y[:, None])[:, 0], number > 0)
+            if not factors:
+                break
+            found, model = [*found, products], np.hstack([model, products])
+            curved.update(suspects.columns[factors].tolist())
+    hinges, owners = _hinges(sample.variables, examined)
     if sample.given is not None:
-        effects = np.vstack([effects, _hinges(sample.given, np.arange(sample.given.p))[0]])
-    effects, _, is_certain = _improving(effects, model, pilot.y)
-    return np.vstack([link, effects]).T, np.unique(owners[is_certain[: len(owners)]]).tolist()
+        hinges = np.vstack([hinges, _hinges(sample.given, np.arange(sample.given.p))[0]])
+    hinges, _, is_certain = _improving(hinges, model, pilot.y)
+    curved.update(owners[is_certain[: len(owners)]].tolist())
+    curves = np.hstack([*found, hinges.T])
+    return replace(sample, curves=curves, curved=sorted(curved - {-1})) if curves.size else sample
+
+
+@kernel
+def _add_by_bin(Z: Strided, residual: Vector, sums: Cube) -> None:
+    scale = _BINS_A_DEVIATION * math.sqrt(len(Z))
+    for i in range(len(Z)):
+        for j in range(Z.shape[1]):
+            at = np.uint64(min(max(Z[i, j] * scale + _BINS / 2, 0.0), _BINS - 1.0))
+            sums[j, at, 0] += residual[i]
+            sums[j, at, 1] += residual[i] * residual[i]
+            sums[j, at, 2] += 1.0
+
+
+def _bends(Z: Matrix, residual: Vector) -> Vector:
+    """For each column, about a chi-square: how far the residual's means in its bins are from a line."""
+    _add_by_bin(Z, residual, sums := np.zeros((Z.shape[1], _BINS, 3)))
+    variance = max(np.square(residual).mean(), _ROUNDING**2)
+    by_bin = sums[..., 0] ** 2 / np.maximum(sums[..., 1], variance * np.maximum(sums[..., 2], 1))
+    return by_bin.sum(axis=1) - np.einsum("ij,i->j", Z, residual) ** 2 / variance
+
+
+def _products(suspects: _Suspects, model: Matrix, residual: Vector, has_some: bool) -> tuple[Matrix, list[int]]:
+    """Squares and products that enter in turn past a Bonferroni bound, and their factors among the suspects."""
+    from scipy.special import ndtri
+
+    Z, n_clear, (n, count) = suspects.values, suspects.n_clear, suspects.values.shape
+    variance, squares = max(np.square(residual).mean(), _ROUNDING**2), Z * Z
+    scores = np.abs(multiply(Z.T, Z * residual[:, None]))
+    scores /= np.sqrt(multiply(squares.T, squares * (residual[:, None] ** 2 + variance)) / 2 + 1e-300)
+    n_pairs = np.maximum([n_clear * (n_clear + 1), count * (count + 1)], 1)
+    usual, further = -ndtri(tuning.FALSE_CURVES / n_pairs), -ndtri(tuning.FURTHER_PRODUCTS / 2 / max(n_pairs[0], 2))
+    scores[:n_clear, :n_clear] += usual[1] - usual[0] + tuning.CLEAR_PRODUCT_SLACK - tuning.PRODUCT_SLACK
+    first, second = np.nonzero(np.triu(scores > usual[1] - tuning.PRODUCT_SLACK))
+    best = np.argsort(-scores[first, second], kind="stable")[: max(32, min(256, _CANDIDATE_VALUES // n))]
+    first, second = first[best], second[best]
+    products = _less_its_factors(Z[:, first], Z[:, second])
+    outside, residual, entered = _residuals_on(model, products), residual.copy(), list[int]()
+    while len(entered) < min(len(best), n // tuning.PILOT_ROWS_A_STEP - model.shape[1] // 2):
+        # Sandwich variances, but never less than the usual ones: a rare product may meet only equal residuals.
+        lengths, along = np.einsum("ij,ij->j", outside, outside), np.einsum("ij,i->j", outside, residual)
+        spreads = np.maximum(np.einsum("ij,ij,i->j", outside, outside, residual**2), lengths * variance)
+        bounds = np.where(second < n_clear, further if has_some or entered else usual[0], usual[1])
+        sizes = np.abs(along) / np.sqrt(np.where(lengths > _ROUNDING, spreads, np.inf))
+        if not (sizes := sizes * (sizes > bounds)).any():
+            break
+        entered.append(j := int(sizes.argmax()))
+        direction = outside[:, j] / lengths[j]
+        residual -= direction * along[j]
+        outside -= np.outer(direction, np.einsum("ij,i->j", outside, outside[:, j]))
+        variance = max(np.square(residual).mean(), _ROUNDING**2)
+    return products[:, entered], [*first[entered], *second[entered]]
+
+
+def _less_its_factors(first: Matrix, second: Matrix) -> Matrix:
+    """Their products, which leave the linear effects to be tested. The square of a flag is the flag, and becomes 0."""
+    products = first * second
+    products -= products.mean(axis=0)
+    before = np.einsum("ij,ij->j", products, products)
+    for factor in (first, second - first * np.einsum("ij,ij->j", first, second)):
+        lengths = np.einsum("ij,ij->j", factor, factor)
+        products -= factor * (np.einsum("ij,ij->j", factor, products) / np.where(lengths > _RIDGE, lengths, np.inf))
+    after = np.einsum("ij,ij->j", products, products)
+    return products / np.sqrt(np.where(after > _ROUNDING * before + _RIDGE / len(products), after, np.inf))
 
 
 def _improving(hinges: Matrix, model: Matrix, y: Vector) -> tuple[Matrix, Matrix, NDArray[np.bool_]]:

@@ -14,7 +14,7 @@ from fastfwd._inputs.labels import is_auto
 from fastfwd._inputs.outcomes import is_survival
 from fastfwd._inputs.problem import NOTHING
 from fastfwd._native.arrays import Matrix, Vector
-from fastfwd._native.threads import limit_threads
+from fastfwd._native.threads import limit_threads, thread_map
 from fastfwd._progress import progress_bar
 from fastfwd._random import repeatable, stream
 from fastfwd.knockoffs.constructions.interface import Copies
@@ -36,8 +36,8 @@ def knockoff_filter(
     statistic: str | Statistic = "coef_diff",
     fdr: float = 0.1,
     offset: int = 1,
-    n_copies: int = 1,
-    aggregate: str = "evalue",
+    n_copies: int | None = None,
+    aggregate: str | None = None,
     groups: Any = None,
     force: Any = NOTHING,
     exclude: Any = NOTHING,
@@ -62,12 +62,15 @@ def knockoff_filter(
         tested columns, less what forced columns and covariates explain. Its W is summed over each group, unless
         it has one entry a group.
     fdr : The target false discovery rate.
-    offset : 1 (knockoff+) controls the FDR, and selects either nothing or at least `1 / fdr` variables. 0
-        controls only a modified FDR.
-    n_copies : How many knockoff copies to draw. More copies make the selection depend less on `rng`.
-    aggregate : With several copies, "evalue" keeps the FDR guarantee and needs about `2 / fdr` discoveries.
-        "joint" keeps it for model-X knockoffs, and can select as few as `1 / (n_copies * fdr)`. "frequency" takes
-        the variables that more than half the copies select, and has no guarantee.
+    offset : 1 (knockoff+) controls the FDR. 0 controls only a modified FDR.
+    n_copies : How many knockoff copies to draw. With no `knockoffs` and a built-in statistic, at least ten and enough
+        for one discovery; otherwise one. One copy is the textbook filter, which selects either nothing or at least
+        `1 / fdr` variables.
+    aggregate : How several copies decide. "pooled", the default with no `knockoffs` and a built-in statistic, sets one
+        threshold for all and takes what reaches it in more than half; its FDR is measured, not proved. "evalue", the
+        default otherwise, keeps any theorem and needs about `2 / fdr` discoveries. "joint" keeps it for model-X
+        knockoffs, and can select as few as `1 / (n_copies * fdr)`. "frequency" takes the variables that more than
+        half the copies select, and has no guarantee.
     groups : Columns that are tested together: a dict from names to columns, lists of columns, a label for each
         column, or "auto" for those of `group_variables`, which is the default for `Genotypes`. The FDR then counts
         groups.
@@ -81,8 +84,8 @@ def knockoff_filter(
     n_threads : By default, all that the process may use. It never changes the result.
     progress : Show progress bars. By default a long run shows them on a terminal.
     """
-    (fdr, offset), n_copies = check_level(fdr, offset), options.count(n_copies, "n_copies", 1)
-    aggregate = options.choice(aggregate, "aggregate", AGGREGATES)
+    fdr, offset = check_level(fdr, offset)
+    n_copies = None if n_copies is None else options.count(n_copies, "n_copies", 1)
     progress = options.progress(progress)
     if not callable(statistic):
         statistic = options.choice(statistic, "statistic", STATISTICS)
@@ -91,6 +94,9 @@ def knockoff_filter(
     is_capped = isinstance(statistic, partial) and statistic.keywords.get("max_steps") is not None
     if data.family != "gaussian" and not is_capped:
         statistic = built_in_name(statistic) or statistic
+    if aggregate is None:
+        aggregate = "pooled" if knockoffs is None and not callable(statistic) else "evalue"
+    aggregate = options.choice(aggregate, "aggregate", AGGREGATES)
     if knockoffs is None and isinstance(X, CrossProducts):
         knockoffs = "fixed"
     is_built = knockoffs is None or isinstance(knockoffs, str)
@@ -109,6 +115,8 @@ def _filter(request: Request, rng: Any) -> KnockoffResult:
     random = stream(rng, "knockoffs")
     sample = prepare(request)
     copies = copies_for(sample, request)
+    if request.is_pooled:
+        copies.pool(random)
     W, separation = _compete(copies, scorer_for(sample, request, copies), random, request.progress)
     for members in copies.totals if request.statistic == "coef_diff" else ():
         # Beside a total even null items have large coefficients, and toss-ups with their knockoffs must rank low.
@@ -119,14 +127,20 @@ def _filter(request: Request, rng: Any) -> KnockoffResult:
 
 def _compete(copies: Copies, score: Scorer, random: Generator, progress: bool | None) -> tuple[Matrix, Vector]:
     """W for each draw, and each variable's separation in the first."""
-    n_draws = copies.count // copies.n_joint
-    W: list[Vector] = []
+    n_draws, separations = copies.count // copies.n_joint, []
+
+    def run(job: tuple[int, Generator]) -> list[Vector]:
+        first, own = job
+        draw = copies.draw(own, min(copies.batch, n_draws - first))
+        rows = score(draw, own)
+        if not first:
+            separations.append(draw.rivals.separation())
+        advance(len(rows))
+        return rows
+
     with progress_bar(n_draws, progress, "copy") as advance:
-        while len(W) < n_draws:
-            draw = copies.draw(random, n_draws - len(W))
-            if not W:
-                separation = draw.rivals.separation()
-            W += score(draw, random)
-            advance(len(draw.responses))
-            del draw  # before the next takes as much memory
-    return np.array(W), separation
+        if copies.are_independent:
+            batches = thread_map(run, enumerate(random.spawn(n_draws)), None)
+        else:
+            batches = [run((first, random)) for first in range(0, n_draws, copies.batch)]
+    return np.array([W for batch in batches for W in batch]), separations[0]

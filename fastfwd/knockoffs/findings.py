@@ -49,6 +49,8 @@ def result_of(
         "n_dropped": data.n_dropped,
         "n_components": copies.n_components,
         "family": data.family,
+        "aggregate": request.aggregate if copies.count > 1 else "",
+        "n_merged": request.problem.table.shape[0] - sample.n_observations,
         "method": copies.method,
         "guarantee": guarantee,
         "assumption": assumption,

@@ -10,6 +10,7 @@ from fastfwd._display.tables import to_frame
 from fastfwd._inputs.genome_map import GenomeMap
 from fastfwd._inputs.labels import column_label
 from fastfwd.knockoffs.result import SHOWN_ROWS, KnockoffResult
+from fastfwd.knockoffs.threshold import majority_of
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,10 +70,10 @@ class GenomeResult(KnockoffResult):
         return super()._columns() | {"chromosome": chromosome, "position": position, "lead": is_lead}
 
     def plot(self, ax: Any = None) -> Any:
-        """A Manhattan plot of each group's W, averaged over copies. Returns the Axes."""
+        """A Manhattan plot of each group's W: what most pooled copies reach, or else the mean. Returns the Axes."""
         from fastfwd._display.manhattan import Marks, plot_manhattan
 
-        (chromosome, position), W = self._places(), self.W.mean(axis=0)
+        (chromosome, position), W = self._places(), majority_of(self.W) if self._is_pooled else self.W.mean(axis=0)
         tested = np.flatnonzero(self.groups >= 0)
         columns = tested[np.unique(self.groups[tested], return_index=True)[1]]
         columns[self.selected_groups] = self.leads
@@ -80,7 +81,7 @@ class GenomeResult(KnockoffResult):
         labels = [self.group_titles.get(g, column_label(self.labels, columns[g])) for g in shown.tolist()]
         marks = Marks(columns[shown], W[shown], np.isin(shown, self.selected_groups), labels)
         numbers, places = self._map.chromosome_numbers(len(position)), self._map.places(len(position))
-        threshold = float(self.threshold[0]) if len(self.W) == 1 else np.inf
+        threshold = float(self.threshold[0]) if len(self.W) == 1 or self._is_pooled else np.inf
         title = f"Knockoff filter: {len(self.selected_groups):,} of {len(W):,} {self._noun}s selected"
         return plot_manhattan(numbers, chromosome, places, marks, threshold, title, ax)
 

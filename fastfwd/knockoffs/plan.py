@@ -67,7 +67,8 @@ def scorer_for(sample: Sample, request: Request, copies: Copies) -> Scorer:
         return OwnStatistic(statistic, groups, sample, request.problem.table)
     if statistic != "coef_diff":
         by_evalues = copies.count > 1 and request.aggregate == "evalue"
-        return EntryOrder(statistic, groups, (fdr, request.offset), by_evalues * least_discoveries(fdr / 2))
+        settle = None if request.aggregate == "pooled" and copies.count > 1 else (fdr, request.offset)
+        return EntryOrder(statistic, groups, settle, by_evalues * least_discoveries(fdr / 2))
     if sample.outcome is None:
         return CoefficientDifference(groups, copies.needs_loadings)
     from fastfwd.knockoffs.statistics.family import FamilyDifference
@@ -79,7 +80,7 @@ def guarantee_of(request: Request, copies: Copies) -> tuple[str, str]:
     """What stands behind the FDR of this call, and what a theorem assumes."""
     if not request.offset or (request.aggregate == "frequency" and copies.count > 1) or copies.is_known_to_fail:
         return "none", ""
-    if not copies.assumption:
+    if not copies.assumption or (request.aggregate == "pooled" and copies.count > 1):
         return "measured", ""
     own = ", and your statistic treats a variable and its knockoff alike" * callable(request.statistic)
     return "theorem", copies.assumption + own

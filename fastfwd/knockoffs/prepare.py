@@ -1,4 +1,4 @@
-"""From a request to a sample. The default filter puts it on the scales that fit best, and takes curves out.
+"""From a request to a sample. The default filter merges repeats, chooses the scales, and takes curves out.
 
 A variable is null on every monotone scale or on none. But estimated knockoffs match only the means and covariances
 of X, so they hold the FDR best on the scale where y is linear in X, and have the most power there too.
@@ -17,7 +17,8 @@ from fastfwd._linalg.matrices import bands, map_bands
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.covariance.tails import jarque_bera, root_mean_squares
-from fastfwd.knockoffs.curves import Pilot, find_hinges
+from fastfwd.knockoffs.curves import Pilot, seems_curved, without_curves
+from fastfwd.knockoffs.repeats import with_one_row_a_unit
 from fastfwd.knockoffs.request import Request
 from fastfwd.knockoffs.sample import Sample
 from fastfwd.knockoffs.variables import Variables
@@ -37,15 +38,15 @@ def prepare(request: Request) -> Sample:
         sample = Sample.of(problem, null_model(data.family, outcome).residual(), outcome)
     if not request.is_default:
         return sample
-    x_scales = [sample] if request.has_genotypes else _x_scales(sample)
-    scored_y = _scored_y(sample)
-    if len(x_scales) == 1 and scored_y is None:
-        return sample
-    sample, pilot = _best_fit(x_scales, scored_y)
-    if len(x_scales) > 1:
-        hinges, curved = find_hinges(sample, pilot, pilot.columns[: tuning.MOST_CURVED])
-        sample = sample.with_curves(hinges, curved) if hinges.size else sample
-    return replace(sample, is_tuned=True)
+    if request.is_guarded:
+        sample = with_one_row_a_unit(sample)
+    x_scales, scored_y, pilot = [sample] if request.has_genotypes else _x_scales(sample), _scored_y(sample), None
+    if len(x_scales) > 1 or scored_y is not None:
+        sample, pilot = _best_fit(x_scales, scored_y)
+        sample = replace(sample, is_tuned=True)
+    if len(x_scales) > 1 or (request.is_guarded and seems_curved(sample, pilot)):
+        sample = without_curves(sample, pilot or Pilot.of(sample), request.is_guarded)
+    return sample
 
 
 def _x_scales(sample: Sample) -> list[Sample]:

@@ -8,11 +8,13 @@ from fastfwd._inputs.arguments import Data
 from fastfwd._inputs.genotypes import Genotypes
 from fastfwd._inputs.problem import Problem
 from fastfwd._memory import check_memory
+from fastfwd.knockoffs import tuning
+from fastfwd.knockoffs.threshold import least_discoveries
 
 Statistic = Callable[[Any, Any, Any], Any]
 
 STATISTICS = ("coef_diff", "partial_f", "omp", "mp")
-AGGREGATES = ("evalue", "frequency", "joint")
+AGGREGATES = ("evalue", "frequency", "joint", "pooled")
 _BYTES_A_W = 32  # with its q-value, and a copy of each
 
 
@@ -23,7 +25,7 @@ class Request(NamedTuple):
     statistic: str | Statistic
     fdr: float
     offset: int
-    n_copies: int
+    n_copies: int | None
     aggregate: str
     chooses_groups: bool
     progress: bool | None
@@ -41,7 +43,20 @@ class Request(NamedTuple):
     @property
     def n_joint(self) -> int:
         """How many copies compete in one fit."""
-        return self.n_copies if self.aggregate == "joint" else 1
+        return self.count() if self.aggregate == "joint" else 1
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.aggregate == "pooled" and self.n_copies != 1
+
+    @property
+    def is_guarded(self) -> bool:
+        """Pooling shows faults of the data that one copy hides behind its ten discoveries. The default seeks them."""
+        return self.is_default and self.is_pooled
+
+    def count(self, usual: int = tuning.COPIES) -> int:
+        """How many copies to draw. Pooled ones must be enough for one discovery."""
+        return self.n_copies or (max(usual, least_discoveries(self.fdr)) if self.is_pooled else 1)
 
     @property
     def has_genotypes(self) -> bool:
@@ -62,5 +77,5 @@ class Request(NamedTuple):
                 f"{problem.table.place(position)} is categorical, but given knockoffs stand for numbers; "
                 "encode it as numbers, or leave knockoffs out"
             )
-        needed = _BYTES_A_W * (self.n_copies // self.n_joint) * problem.n_candidates
-        check_memory(needed, f"keeping W for {self.n_copies:,} knockoff copies", "lower n_copies")
+        needed = _BYTES_A_W * (self.count() // self.n_joint) * problem.n_candidates
+        check_memory(needed, f"keeping W for {self.count():,} knockoff copies", "lower n_copies")

@@ -14,7 +14,7 @@ from fastfwd._inputs.faults import listing
 from fastfwd._inputs.labels import column_label
 from fastfwd._stored import Stored, reduction
 from fastfwd.knockoffs.partitions import members_of
-from fastfwd.knockoffs.threshold import least_discoveries
+from fastfwd.knockoffs.threshold import least_discoveries, majority_of
 
 SHOWN_ROWS, _SHOWN_NAMES, _SHOWN_MEMBERS = 50, 10, 4
 _NEAR_TWIN, _MANY = 0.05, 0.25  # a separation, and the fraction of groups under it that explains a poor selection
@@ -32,8 +32,8 @@ class KnockoffResult(Stored):
     forced : The positions of the forced columns, which are not among `selected`.
     W : The statistics, copies x groups; joint copies share one row. An order statistic of single columns is 0
         past the point where the selection was settled.
-    threshold : Each row's own cutoff at `fdr`; `inf` where it selects nothing.
-    frequency : How many rows of W select each group.
+    threshold : Each row's cutoff at `fdr`, which pooled copies share; `inf` where it selects nothing.
+    frequency, stability : How many rows of W reach their threshold for each group, and the share that do.
     evalues : Each group's mean e-value, if those made the selection; otherwise None.
     q_values : By group, the smallest `fdr` that would select it from these W or e-values, or 1.
     signs : By column, the direction of its effect in a fit of the selected columns. 0 if it is not selected, has
@@ -44,14 +44,16 @@ class KnockoffResult(Stored):
     unresolved : Positions of columns that were not tested because they depend on too many others to learn how.
     totals : Positions of columns found to be nearly sums of many others, which leaves little power among those.
     normal_scores : Which of "X" and "y" were replaced by their normal scores.
-    curved : Positions of columns whose effects were found to be curved. Only their linear parts were tested.
+    curved : Positions of columns whose effects were found to curve or interact. Only their linear parts were tested.
     seed : The `rng` that repeats the run, or None if that was not a number.
-    reason : Why nothing was selected, or None.
+    reason : Why nothing was selected, or few for a cause that can be mended, and what would help. Otherwise None.
     labels : The labels of all p columns, or None if X had none.
     group_titles : The names that the `groups` option gave, by group number.
     n_dropped : How many rows `missing="drop"` left out.
     n_components : How many principal components of X were taken out as population structure.
     family : The family of the response.
+    aggregate : How several copies decided. It is empty for one copy.
+    n_merged : How many rows repeated another's X and shared its noise, and so were averaged with it.
     method : The construction that made the knockoffs. It is empty if 0.1.0 or 0.2.0 stored the result.
     guarantee : What stands behind the FDR of this very call: a "theorem", simulations that "measured" it, or "none".
     assumption : What that theorem needs of the data, beside independent rows.
@@ -85,6 +87,8 @@ class KnockoffResult(Stored):
     n_dropped: int = 0
     n_components: int = 0
     family: str = "gaussian"
+    aggregate: str = ""
+    n_merged: int = 0
     method: str = ""
     guarantee: str = "none"
     assumption: str = ""
@@ -139,7 +143,25 @@ class KnockoffResult(Stored):
 
     @property
     def reason(self) -> str | None:
-        return None if len(self.selected) else "; ".join(filter(None, [self._near_twins(), self._shortfall()]))
+        if len(self.selected):
+            return self._near_twins()
+        return "; ".join(filter(None, [self._near_twins(), self._shortfall(), self._remedy()]))
+
+    @property
+    def stability(self) -> NDArray[np.float64]:
+        return self.frequency / len(self.W)
+
+    @property
+    def _is_pooled(self) -> bool:
+        return self.aggregate == "pooled"
+
+    def _remedy(self) -> str | None:
+        if not self.W.any() or not self.method:
+            return None
+        if not self._is_pooled:
+            return "pooled copies, which are the default with no knockoffs given, can select as few as one"
+        coarser = 'groups="auto"' if self._noun == "variable" else "larger groups"
+        return f"more rows would help, as may covariates that explain y, fewer columns, {coarser} or a higher fdr"
 
     def _near_twins(self) -> str | None:
         """Says so if too little is selected because many knockoffs are nearly their own columns."""
@@ -159,9 +181,16 @@ class KnockoffResult(Stored):
 
     def _shortfall(self) -> str:
         count, noun, least = len(self.q_values), self._noun, least_discoveries(self.fdr * self._n_joint)
+        if self._is_pooled and self.W.any():
+            if self.offset and len(self.W) < least:
+                return f"one discovery at fdr {self.fdr:g} needs n_copies={least}, and there were {len(self.W)}"
+            if (q := self.q_values.min()) == 1:
+                return f"no {noun} stood out from the knockoffs in most copies"
+            strongest = self._listing(np.flatnonzero(self.groups == self.q_values.argmin()), 2)
+            return f"the strongest {noun} ({strongest}) has a q-value of {q:.2g}"
         joint = f" with {self._n_joint} joint copies" if self._n_joint > 1 else ""
         minimum = f"knockoff+ at fdr {self.fdr:g}{joint} cannot select fewer than {plural(least, noun)}"
-        if self.offset and count < least:
+        if self.offset and count < least and not self._is_pooled:
             cause = "the grouping leaves" if noun == "group" else "X has"
             return f'{minimum}, and {cause} only {count} to test; raise fdr, or n_copies with aggregate="joint"'
         if not self.W.any():
@@ -197,6 +226,7 @@ class KnockoffResult(Stored):
             "selected": np.isin(everyone, self.selected),
             "W": by_column(self.W.mean(axis=0)),
             "frequency": by_column(self.frequency, 0),
+            **({"stability": by_column(self.stability)} if self._is_pooled else {}),
             **({} if self.evalues is None else {"evalue": by_column(self.evalues)}),
             "group": self.groups,
             "q_value": by_column(self.q_values),
@@ -205,7 +235,7 @@ class KnockoffResult(Stored):
         }
 
     def plot(self, ax: Any = None) -> Any:
-        """W with its threshold for one row of W, or the selection frequency for several. Returns the Axes."""
+        """W with its threshold, as most pooled copies reach it; for other copies, the frequency. Returns the Axes."""
         from fastfwd._display import plots
 
         def label(number: int, members: NDArray[np.int64]) -> Hashable:
@@ -214,15 +244,17 @@ class KnockoffResult(Stored):
             return self.group_titles.get(number, self._listing(members, 2))
 
         labels = [label(number, members) for number, members in enumerate(self._members())]
-        if len(self.W) == 1:
-            return plots.plot_statistics(self.W, self.threshold, labels, self.selected_groups, ax, self._noun)
+        if len(self.W) == 1 or self._is_pooled:
+            return plots.plot_statistics(
+                majority_of(self.W)[None], self.threshold[:1], labels, self.selected_groups, ax, self._noun
+            )
         return plots.plot_frequency(self.frequency, len(self.W), labels, self.selected_groups, ax, self._noun)
 
     def _title(self) -> str:
         rule = "e-values" if self.evalues is not None else "frequency"
         copies = f"{self.n_copies} copies by {rule}" if len(self.W) > 1 else "1 copy"
-        if self._n_joint > 1:
-            copies = f"{self.n_copies} joint copies"
+        if self._n_joint > 1 or self._is_pooled:
+            copies = f"{self.n_copies} {'pooled' if self._is_pooled else 'joint'} copies"
         return (
             f"Knockoff filter: {len(self.selected_groups)} of {plural(len(self.q_values), self._noun)} selected "
             f"at fdr {self.fdr:g} ({self.statistic}, offset {self.offset}, {copies})"
@@ -246,9 +278,11 @@ class KnockoffResult(Stored):
         return [self._noun, "sign", *figures], [row(g) for g in shown.tolist()]
 
     def _notes(self) -> list[str]:
-        notes = [f"Nothing is selected: {self.reason}."] if self.reason else []
+        notes = [f"Nothing is selected: {self.reason}."] if not len(self.selected) else []
         if self.n_dropped:
             notes.append(f"Dropped: {plural(self.n_dropped, 'row')} with missing values.")
+        if self.n_merged:
+            notes.append(f"Merged: {plural(self.n_merged, 'row')} that repeat another's X and share its noise.")
         if len(self.selected_groups) > SHOWN_ROWS:
             notes.append(f"... and {len(self.selected_groups) - SHOWN_ROWS} more; see .names.")
         if len(self.selected) and (near_twins := self._near_twins()):
@@ -263,7 +297,7 @@ class KnockoffResult(Stored):
             ("Collinear columns (group each set, or drop one of it, to test them)", self.collinear),
             ("Not tested, since they depend on too many other columns to learn how", self.unresolved),
             ("Nearly sums of many other columns (exclude them to test those with more power)", self.totals),
-            ("Curved effects, of which only the linear part was tested", self.curved),
+            ("Curved effects or products, of which only the linear part was tested", self.curved),
         ]:
             if len(positions):
                 notes.append(f"{heading}: {self._listing(positions, _SHOWN_NAMES)}.")
@@ -276,7 +310,7 @@ class KnockoffResult(Stored):
             reason = f", if {self.assumption}"
         elif self.guarantee == "measured":
             reason = " in simulations, not proved"
-        elif len(self.W) > 1 and self.evalues is None:
+        elif self.aggregate == "frequency":
             reason = ". Selection by frequency has no FDR guarantee"
         else:
             reason = (

@@ -58,9 +58,9 @@ class Sample:
         positions, n = layout.positions_of(layout.kept_slots(columns)), problem.table.shape[0]
         return cls(part(columns), y, part(forced) if len(forced) else None, positions, n, outcome)
 
-    def with_curves(self, curves: Matrix, curved: list[int]) -> Self:
-        every = curves if self.curves is None else np.hstack([self.curves, curves])
-        return replace(self, curves=every, curved=self.curved + curved)
+    def rows_at(self, rows: slice) -> Self:
+        variables, given = self.variables.rows_at(rows), self.given and self.given.rows_at(rows)
+        return replace(self, variables=variables, y=self.y[rows].copy(), given=given, n_observations=variables.n)
 
     @cached_property
     def covariates(self) -> Covariates:

@@ -54,10 +54,12 @@ def threshold_of(W: Vector, fdr: float, offset: int, n_joint: int = 1) -> float:
     return float(levels[passing[0]]) if len(passing) else math.inf
 
 
-def q_values_of(W: Vector, offset: int, n_joint: int) -> Vector:
-    """The least `fdr` whose threshold each W reaches, or `inf` if it is not positive."""
+def q_values_of(W: Vector, offset: int, n_joint: int, at: Vector | None = None) -> Vector:
+    """The least `fdr` whose threshold each W, or each of `at`, reaches, or `inf` if it is not positive."""
     levels, estimates = _estimated_fdps(W, offset, n_joint)
-    return np.minimum.accumulate(np.append(np.inf, estimates))[np.searchsorted(levels, W, side="right")]
+    return np.minimum.accumulate(np.append(np.inf, estimates))[
+        np.searchsorted(levels, W if at is None else at, side="right")
+    ]
 
 
 def _estimated_fdps(W: Vector, offset: int, n_joint: int) -> tuple[Vector, Vector]:
@@ -107,7 +109,17 @@ class Verdict(NamedTuple):
     evalues: Vector | None = None
 
 
+def majority_of(W: Matrix) -> Vector:
+    """The highest level that more than half the rows reach."""
+    return np.sort(W, axis=0)[(len(W) - 1) // 2]
+
+
 def decide(W: Matrix, fdr: float, offset: int, aggregate: str, n_joint: int) -> Verdict:
+    """Pooled copies share one threshold, and so the `offset`. With one copy every rule is the textbook filter."""
+    if aggregate == "pooled":
+        threshold, typical = threshold_of(W.ravel(), fdr, offset), majority_of(W)
+        q_values = partial(q_values_of, W.ravel(), offset, 1, typical)
+        return Verdict(W, np.full(len(W), threshold), typical >= threshold, q_values)
     threshold = np.array([threshold_of(row, fdr, offset, n_joint) for row in W])
     if len(W) > 1 and aggregate == "evalue":
         evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0)

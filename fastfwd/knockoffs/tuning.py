@@ -3,6 +3,14 @@
 A name in quotes is the design of `bench.validity` that needs the constants under it.
 """
 
+# Pooling. Fewer copies lose power on a few signals, and agree less from seed to seed.
+COPIES, COPIES_OF_BLOCKS = 16, 10
+LEAST_DIFFERENCE = 0.25  # between two pooled copies, as a share of that between a copy and X
+
+# Repeated rows: "Repeated visits".
+UNNATURAL_REPEATS = 3.0  # chance would make two given rows equal with a probability under n to minus this
+Z_OF_SHARED_NOISE = 2.0
+
 # The choice of a construction.
 TALL = 4  # rows a variable for fixed-X knockoffs; with fewer they cost too much power
 TALL_IF_MISFIT = 3  # "Dense covariance, n = 3p"
@@ -16,11 +24,15 @@ LIKE_ITS_SCORES = 0.97  # a column that correlates so well with its normal score
 TYPICAL_ROWS = 0.95  # the share whose fit tells whether y's own scale is of any use
 PILOT_ROWS_A_STEP, PILOT_STEPS = 5, 300
 
-# Curves: "Derived features".
+# Curves and products: "Derived features", "Curved covariate", "Products of flags".
 FEWEST_KNOTS, MOST_KNOTS, ROWS_A_KNOT = 3, 9, 200
 MOST_CURVED = 100  # effects that are examined, strongest first
 FALSE_CURVES = 0.005  # the level of each test
 F_OF_A_HINGE = 0.5  # once there are curves, those too slight to prove are likely too, and they add up
+FALSE_SUSPICIONS = 0.05  # the level at which a clear effect's bend sets off those tests
+FURTHER_PRODUCTS = 0.5  # the level for products of clear effects, once one has passed
+PRODUCT_SLACK, CLEAR_PRODUCT_SLACK = 1.0, 2.0  # in z: how much the pilot's columns may hide of a product's score
+SCREENED_ROWS = 8192  # or more; on taller data, all rows are searched for curves only if these show some
 
 # Tails: "t3 rows", "Rare events", "Indicators, count y".
 ROW_RELIABILITY = 0.5  # Cronbach's alpha of rows that differ in scale; correlated Gaussian neighbours stay below it
@@ -28,6 +40,7 @@ LEAST_ROW_SCALE = 0.05
 SHUFFLED = 10.0  # the Jarque-Bera statistic of innovations that are shuffled to make noise; about the 1% point
 GAUSSIAN_PART = 0.1  # of shuffled noise's spread in fixed-X knockoffs; shuffles of rare events can be dependent
 ROWS_A_KURTOSIS = 200  # with more rows than this for each unit of excess kurtosis, sums over rows are Gaussian
+SANDWICH_ROWS = 4000  # or more, from which sandwich variances are taken if the tails are light
 LEAST_KEPT = 0.01  # of its error's variance that a row is taken to keep in its residual, whatever its leverage
 
 # Components: "Five factors", "40 factors", "Four populations".

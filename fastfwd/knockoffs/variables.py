@@ -107,7 +107,7 @@ class Variables:
             gram = self.design.gram_source(may_copy=False).gram(np.empty((0, self.n)))[0]
         return np.ascontiguousarray(gram[: self.p, : self.p])
 
-    def rows_at(self, rows: slice) -> "Variables":
+    def rows_at(self, rows: slice | Indices) -> "Variables":
         blocks = [block[rows] for block in self.table.blocks]
         return Variables(Table(blocks, (blocks[0].shape[0], self.p), self.table.argument))
 

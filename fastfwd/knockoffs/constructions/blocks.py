@@ -115,7 +115,7 @@ class BlockCopies(Copies):
             sampler = kept[key] = _fit(sample, request, groups)
         super().__init__(sample, request, sampler.groups)
         self._sampler, self._progress, self.covariates = sampler, request.progress, sampler.residuals.covariates
-        self.totals = sampler.totals
+        self.totals, self.count = sampler.totals, request.count(tuning.COPIES_OF_BLOCKS)
         self._y, self.n_components = sample.y_given(self.covariates), self.covariates.rank - sample.covariates.rank
 
     def draw(self, random: Generator, count: int) -> Draw:

@@ -4,6 +4,7 @@ The covariance is `inv(O) + U U'` with O sparse, so the precision is `O - V V'` 
 noise is then that of O alone plus `S V` times k normals.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,15 +47,18 @@ class Graphical(Construction):
     def prepare(self, table: Table) -> Drawing:
         expected, noise = self._expectation(Variables(table))
 
-        def draw(random: Generator) -> Matrix:
-            knockoffs = noise.mixed(self.mixer, random)
-            knockoffs += expected
-            return knockoffs.T
-
         def independent(white: White, width: int, random: Generator) -> Matrix:
             return white(np.arange(len(self.shifts)))
 
-        return Drawing(draw, lambda random: noise.mixed(independent, random))
+        def pool(random: Generator) -> Callable[[Generator], Matrix]:
+            mixed = noise.mixed(self.mixer, random)
+            return lambda random: mixed.finished(expected, random).T
+
+        return Drawing(
+            lambda random: noise.mixed(self.mixer, random).finished(expected).T,
+            lambda random: noise.mixed(independent, random).finished(),
+            pool,
+        )
 
     def _expectation(self, variables: Variables) -> tuple[Matrix, ResidualNoise]:
         """`X - X O S`, transposed, and noise like the innovations `X O`."""

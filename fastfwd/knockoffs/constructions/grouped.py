@@ -41,12 +41,16 @@ class Grouped(Construction):
         components = sparse_product(self.forward, variables.load(self.scaling))
         inner, X = self.inner.prepare(Table([components.T], components.T.shape, "X")), table.dense(None)
 
-        def draw(random: Generator) -> Matrix:
-            knockoffs = sparse_product(self.backward, inner.draw(random).T - components).T
-            knockoffs += X
-            return knockoffs
+        def turned_back(draw: Callable[[Generator], Matrix]) -> Callable[[Generator], Matrix]:
+            def copy(random: Generator) -> Matrix:
+                knockoffs = sparse_product(self.backward, draw(random).T - components).T
+                knockoffs += X
+                return knockoffs
 
-        return Drawing(draw, inner.noise)
+            return copy
+
+        pool = inner.pool
+        return Drawing(turned_back(inner.draw), inner.noise, pool and (lambda random: turned_back(pool(random))))
 
 
 def _without_split_copies(groups: Indices, first_copy: Indices) -> Indices:

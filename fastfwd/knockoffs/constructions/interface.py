@@ -32,6 +32,7 @@ class Drawing(NamedTuple):
 
     draw: Callable[[Generator], Matrix]  # one n x p knockoff copy
     noise: Callable[[Generator], Matrix]  # n independent values of variance 1 for each column of `s_root`
+    pool: Callable[[Generator], Callable[[Generator], Matrix]] | None = None  # a `draw` that rearranges one noise
 
 
 class Construction(ABC):
@@ -86,17 +87,19 @@ class Copies(ABC):
     method: str
     assumption = ""  # of the theorem that covers them, if one does
     is_known_to_fail = False
+    batch = 1  # draws that share their rivals
+    are_independent = False  # each draw has its own stream, and is small enough to have its own thread
     needs_loadings = False  # the statistic must allow for rows of unequal noise
     totals: Sequence[Indices] = ()  # if the filter found them itself
     n_components = 0  # principal components that joined the covariates
 
     def __init__(self, sample: Sample, request: Request, groups: Indices) -> None:
         self.sample, self.groups, self.covariates = sample, groups, sample.covariates
-        self.count, self.n_joint = request.n_copies, request.n_joint
+        self.count, self.n_joint = request.count(), request.n_joint
 
     @abstractmethod
     def draw(self, random: Generator, count: int) -> Draw:
-        """At least one draw, and at most `count`."""
+        """`count` draws, which is at most `batch`."""
 
     @abstractmethod
     def sums(self, columns: Indices) -> tuple[Matrix, Vector]:
@@ -104,6 +107,9 @@ class Copies(ABC):
 
     @abstractmethod
     def untested(self) -> Untested: ...
+
+    def pool(self, random: Generator) -> None:  # noqa: B027
+        """Do what all pooled draws can share."""
 
     def _rows(self, random: Generator) -> Rows:
         return self.covariates

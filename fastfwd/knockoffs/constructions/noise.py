@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastfwd._linalg.cholesky import cholesky
 from fastfwd._linalg.matrices import bands, map_bands, multiply, plus_diagonal
-from fastfwd._linalg.products import ADD
+from fastfwd._linalg.products import ADD, product
 from fastfwd._native.arrays import IndexMatrix, Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd._native.threads import thread_map
@@ -41,6 +41,35 @@ def normals(shape: tuple[int, int], random: Generator) -> Matrix:
     out = np.empty(shape)
     for_each_band(lambda band, stream: stream.standard_normal(out=out[band]), shape, random)
     return out
+
+
+class MixedNoise(NamedTuple):
+    """A row for each variable, before the observations get their correlations and scales."""
+
+    own: Matrix  # independent between observations
+    shared: Matrix  # weights on the rows of `basis`
+    basis: Matrix
+    scales: Vector
+
+    def finished(self, mean: Matrix | None = None, random: Generator | None = None) -> Matrix:
+        """Added to a mean. With `random`, a new matrix that is as good as a fresh draw; without, it uses up `own`."""
+        n, basis = len(self.scales), self.basis
+        out, order = (self.own, None) if random is None else (np.empty(self.own.shape), random.permutation(n))
+        if random is not None and len(basis):
+            basis = random.permutation(basis) * random.choice([-1.0, 1.0], (len(basis), 1))
+
+        def fill(band: slice) -> None:
+            rows = out[band] if order is None else self.own[band].take(order, axis=1, out=out[band], mode="wrap")
+            if len(basis):
+                product(self.shared[band], basis, rows, ADD)
+            if has_scales:
+                rows *= self.scales
+            if mean is not None:
+                rows += mean[band]
+
+        has_scales = (self.scales != 1).any()
+        map_bands(fill, len(out), n)
+        return out
 
 
 class ResidualNoise:
@@ -89,16 +118,13 @@ class ResidualNoise:
         for_each_band(fill, out.shape, random)
         return out
 
-    def mixed(self, mixer: Mixer, random: Generator) -> Matrix:
-        """The mixer's noise, with the observations' scales and correlations."""
-        out = mixer(lambda sources: self.draw(sources, random), self.n, random)
-        if size := len(self.basis):
-            weights = mixer(lambda sources: normals((len(sources), size), random), size, random)
-            out *= np.sqrt(1 - self.row_weight)
-            multiply(weights, self.basis * np.sqrt(self.row_weight), out, ADD)
-        if (self.scales != 1).any():
-            out *= self.scales
-        return out
+    def mixed(self, mixer: Mixer, random: Generator) -> "MixedNoise":
+        own, size = mixer(lambda sources: self.draw(sources, random), self.n, random), len(self.basis)
+        if not size:
+            return MixedNoise(own, own[:, :0], self.basis, self.scales)
+        own *= np.sqrt(1 - self.row_weight)
+        shared = mixer(lambda sources: normals((len(sources), size), random), size, random)
+        return MixedNoise(own, shared, self.basis * np.sqrt(self.row_weight), self.scales)
 
 
 def _standardize(part: Matrix, scales: Vector | None) -> NDArray[np.bool_]:

@@ -10,6 +10,8 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
+from fastfwd._columns.copies import probe_products
+from fastfwd._columns.formats import columns_of
 from fastfwd._inputs.table import Table
 from fastfwd._linalg.cholesky import back_substitute, cholesky
 from fastfwd._linalg.matrices import bands, multiply, row_products, team_for
@@ -39,7 +41,6 @@ from fastfwd.knockoffs.variables import SAMPLED_ROWS
 
 _MOST_RESIDUALS = 8  # that one lifted draw can carry; the data must have this many dimensions to spare
 _SPANNED = 1e-7  # of a residual's norm
-_BATCH = 32  # draws that are scored together
 _BAND_ELEMENTS = 1 << 18
 
 
@@ -104,9 +105,9 @@ class ReducedFixedX:
 
 
 class ReducedCopies(Copies):
-    """Their noise is Gaussian, so where X has heavy tails the default allows for those by sandwich variances."""
+    """Their noise is Gaussian, so the default allows for heavy tails and unequal noise by sandwich variances."""
 
-    method = "fixed-X"
+    method, batch = "fixed-X", 32
 
     def __init__(self, sample: Sample, request: Request, groups: Indices) -> None:
         super().__init__(sample, request, groups)
@@ -125,9 +126,10 @@ class ReducedCopies(Copies):
             self._correlation, self._recipe, self._products, total, sample.n, n_joint
         )
         self._rivals = rivals_of([Table([each], each.shape, "X") for each in (reduced.X, *reduced.copies)], sample.n)
-        if request.is_default and len(reduced.innovations) and not self._has_light_tails():
+        has_heavy_tails = request.is_default and len(reduced.innovations) and not self._has_light_tails()
+        if has_heavy_tails or (request.is_guarded and len(reduced.innovations)):
             self.method, self.needs_loadings = "fixed-X, with sandwich variances", sample.outcome is not None
-            reduced.shrink(self._loadings(1))
+            reduced.shrink(self._loadings(1 if has_heavy_tails else max(1, design.n_rows // tuning.SANDWICH_ROWS)))
         elif sample.outcome is None and n_joint == 1 and not sample.is_tuned:
             self.assumption = FIXED_X
 
@@ -165,14 +167,16 @@ class ReducedCopies(Copies):
         return np.sqrt(np.maximum(weighted / np.maximum(plain * rss / df, 1e-300), 1))
 
     def draw(self, random: Generator, count: int) -> Draw:
-        responses = [self.reduced.draw(random) for _ in range(min(count, _BATCH))]
+        responses = [self.reduced.draw(random) for _ in range(count)]
         return Draw(self._rivals, np.array(responses), self._rows)
 
     def sums(self, columns: Indices) -> tuple[Matrix, Vector]:
         return self._correlation[columns[:, None], columns], self._products[columns]
 
     def untested(self) -> Untested:
-        return Untested(self.sample.variables.probes, zero_rows(self._recipe.s_root))
+        if self.covariates.rank:
+            return Untested(self.sample.variables.probes, zero_rows(self._recipe.s_root))
+        return Untested(probe_products(columns_of([self.reduced.X], intercept=False)), zero_rows(self._recipe.s_root))
 
     def _rows(self, random: Generator) -> Rows:
         return Lift(self, random)

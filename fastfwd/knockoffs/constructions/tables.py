@@ -11,6 +11,7 @@ from fastfwd._inputs.data import as_numeric
 from fastfwd._inputs.problem import take_columns
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.constructions.interface import FIXED_X, Construction, Copies, Drawing, Untested, joint_copies
 from fastfwd.knockoffs.groups import groups_for
 from fastfwd.knockoffs.request import Request
@@ -20,18 +21,25 @@ from fastfwd.knockoffs.statistics.public import as_knockoffs
 from fastfwd.knockoffs.statistics.rivals import Draw
 from fastfwd.knockoffs.variables import Variables
 
+_MOST_ON_A_THREAD = 1 << 21  # values of one copy
+_TOO_ALIKE = "aggregate='pooled' needs copies that differ, but {}; use method='maxent' or 'mvr', or aggregate='evalue'"
+
+
+def _is_small(sample: Sample) -> bool:
+    return sample.variables.n * sample.variables.p <= _MOST_ON_A_THREAD
+
 
 class TableCopies(Copies):
     def __init__(self, sample: Sample, request: Request, groups: Indices) -> None:
         super().__init__(sample, request, groups)
-        self._y = sample.y_given(sample.covariates)
+        self._originals, self._y = sample.adjusted.table, sample.y_given(sample.covariates)
 
     @abstractmethod
     def _tables(self, random: Generator) -> list[Table]:
         """One copy of the adjusted columns, or several joint ones."""
 
     def draw(self, random: Generator, count: int) -> Draw:
-        return Draw(rivals_of([self.sample.adjusted.table, *self._tables(random)]), self._y[None], self._rows)
+        return Draw(rivals_of([self._originals, *self._tables(random)]), self._y[None], self._rows)
 
     def sums(self, columns: Indices) -> tuple[Matrix, Vector]:
         return self.sample.adjusted.sums(columns, self._y)
@@ -62,9 +70,16 @@ class OwnCopies(TableCopies):
     def __init__(self, sample: Sample, request: Request, groups: Indices, construction: Construction) -> None:
         super().__init__(sample, request, groups)
         self._construction, self._drawing = construction, construction.prepare(sample.adjusted.table)
-        self.method, self.totals = construction.method, construction.totals
+        self.method, self.totals, self.needs_loadings = construction.method, construction.totals, request.is_guarded
+        self.are_independent = request.is_pooled and not callable(request.statistic) and _is_small(sample)
         if request.knockoffs == "fixed" and sample.outcome is None and self.n_joint == 1:
             self.assumption = FIXED_X
+
+    def pool(self, random: Generator) -> None:
+        if self._drawing.pool:
+            self._drawing = Drawing(draw := self._drawing.pool(random), draw)  # pooled copies are never joint
+        if self.are_independent:  # each copy's statistic gathers many columns
+            self._originals = Variables(self.sample.adjusted.transposed().T).table
 
     def _tables(self, random: Generator) -> list[Table]:
         return self._drawn(self._construction, self._drawing, self.sample.adjusted.table, random)
@@ -80,6 +95,8 @@ class SamplerCopies(TableCopies):
     def __init__(self, sample: Sample, request: Request) -> None:
         sampler, problem = request.knockoffs, request.problem
         sampler._check(problem.table)
+        if request.is_pooled and (method := sampler._origin.rpartition(" ")[2]) in ("sdp", "equi"):
+            raise ValueError(_TOO_ALIKE.format(f"those of method={method!r} hardly do"))
         super().__init__(sample, request, groups_for(sample, request, sampler.groups))
         self._X = as_numeric(request.data.X) if problem.layout.excluded else problem.table
         self._construction, self._drawing = sampler._construction, sampler._prepare(self._X, self.n_joint)
@@ -115,6 +132,7 @@ class OutsideCopies(TableCopies):
         if request.data.n_dropped:
             raise ValueError('missing="drop" cannot take rows from given knockoffs; drop them before building those')
         super().__init__(sample, request, groups_for(sample, request))
+        self._first_two: list[Matrix] | None = [] if request.aggregate == "pooled" else None
         self.assumption = "the given knockoffs are valid for X" + " and its groups" * request.chooses_groups
         # A data frame has a `sample` method too.
         if hasattr(knockoffs, "sample") and not hasattr(knockoffs, "shape") and not isinstance(knockoffs, type):
@@ -122,7 +140,7 @@ class OutsideCopies(TableCopies):
             self._next = lambda random: as_knockoffs(knockoffs.sample(X, rng=random), table, "the sampled knockoffs")
             return
         named = _named_arrays(knockoffs)
-        if request.n_copies not in (1, len(named)):
+        if request.n_copies not in (None, 1, len(named)):
             raise ValueError(
                 f"n_copies is {request.n_copies}, but knockoffs holds {len(named)}; pass a sampler to draw more"
             )
@@ -130,7 +148,19 @@ class OutsideCopies(TableCopies):
         self.method, self.count, self._next = "given arrays", len(named), lambda random: next(tables)
 
     def _tables(self, random: Generator) -> list[Table]:
-        return [self._tested(self._next(random))]
+        copy = self._tested(self._next(random))
+        if self._first_two is not None:
+            self._first_two.append(copy.dense().copy())
+            if len(self._first_two) == 2:
+                _check_different(self.sample.adjusted.table.dense(), *self._first_two)
+                self._first_two = None
+        return [copy]
+
+
+def _check_different(X: Matrix, first: Matrix, second: Matrix) -> None:
+    between, from_X = (first - second).var(axis=0), (first - X).var(axis=0)
+    if np.count_nonzero(between < tuning.LEAST_DIFFERENCE * from_X) > np.count_nonzero(from_X) / 2:
+        raise ValueError(_TOO_ALIKE.format("the first two hardly do"))
 
 
 def _named_arrays(knockoffs: Any) -> dict[str, Any]:

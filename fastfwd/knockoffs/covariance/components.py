@@ -37,7 +37,7 @@ def _start(count: int, n: int) -> Matrix:
 
 
 def _iterate(times: Times, scores: Matrix) -> tuple[Matrix, Vector]:
-    """One step of subspace iteration: better scores, of any length, and the variances within the old ones' span, largest first."""
+    """A step of subspace iteration: better scores, of any length, and the old span's variances, largest first."""
     images = times(scores := _orthonormal(scores))
     variances, turns = np.linalg.eigh(row_products(images, scores))
     return multiply(turns.T[::-1], images), np.maximum(variances[::-1], 1e-14 * variances[-1])

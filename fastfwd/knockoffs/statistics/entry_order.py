@@ -9,6 +9,7 @@ from fastfwd._columns.observed import ObservedColumns
 from fastfwd._inputs.table import Table
 from fastfwd._native.arrays import Indices, Matrix, Vector
 from fastfwd._native.compiling import kernel
+from fastfwd._native.threads import thread_map
 from fastfwd.knockoffs.partitions import has_company, sum_by
 from fastfwd.knockoffs.statistics.rivals import Draw, TableRivals
 
@@ -94,7 +95,10 @@ class EntryOrder:
 
     def __call__(self, draw: Draw, random: Generator) -> list[Vector]:
         rivals, rule, groups = draw.rivals, self.rule, self.groups
-        if not isinstance(rivals, Pairs) or has_company(groups).any():
-            return [rivals.first_entries(y, rule, groups) for y in draw.responses]
-        rows = (rivals.order_statistic(y, rule, settle=self.settle, least_wins=self.least_wins) for y in draw.responses)
-        return [sum_by(groups, W) for W in rows]
+
+        def score(y: Vector) -> Vector:
+            if not isinstance(rivals, Pairs) or has_company(groups).any():
+                return rivals.first_entries(y, rule, groups)
+            return sum_by(groups, rivals.order_statistic(y, rule, settle=self.settle, least_wins=self.least_wins))
+
+        return thread_map(score, draw.responses, None)

@@ -12,6 +12,7 @@ from fastfwd._families.lasso import Lasso, NullModel
 from fastfwd._linalg.matrices import team_for
 from fastfwd._linalg.vectors import norm_of
 from fastfwd._native.arrays import Indices, Matrix, Vector
+from fastfwd._native.threads import thread_map
 from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.covariates import Covariates
 from fastfwd.knockoffs.statistics.coef_diff import (
@@ -39,9 +40,10 @@ class FamilyDifference:
         self._null, self._groups, self._has_loadings = null_model(family, y, covariates.basis), groups, has_loadings
 
     def __call__(self, draw: Draw, random: Generator) -> list[Vector]:
-        return [
-            contrast(draw.rivals, self._sizes(draw.rivals, draw.rows(random)), self._groups) for _ in draw.responses
-        ]
+        def score(own: Generator) -> Vector:
+            return contrast(draw.rivals, self._sizes(draw.rivals, draw.rows(own)), self._groups)
+
+        return thread_map(score, random.spawn(len(draw.responses)), None)
 
     def _sizes(self, rivals: Rivals, rows: Rows) -> Vector:
         """Of the coefficients, by position."""
