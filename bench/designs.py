@@ -24,6 +24,7 @@ class Draw(NamedTuple):
     features: np.ndarray | None = None
     planted: Sequence[int] = ()
     covariates: np.ndarray | None = None
+    rest: Callable[[np.ndarray], np.ndarray] | None = None  # the part of y that is not linear, given the signals
 
 
 class Case(NamedTuple):
@@ -182,6 +183,40 @@ def confounded(rng: Generator, n: int, p: int) -> Draw:
     return Draw(ff.make_design(n, p, rng=rng) + covariates @ rng.standard_normal((8, p)), covariates=covariates)
 
 
+def curved_covariate(rng: Generator, n: int, p: int) -> Draw:
+    """A dose has a V-shaped effect on y and on every eighth column. Nothing is skewed."""
+    dose, X = rng.uniform(-1, 1, (n, 1)), ff.make_design(n, p, rho=0.4, rng=rng)
+    X[:, ::8] += 0.5 * (curve := standardized(np.abs(dose)))
+    return Draw(X, covariates=dose, rest=lambda signals: 0.8 * curve[:, 0])
+
+
+def flags_of_classes(rng: Generator, n: int, p: int) -> Draw:
+    """Flags from six latent classes. Neighbouring signals interact."""
+
+    def products(signals: np.ndarray) -> np.ndarray:
+        return 0.4 * standardized(signals[:, :-1] * signals[:, 1:])[:, ::2].sum(axis=1)
+
+    return Draw(rng.random((n, p)) < rng.uniform(0.15, 0.85, (6, p))[rng.integers(6, size=n)] ** 2, rest=products)
+
+
+def noisy_site(rng: Generator, n: int, p: int) -> Draw:
+    """A quarter of the rows have four times the noise, and only they were measured on a fifth of the columns."""
+    is_noisy, X = rng.random(n) < 0.25, ff.make_design(n, p, rho=0.3, rng=rng)
+    X[:, ::5] *= is_noisy[:, None]
+    return Draw(X, (1 + 3 * is_noisy) / 2.2)
+
+
+def visits(rng: Generator, n: int, p: int) -> Draw:
+    """People come about four times. Their columns were measured once, and each has a level of their own in y."""
+    people, levels = rng.integers(n // 4, size=n), rng.standard_normal(n // 4)
+    return Draw(ff.make_design(n // 4, p, rng=rng)[people], 0.5, rest=lambda signals: 0.8 * levels[people])
+
+
+def rare_outcome(rng: Generator, n: int, p: int) -> Draw:
+    """Flags in 1% of rows, and noise that is large in 4%."""
+    return Draw(rng.random((n, p)) < 0.01, 0.3, rest=lambda signals: 5.0 * (rng.random(n) < 0.04))
+
+
 @cache
 def _read(name: str) -> tuple[list[str], np.ndarray]:
     with open(REFERENCE / name, newline="") as file:
@@ -278,6 +313,17 @@ HARD = {
     "Five signals, joint, t3 rows": Design(t3_rows, n_signals=5, options=JOINT),
     "Decaying spectrum, p = 2001": Design(decaying_spectrum, 8100, 2001, 40, 11, slowness=8),
 }
+UNRULY = {
+    "Curved covariate": Design(curved_covariate, 800, 96, amplitude=8),
+    "Curved covariate, wide": Design(curved_covariate, 300, 320),
+    "Products of flags": Design(flags_of_classes, 2000, 70, 16),
+    "Products of flags, wide": Design(flags_of_classes, 500, 300, 16, 25),
+    "Noisy site": Design(noisy_site, 1200, 80),
+    "Noisy site, wide": Design(noisy_site, 300, 250),
+    "Repeated visits": Design(visits, 1200, 60, amplitude=25),
+    "Repeated visits, wide": Design(visits, 800, 400, amplitude=28),
+    "Rare flags, rare outcome": Design(rare_outcome, 2500, 120),
+}
 GROUPED = {
     "Blocks of 5 at 0.97": Design(gaussian("block", 0.97), options=AUTO),
     "AR(1) 0.97, tall": Design(gaussian("ar1", 0.97), 1200, 300, amplitude=20, options=AUTO),
@@ -308,8 +354,8 @@ COMPACT = {
     "40 factors, large": Design(rounded(factors(40), 1), **LARGE),
     "Total of 45 items, large": Design(rounded(with_total(45, 25, 0.25), 8), **LARGE),
 }
-TABLES = {"standard": STANDARD, "hard": HARD, "grouped": GROUPED, "compact": COMPACT, "real": REAL}
-DESIGNS = STANDARD | HARD | GROUPED | COMPACT | REAL
+TABLES = {"standard": STANDARD, "hard": HARD, "unruly": UNRULY, "grouped": GROUPED, "compact": COMPACT, "real": REAL}
+DESIGNS = STANDARD | HARD | UNRULY | GROUPED | COMPACT | REAL
 RESPONSES = ("scattered", "clustered", "weak", "binary", "nonlinear", "three", "one", "none")
 WEAK = 0.4  # of the amplitude
 FEW = {"three": 3, "one": 1, "none": 0}
@@ -330,7 +376,7 @@ def simulate(rng: Generator, name: str, response: str, shuffle: bool = True) -> 
     effects and noise. "three" and "one" have so many signals, of amplitude 6.
     """
     design = DESIGNS[name]
-    X, noise, features, planted, covariates = design.draw(rng, design.n, design.p)
+    X, noise, features, planted, covariates, rest = design.draw(rng, design.n, design.p)
     n, p = X.shape
     k, planted = (FEW[response], ()) if response in FEW else (design.n_signals, planted)
     varying = np.flatnonzero((X[0] != X).any(axis=0))
@@ -346,6 +392,7 @@ def simulate(rng: Generator, name: str, response: str, shuffle: bool = True) -> 
     amplitude = Z_OF_A_FEW if response in FEW else design.amplitude * (WEAK if response == "weak" else 1)
     y = effects @ (signs * amplitude / np.sqrt(n))
     y = rng.poisson(np.exp(1 + y)) if design.is_count else y + noise * rng.standard_normal(n)
+    y = y if rest is None else y + rest(effects)
 
     options = dict(design.options)
     if covariates is not None:

@@ -144,40 +144,50 @@ def _add_by_bin(Z: Strided, residual: Vector, sums: Cube) -> None:
 def _bends(Z: Matrix, residual: Vector) -> Vector:
     """For each column, about a chi-square: how far the residual's means in its bins are from a line."""
     _add_by_bin(Z, residual, sums := np.zeros((Z.shape[1], _BINS, 3)))
-    variance = max(np.square(residual).mean(), _ROUNDING**2)
+    variance = _variance(residual)
     by_bin = sums[..., 0] ** 2 / np.maximum(sums[..., 1], variance * np.maximum(sums[..., 2], 1))
     return by_bin.sum(axis=1) - np.einsum("ij,i->j", Z, residual) ** 2 / variance
+
+
+def _variance(residual: Vector) -> float:
+    return max(np.square(residual).mean(), _ROUNDING**2)
+
+
+def _likely_pairs(suspects: _Suspects, residual: Vector) -> tuple[Indices, Indices]:
+    """By `Z' diag(e) Z`, which scores every square and product at once."""
+    Z, n_clear, (clear, others) = suspects.values, suspects.n_clear, tuning.LEAST_PRODUCT_SCORES
+    scores, squares = np.abs(multiply(Z.T, Z * residual[:, None])), Z * Z
+    scores /= np.sqrt(multiply(squares.T, squares * (residual[:, None] ** 2 + _variance(residual))) / 2 + 1e-300)
+    scores[:n_clear, :n_clear] += others - clear
+    first, second = np.nonzero(np.triu(scores > others))
+    best = np.argsort(-scores[first, second], kind="stable")[: max(32, min(256, _CANDIDATE_VALUES // len(Z)))]
+    return first[best], second[best]
 
 
 def _products(suspects: _Suspects, model: Matrix, residual: Vector, has_some: bool) -> tuple[Matrix, list[int]]:
     """Squares and products that enter in turn past a Bonferroni bound, and their factors among the suspects."""
     from scipy.special import ndtri
 
-    Z, n_clear, (n, count) = suspects.values, suspects.n_clear, suspects.values.shape
-    variance, squares = max(np.square(residual).mean(), _ROUNDING**2), Z * Z
-    scores = np.abs(multiply(Z.T, Z * residual[:, None]))
-    scores /= np.sqrt(multiply(squares.T, squares * (residual[:, None] ** 2 + variance)) / 2 + 1e-300)
-    n_pairs = np.maximum([n_clear * (n_clear + 1), count * (count + 1)], 1)
-    usual, further = -ndtri(tuning.FALSE_CURVES / n_pairs), -ndtri(tuning.FURTHER_PRODUCTS / 2 / max(n_pairs[0], 2))
-    scores[:n_clear, :n_clear] += usual[1] - usual[0] + tuning.CLEAR_PRODUCT_SLACK - tuning.PRODUCT_SLACK
-    first, second = np.nonzero(np.triu(scores > usual[1] - tuning.PRODUCT_SLACK))
-    best = np.argsort(-scores[first, second], kind="stable")[: max(32, min(256, _CANDIDATE_VALUES // n))]
-    first, second = first[best], second[best]
-    products = _less_its_factors(Z[:, first], Z[:, second])
+    (first, second), (n, count), n_clear = _likely_pairs(suspects, residual), suspects.values.shape, suspects.n_clear
+    products = _less_its_factors(suspects.values[:, first], suspects.values[:, second])
     outside, residual, entered = _residuals_on(model, products), residual.copy(), list[int]()
-    while len(entered) < min(len(best), n // tuning.PILOT_ROWS_A_STEP - model.shape[1] // 2):
+    left = np.einsum("ij,ij->j", outside, outside)
+    has_stand_in = (left > _ROUNDING) & (left < (1 - tuning.STOOD_IN_FOR) * (1 - model.shape[1] / n))
+    n_rivals = np.where(second < n_clear, n_clear * (n_clear + 1), count * (count + 1)) / 2
+    n_rivals[has_stand_in & (second < n_clear)] = np.count_nonzero(has_stand_in)
+    strict = -ndtri(tuning.FALSE_CURVES / 2 / n_rivals)
+    lenient = np.where(second < n_clear, -ndtri(tuning.FURTHER_PRODUCTS / 2 / np.maximum(n_rivals, 5)), strict)
+    while len(entered) < min(len(first), n // tuning.PILOT_ROWS_A_STEP - model.shape[1] // 2):
         # Sandwich variances, but never less than the usual ones: a rare product may meet only equal residuals.
         lengths, along = np.einsum("ij,ij->j", outside, outside), np.einsum("ij,i->j", outside, residual)
-        spreads = np.maximum(np.einsum("ij,ij,i->j", outside, outside, residual**2), lengths * variance)
-        bounds = np.where(second < n_clear, further if has_some or entered else usual[0], usual[1])
+        spreads = np.maximum(np.einsum("ij,ij,i->j", outside, outside, residual**2), lengths * _variance(residual))
         sizes = np.abs(along) / np.sqrt(np.where(lengths > _ROUNDING, spreads, np.inf))
-        if not (sizes := sizes * (sizes > bounds)).any():
+        if not (sizes := sizes * (sizes > (lenient if has_some or entered else strict))).any():
             break
         entered.append(j := int(sizes.argmax()))
         direction = outside[:, j] / lengths[j]
         residual -= direction * along[j]
         outside -= np.outer(direction, np.einsum("ij,i->j", outside, outside[:, j]))
-        variance = max(np.square(residual).mean(), _ROUNDING**2)
     return products[:, entered], [*first[entered], *second[entered]]
 
 

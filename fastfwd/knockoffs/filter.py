@@ -23,6 +23,7 @@ from fastfwd.knockoffs.plan import copies_for, scorer_for
 from fastfwd.knockoffs.prepare import prepare
 from fastfwd.knockoffs.request import AGGREGATES, STATISTICS, Request, Statistic
 from fastfwd.knockoffs.result import KnockoffResult
+from fastfwd.knockoffs.statistics.coef_diff import rank_weights
 from fastfwd.knockoffs.statistics.public import built_in_name
 from fastfwd.knockoffs.statistics.rivals import Scorer
 from fastfwd.knockoffs.threshold import check_level, decide
@@ -118,9 +119,8 @@ def _filter(request: Request, rng: Any) -> KnockoffResult:
     if request.is_pooled:
         copies.pool(random)
     W, separation = _compete(copies, scorer_for(sample, request, copies), random, request.progress)
-    for members in copies.totals if request.statistic == "coef_diff" else ():
-        # Beside a total even null items have large coefficients, and toss-ups with their knockoffs must rank low.
-        W[:, copies.groups[members]] *= np.sqrt(np.minimum(separation[members], 1))
+    if request.builds_knockoffs and request.statistic == "coef_diff":
+        W *= rank_weights(separation, copies.groups, copies.totals)
     verdict = decide(W, request.fdr, request.offset, request.aggregate, request.n_joint)
     return result_of(request, sample, copies, verdict, separation, rng)
 

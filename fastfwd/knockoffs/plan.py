@@ -30,7 +30,10 @@ def _fixed_x(sample: Sample, request: Request, groups: np.ndarray | None = None)
         check_fixed_shape(sample.n, sample.variables.p, request.n_joint, sample.covariates.rank)
     groups = groups_for(sample, request) if groups is None else groups
     if not needs_rows(sample, request):
-        return ReducedCopies(sample, request, groups)
+        copies = ReducedCopies(sample, request, groups)
+        # Noise that follows heavy tails has more power than a sandwich, but takes dense copies of X for each draw.
+        if not copies.has_heavy_tails or request.is_pooled or sample.is_compact:
+            return copies
     check_draw_fits(sample.variables.table.shape, request.n_joint)
     construction = FixedX(sample.adjusted, groups, "maxent", follows_tails=request.knockoffs is None)
     return OwnCopies(sample, request, groups, construction)

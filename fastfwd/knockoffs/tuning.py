@@ -5,6 +5,8 @@ A name in quotes is the design of `bench.validity` that needs the constants unde
 
 # Pooling. Fewer copies lose power on a few signals, and agree less from seed to seed.
 COPIES, COPIES_OF_BLOCKS = 16, 10
+# Fixed-X copies agree the most, so a null that passes in one passes in many. Their noise gets this much more variance.
+POOLED_NOISE = 1.08  # "Noisy site", "Indicators, count y"
 LEAST_DIFFERENCE = 0.25  # between two pooled copies, as a share of that between a copy and X
 
 # Repeated rows: "Repeated visits".
@@ -31,7 +33,10 @@ FALSE_CURVES = 0.005  # the level of each test
 F_OF_A_HINGE = 0.5  # once there are curves, those too slight to prove are likely too, and they add up
 FALSE_SUSPICIONS = 0.05  # the level at which a clear effect's bend sets off those tests
 FURTHER_PRODUCTS = 0.5  # the level for products of clear effects, once one has passed
-PRODUCT_SLACK, CLEAR_PRODUCT_SLACK = 1.0, 2.0  # in z: how much the pilot's columns may hide of a product's score
+LEAST_PRODUCT_SCORES = 1.5, 3.5  # for clear effects and for others; the pilot's columns may hide the rest
+STOOD_IN_FOR = (
+    0.2  # of a product's variance; the few that the pilot's columns hold so much of face a bound of their own
+)
 SCREENED_ROWS = 8192  # or more; on taller data, all rows are searched for curves only if these show some
 
 # Tails: "t3 rows", "Rare events", "Indicators, count y".
@@ -85,6 +90,7 @@ STRATUM_ROWS, MOST_STRATA, WORTH_A_STRATUM = 100, 50, 0.02
 
 # The coefficient difference, tuned for power against a cross-validated lasso. No choice here can affect the FDR.
 F_PROPOSED = 4.0
+WELL_SEPARATED = 0.04  # "diabetes64": a group with less separation ranks lower
 SHORT_PATH = 300  # steps
 EXTRA_ROUNDS = 2  # in which columns that the path missed may join the lasso
 PENALTY, PENALTY_GROWTH = 1.1, 0.35  # in standard errors, and its growth with log(1 + p / n)

@@ -126,12 +126,15 @@ class ReducedCopies(Copies):
             self._correlation, self._recipe, self._products, total, sample.n, n_joint
         )
         self._rivals = rivals_of([Table([each], each.shape, "X") for each in (reduced.X, *reduced.copies)], sample.n)
-        has_heavy_tails = request.is_default and len(reduced.innovations) and not self._has_light_tails()
-        if has_heavy_tails or (request.is_guarded and len(reduced.innovations)):
+        self.has_heavy_tails = request.is_default and len(reduced.innovations) and not self._has_light_tails()
+        if self.has_heavy_tails or (request.is_guarded and len(reduced.innovations)):
             self.method, self.needs_loadings = "fixed-X, with sandwich variances", sample.outcome is not None
-            reduced.shrink(self._loadings(1 if has_heavy_tails else max(1, design.n_rows // tuning.SANDWICH_ROWS)))
+            reduced.shrink(self._loadings(1 if self.has_heavy_tails else max(1, design.n_rows // tuning.SANDWICH_ROWS)))
         elif sample.outcome is None and n_joint == 1 and not sample.is_tuned:
             self.assumption = FIXED_X
+
+    def pool(self, random: Generator) -> None:
+        self.reduced.rss *= tuning.POOLED_NOISE
 
     def _columns_at(self, rows: slice) -> Matrix:
         """Some observations of the adjusted columns, which have a row each and unit norm over all."""
@@ -152,19 +155,22 @@ class ReducedCopies(Copies):
     def _loadings(self, step: int) -> Vector:
         """How many times its usual standard error each coefficient has, and at least 1, from every `step`-th row."""
         reduced, n = self.reduced, self.sample.variables.n
-        weighted, plain, rss, df = *np.zeros((2, len(reduced.innovations))), 0.0, 0.0
+        sums, rss, df = np.zeros((len(reduced.innovations), 3)), 0.0, 0.0
         for band in bands(n, len(self._gains), step * max(_BAND_ELEMENTS, SAMPLED_ROWS * len(self._gains) // 2)):
             rows = slice(band.start, band.stop, step)
             basis = multiply(reduced.mixtures.T, self._columns_at(rows))
-            # A row of high leverage keeps little of its own error.
+            # A row's leave-one-out residual holds its own error, and by its leverage the other rows' too.
             kept = np.maximum(
                 1 - np.einsum("ki,ki->i", basis, basis) - (1 + self.covariates.rank) / n, tuning.LEAST_KEPT
             )
             errors = np.square(self._y[rows] - np.einsum("k,ki->i", reduced.fitted, basis))
             squares = np.square(multiply(reduced.innovations, basis))
-            weighted, plain = weighted + np.einsum("ji,i->j", squares, errors / kept), plain + squares.sum(axis=1)
+            sums += multiply(squares, np.column_stack([errors / kept**2, 1 / kept - 1, np.ones(len(kept))]))
             rss, df = rss + errors.sum(), df + kept.sum()
-        return np.sqrt(np.maximum(weighted / np.maximum(plain * rss / df, 1e-300), 1))
+        left_out, borrowed = sums[:, :2].T / np.maximum(sums[:, 2], 1e-300)
+        left_out /= max(rss / df, 1e-300)
+        # Where rows of high leverage are the noisy ones, a few residuals decide, so little is taken off.
+        return np.sqrt(np.maximum(left_out - borrowed / max((left_out - borrowed).mean(), 1) ** 4, 1))
 
     def draw(self, random: Generator, count: int) -> Draw:
         responses = [self.reduced.draw(random) for _ in range(count)]

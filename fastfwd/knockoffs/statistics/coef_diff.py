@@ -4,6 +4,7 @@ Everything here sees the columns in the order of `Rivals`, so a swap changes onl
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,19 +69,37 @@ def contrast(rivals: Rivals, sizes: Vector, groups: Indices | None) -> Vector:
     return winners(importances) * (ordered[-1] - ordered[len(ordered) // 2 - 1])
 
 
-def error_shares(Z: Matrix, target: Vector, path: Path) -> Vector:
-    """Each row's squared residual on the path's columns Z, over the mean of those."""
-    squares = np.square(target - np.einsum("ij,j->i", Z, path.standardized_coef(len(path.order))))
-    return squares / max(squares.mean(), LEAST_RSS / len(squares))
+def rank_weights(separation: Vector, groups: Indices, totals: Sequence[Indices]) -> Vector:
+    """Factors for W that no swap can change.
+
+    Between near twins the winner is a toss-up however large the coefficient, and a few large losses would raise
+    the threshold for all. So such groups rank lower. Beside a total, even null items have large coefficients.
+    """
+    enough = np.full(groups.max() + 1, tuning.WELL_SEPARATED)
+    for members in totals:
+        enough[groups[members]] = 1
+    return np.sqrt(np.minimum(sum_by(groups, separation) / np.bincount(groups) / enough, 1))
 
 
-def loadings_of(Z: Matrix, shares: Vector) -> Vector:
+def path_errors(Z: Matrix, target: Vector, path: Path, n: int, p: int) -> Matrix:
+    """Residuals of mean square 1, on all the path's columns Z and on the clear ones.
+
+    The first may have fitted the noisiest rows away, and the second still holds the weak signals.
+    """
+    coef = np.array([path.standardized_coef(len(path.order)), _clear_coefficients(path, n, p)])
+    errors = target - np.einsum("ij,kj->ki", Z, coef)
+    return errors / np.sqrt(np.maximum(np.square(errors).sum(axis=1, keepdims=True), LEAST_RSS) / len(target))
+
+
+def loadings_of(Z: Matrix, errors: Matrix) -> Vector:
     """How many times the usual noise each column meets, and at least 1 (Belloni, Chen, Chernozhukov and Hansen 2012).
 
     A null column that is large where y is noisy would beat a knockoff that is not. So each pays a penalty, and counts,
-    in its own standard errors.
+    in its own standard errors. Its own effect is first taken from each row of `errors`.
     """
-    return np.sqrt(np.maximum(np.einsum("ij,ij,i->j", Z, Z, shares), 1))
+    squares = Z * Z
+    slopes, noise, cubes = product(errors, Z), product(errors * errors, squares), product(errors, squares * Z)
+    return np.sqrt((noise - slopes * (2 * cubes - slopes * np.einsum("ij,ij->j", squares, squares))).max(0, initial=1))
 
 
 def _limits(rivals: Rivals) -> dict[str, Any]:
@@ -104,9 +123,9 @@ def _refit(design: Columns, y: Vector, path: Path, n: int, has_loadings: bool) -
     p = design.n_columns // 2
     target, columns, rate = design.standardize(y[None])[0], path.order, penalty_rate(path, n, p)
     coef, Z = _clear_coefficients(path, n, p), design.load(columns)[:, : len(columns)]
-    shares = error_shares(Z, target[0], path) if has_loadings else None
+    errors = path_errors(Z, target[0], path, n, p) if has_loadings else None
     for rounds_left in range(tuning.EXTRA_ROUNDS, -1, -1):
-        loadings = np.ones(len(columns)) if shares is None else loadings_of(Z, shares)
+        loadings = np.ones(len(columns)) if errors is None else loadings_of(Z, errors)
         penalty = _lasso(product(Z.T, Z), product(target, Z)[0], rate, loadings, coef)
         if not rounds_left or not penalty:
             break

@@ -17,9 +17,9 @@ from fastfwd.knockoffs import tuning
 from fastfwd.knockoffs.covariates import Covariates
 from fastfwd.knockoffs.statistics.coef_diff import (
     contrast,
-    error_shares,
     loadings_of,
     newcomers_among,
+    path_errors,
     penalty_rate,
     proposing_path,
 )
@@ -51,7 +51,7 @@ class FamilyDifference:
         path = proposing_path(rivals, rows.carry(residual := null.residual()))
         if not len(path.order) or null.is_perfect:
             return sizes
-        lasso, shares = Lasso(null, penalty_rate(path, rivals.n, len(sizes) // 2)), None
+        lasso, errors = Lasso(null, penalty_rate(path, rivals.n, len(sizes) // 2)), None
         columns, newcomers = path.order[:0], path.order
         n_rounds = 0 if rivals.n > _TALL * len(sizes) else tuning.EXTRA_ROUNDS
         with team_for(2 * design.n_rows * len(sizes)):
@@ -59,8 +59,9 @@ class FamilyDifference:
                 columns = np.append(columns[lasso.coef != 0], newcomers)
                 Z = np.ascontiguousarray(rows.restore(design.load(newcomers)[:, : len(newcomers)]))
                 if self._has_loadings:
-                    shares = error_shares(Z, residual / norm_of(residual), path) if shares is None else shares
-                    Z /= loadings_of(Z, shares)
+                    if errors is None:
+                        errors = path_errors(Z, residual / norm_of(residual), path, rivals.n, len(sizes) // 2)
+                    Z /= loadings_of(Z, errors)
                 penalty = lasso.fit(Z, len(newcomers))
                 if (n_rounds := n_rounds - 1) < 0:
                     break
