@@ -80,7 +80,9 @@ def simulated_rows(reps: int) -> Iterator[list[str]]:
                 X, values, options = design(rng)
                 others = [options["covariates"]] if "covariates" in options else []
                 y, truth = planted(values, N_SIGNALS, amplitude * (1000 / len(values)) ** 0.5, family, rng, *others)
-                trials.append(rates(ff.knockoff_filter(X, y, family=family, fdr=FDR, rng=rng, **options), truth))
+                trials.append(
+                    rates(ff.knockoff_filter(X, y, family=family, fdr=FDR, rng=rng, **{"n_copies": 1} | options), truth)
+                )
             row += summary(trials)
         yield row
 

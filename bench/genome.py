@@ -76,7 +76,7 @@ def filter_traits(bed: Path) -> list[Run]:
     signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
     genotypes = ff.Genotypes.from_bed(bed)
     for seed, (y, causal) in enumerate(zip(data["traits"], data["causal"], strict=True)):
-        result = ff.knockoff_filter(genotypes, y, covariates=data["covariates"], rng=seed)
+        result = ff.knockoff_filter(genotypes, y, covariates=data["covariates"], n_copies=1, rng=seed)
         repr(result)
         times = [*heard, time.perf_counter()]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 import fastfwd as ff
 from bench.cohorts import Cohort, coalescent
-from bench.designs import WEAK, Case, standardized, stored
+from bench.designs import FEW, WEAK, Case, standardized, stored
 
 PREVALENCE = 0.15
 
@@ -74,7 +74,7 @@ def _prepared(name: str) -> tuple[ff.Genotypes, Cohort, np.ndarray]:
     frequencies = np.minimum(frequencies, 1 - frequencies)
     eligible = np.flatnonzero((frequencies > 0) & (frequencies < (0.02 if panel.rarest_signals else 1)))
     if panel.at_edges:
-        ff.knockoff_filter(genotypes, cohort.population, rng=0)
+        ff.knockoff_filter(genotypes, cohort.population, n_copies=1, rng=0)
         (sampler,) = genotypes._fitted.values()
         cores = [block.columns[: block.size] for block in sampler.blocks]
         eligible = np.concatenate([np.append(core[:3], core[-3:]) for core in cores])
@@ -84,7 +84,7 @@ def _prepared(name: str) -> tuple[ff.Genotypes, Cohort, np.ndarray]:
 def simulate_trait(rng: Generator, name: str, response: str) -> Case:
     """As `simulate`, but the mean of y differs between populations, and "binary" is a disease of `PREVALENCE`."""
     panel, (genotypes, cohort, eligible) = PANELS[name], _prepared(name)
-    n, k = len(cohort.calls), 0 if response == "none" else panel.n_signals
+    n, k = len(cohort.calls), FEW.get(response, panel.n_signals)
     truth, signs = rng.choice(eligible, k, replace=False), rng.choice([-1.0, 1.0], k)
     if response == "clustered":  # every tenth variant of one stretch
         step = min(10, len(eligible) // k)

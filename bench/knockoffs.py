@@ -124,9 +124,19 @@ def against_gram(n: int, p: int, dtype: type, target: float) -> list[str]:
     return at_most(f"Default filter, {n:,} x {p:,}", ours, f"{dtype.__name__} X'X", lambda: same.T @ same, target)
 
 
-def ten_copies(n: int, p: int) -> list[str]:
-    one = partial(ff.knockoff_filter, *problem(n, p), rng=0)
-    return at_most(f"Ten copies, {n:,} x {p}", partial(one, n_copies=10), "one copy", one, 2)
+def pooled(n: int, p: int, target: float) -> list[str]:
+    default = partial(ff.knockoff_filter, *problem(n, p), rng=0)
+    return at_most(f"Pooled default, {n:,} x {p:,}", default, "one copy", partial(default, n_copies=1), target)
+
+
+def by_hand(n: int, p: int) -> list[str]:
+    (X, y), sampler = problem(n, p), ff.GaussianKnockoffs(ff.make_covariance(p))
+
+    def parts() -> np.ndarray:
+        return np.flatnonzero((W := ff.stat_coef_diff(X, sampler.sample(X, 0), y)) >= ff.knockoff_threshold(W))
+
+    ours = partial(ff.knockoff_filter, X, y, sampler, rng=0)
+    return at_most(f"Filter with a ready sampler, {n} x {p}", ours, "its parts by hand", parts, 1.2)
 
 
 def knockpy_groups(X: np.ndarray, y: np.ndarray, groups: np.ndarray, ready: Event) -> None:
@@ -160,8 +170,10 @@ JOBS: dict[str, Callable[[], list[str]]] = {
     "solver": solver,
     "tallest": partial(against_gram, 90_000, 230, np.float64, 5),
     "tall": partial(against_gram, 24_000, 450, np.float64, 5),
-    "copies-tallest": partial(ten_copies, 90_000, 230),
-    "copies-tall": partial(ten_copies, 24_000, 450),
+    "pooled-tallest": partial(pooled, 90_000, 230, 2),
+    "pooled": partial(pooled, N, P, 2.5),
+    "by-hand-small": partial(by_hand, 100, 50),
+    "by-hand": partial(by_hand, 300, 150),
     "grouped": grouped,
     "large": partial(against_gram, 8000, 14_000, np.float32, 1.5),
     "factors": factors,

@@ -1,23 +1,25 @@
-"""FDR and power of `knockoff_filter(X, y)` at its default target of 0.1, with standard errors.
+"""FDR and power of `knockoff_filter(X, y)`, with standard errors.
 
 `python -m bench.validity` runs every table; name tables or designs to run only those. `--lasso` instead
 compares the statistics with knockpy's cross-validated lasso, on the same knockoffs.
 """
 
 import argparse
+import json
 import sys
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.random import Generator
+from scipy import stats
 
 import fastfwd as ff
 from bench.designs import DESIGNS, REFERENCE, RESPONSES, STANDARD, TABLES, known_sampler, simulate
 from bench.genome_designs import COALESCENT, PANELS, REAL_PANELS, simulate_trait
 from bench.timing import print_table
 
-TARGET = 0.1
+COMPARED = ("scattered", "weak", "three")
 ROWS, ALL_TABLES = DESIGNS | PANELS, TABLES | {"coalescent": COALESCENT, "real-genomes": REAL_PANELS}
 SLOW_RESPONSES = ("scattered", "weak")  # all that a design runs if it is at least `SLOW`
 SLOW = 8
@@ -25,22 +27,44 @@ LASSO_DESIGNS = [name for name in STANDARD if DESIGNS[name].covariance] + ["40 f
 STATISTICS = ("mp", "omp", "partial_f", "coef_diff")
 
 
-def trial(rng: Generator, design: str, response: str, covariance: str | None, statistic: str | None) -> dict:
-    """Power is the share of signals in a selected group. A selected group is false if it holds none."""
+def trial(rng: Generator, design: str, response: str, settings: str) -> dict:
+    """Power is the share of signals in a selected group. A selected group is false if it holds none.
+
+    Overlap is the Jaccard index of two seeds' selections, where either has one.
+    """
     X, y, truth, options = (simulate_trait if design in PANELS else simulate)(rng, design, response)
-    if statistic:
-        options["statistic"] = statistic
+    settings = json.loads(settings)
+    covariance, compares = settings.pop("covariance"), settings.pop("compare")
+    options = {name: value for name, value in settings.items() if value} | options
     if covariance:
         options["knockoffs"] = ff.GaussianKnockoffs.estimate(X, covariance)
     elif options.get("knockoffs") == "known":
         options["knockoffs"] = known_sampler(design)
     result = ff.knockoff_filter(X, y, rng=rng, **options)
-    return {
+    found = {
         "power": ff.evaluate(result.selected, truth)[0],
         "fdp": ff.evaluate(result.selected_groups, np.unique(result.groups[truth]))[1],
         "columns": len(result.selected),
         "groups": len(result.selected_groups),
     }
+    if compares and response in COMPARED:
+        single = ff.knockoff_filter(X, y, rng=rng, **options | {"n_copies": 1})
+        found["one copy"] = ff.evaluate(single.selected, truth)[0]
+        if design not in PANELS and not options.keys() - settings.keys() and len(X) > X.shape[1] + 1:
+            found["BH"] = ff.evaluate(benjamini_hochberg(X, y, result.fdr), truth)[0]
+        first, second = set(result.selected_groups), set(ff.knockoff_filter(X, y, rng=rng, **options).selected_groups)
+        found |= {"overlap": len(first & second) / len(first | second)} if first | second else {}
+    return found
+
+
+def benjamini_hochberg(X: np.ndarray, y: np.ndarray, fdr: float) -> np.ndarray:
+    """On the t tests of least squares."""
+    Z, target = X - X.mean(axis=0), y - np.mean(y)
+    Z /= np.maximum(np.linalg.norm(Z, axis=0), 1e-300)
+    inverse, df = np.linalg.pinv(Z.T @ Z, hermitian=True), len(Z) - Z.shape[1] - 1
+    coef = inverse @ (target @ Z)
+    t = np.abs(coef) / np.sqrt(np.diag(inverse) * np.square(target - Z @ coef).sum() / df + 1e-300)
+    return np.flatnonzero(stats.false_discovery_control(2 * stats.t.sf(t, df)) <= fdr)
 
 
 def knockpy_lasso(X: np.ndarray, X_k: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -64,35 +88,39 @@ def estimate(cell: dict, metric: str, digits: int) -> str:
     return f"{cell[metric]:.{digits}f} ± {cell[f'{metric}_se']:.{digits}f}"
 
 
-def exceeds(cell: dict) -> bool:
-    return cell["fdp"] > TARGET + 2 * cell["fdp_se"]
+def exceeds(cell: dict, target: float) -> bool:
+    return cell["fdp"] > target + 2 * cell["fdp_se"]
 
 
 def measure(name: str, arguments: argparse.Namespace) -> dict[str, dict]:
     """A design's cells, by response."""
     slowness = ROWS[name].slowness
     responses = [each for each in arguments.responses if slowness < SLOW or each in SLOW_RESPONSES]
-    grid = {
-        "design": [name],
-        "response": responses,
-        "covariance": [arguments.covariance],
-        "statistic": [arguments.statistic],
-    }
-    study = ff.run_study(
-        trial, grid, max(2, arguments.replicates // slowness), seed=arguments.seed, n_jobs=arguments.jobs
+    settings = json.dumps(
+        {key: vars(arguments)[key] for key in ("covariance", "statistic", "fdr", "n_copies", "compare")}
     )
-    return dict(zip(responses, study.summary(), strict=True))
+    cells = {}
+    for response in responses:
+        count = max(2, (arguments.null_replicates if response == "none" else arguments.replicates) // slowness)
+        grid = {"design": [name], "response": [response], "settings": [settings]}
+        cells[response] = ff.run_study(trial, grid, count, seed=arguments.seed, n_jobs=arguments.jobs).summary()[0]
+    return cells
+
+
+def power_of(cell: dict) -> str:
+    peers = [f"{name} {cell[name]:.2f}" for name in ("one copy", "BH", "overlap") if cell.get(name, -1) >= 0]
+    return f"{cell['power']:.2f}" + f" ({', '.join(peers)})" * bool(peers)
 
 
 def validity_rows(names: list[str], arguments: argparse.Namespace, failed: list[str]) -> Iterator[list[str]]:
     for name in names:
         cells, design = measure(name, arguments), ROWS[name]
-        failed += [name] * any(map(exceeds, cells.values()))
+        over = [response for response, cell in cells.items() if exceeds(cell, arguments.fdr)]
+        failed += [name] * bool(over)
         rates = [
-            estimate(cells[r], "fdp", 3) + " (over)" * exceeds(cells[r]) if r in cells else ""
-            for r in arguments.responses
+            estimate(cells[r], "fdp", 3) + " (over)" * (r in over) if r in cells else "" for r in arguments.responses
         ]
-        powers = [estimate(cells[r], "power", 2) if r in cells else "" for r in SLOW_RESPONSES]
+        powers = [power_of(cells[r]) if r in cells else "" for r in COMPARED]
         first = next(iter(cells.values()))
         size = f"{first['columns'] / first['groups']:.1f}" if "groups" in design.options and first["groups"] else ""
         yield [name, f"{design.n} x {design.p}", *rates, *powers, size]
@@ -103,6 +131,10 @@ def main() -> int:
     parser.add_argument("designs", nargs="*", metavar="design", help="; ".join([*ALL_TABLES, *ROWS]))
     parser.add_argument("--responses", nargs="+", choices=RESPONSES, default=RESPONSES)
     parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--null-replicates", type=int, default=400, help="for cells with no signal")
+    parser.add_argument("--fdr", type=float, default=0.1)
+    parser.add_argument("--n-copies", type=int)
+    parser.add_argument("--compare", action="store_true", help="add one copy's power, BH's, and two seeds' overlap")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--covariance", choices=["auto", "shrink"])
@@ -123,8 +155,7 @@ def main() -> int:
         "Design",
         "n x p",
         *(f"FDR, {each}" for each in arguments.responses),
-        "Power",
-        "Power, weak",
+        *(f"Power, {each}" for each in COMPARED),
         "Group size",
     ]
     print_table(header, validity_rows(names, arguments, failed))

@@ -16,8 +16,8 @@ from fastfwd._columns.interface import Columns
 from fastfwd._greedy.dispatch import greedy_path
 from fastfwd._greedy.task import fractions_at
 from fastfwd._linalg.cholesky import ridge_coefficients
-from fastfwd._linalg.matrices import columns_at_once, map_bands, multiply
-from fastfwd._linalg.products import SUBTRACT
+from fastfwd._linalg.matrices import bands, map_bands, multiply
+from fastfwd._linalg.products import ADD, SUBTRACT
 from fastfwd._native.arrays import Cube, Indices, Matrix, Strided, Vector
 from fastfwd._native.compiling import kernel
 from fastfwd.knockoffs import tuning
@@ -28,7 +28,7 @@ _ROUNDING = 1e-6  # a residual norm below this fraction of y's holds nothing mor
 _RIDGE = 1e-10
 _BINS, _BINS_A_DEVIATION = 8, 1.5
 _PRODUCT_WORK = 1 << 26  # multiply-adds, which decide how many columns' products are scored
-_CANDIDATE_VALUES = 1 << 21
+_CANDIDATE_VALUES = 1 << 19
 _PRODUCT_ROUNDS = 3
 
 
@@ -82,7 +82,7 @@ class _Suspects(NamedTuple):
             return _bends(_loaded(design, np.arange(band.start, band.stop)), pilot.residual)
 
         bends, n_clear = (
-            np.concatenate(map_bands(measure, p, n, n * columns_at_once(n))),
+            np.concatenate(map_bands(measure, p, n, max(16 * n, 1 << 17))),
             len(clear) + covariates.shape[1],
         )
         others = np.delete(np.arange(p), clear)
@@ -109,7 +109,7 @@ def without_curves(sample: Sample, pilot: Pilot, seeks_products: bool) -> Sample
 
     First hinges of the fitted value, as a link function would make; then products; then hinges of single columns.
     """
-    link, _ = _hinges(Variables((pilot.y - pilot.residual)[:, None]), np.arange(1))
+    link, _ = _hinges(Variables((pilot.y - pilot.residual)[:, None]), np.arange(1), tuning.VALUES_A_LINK_KNOT)
     link, model, _ = _improving(link, pilot.model, pilot.y)
     found, curved, examined = [link.T], set[int](), pilot.columns[: tuning.MOST_CURVED]
     if seeks_products:
@@ -156,8 +156,12 @@ def _variance(residual: Vector) -> float:
 def _likely_pairs(suspects: _Suspects, residual: Vector) -> tuple[Indices, Indices]:
     """By `Z' diag(e) Z`, which scores every square and product at once."""
     Z, n_clear, (clear, others) = suspects.values, suspects.n_clear, tuning.LEAST_PRODUCT_SCORES
-    scores, squares = np.abs(multiply(Z.T, Z * residual[:, None])), Z * Z
-    scores /= np.sqrt(multiply(squares.T, squares * (residual[:, None] ** 2 + _variance(residual))) / 2 + 1e-300)
+    sums, spreads = np.zeros((2, Z.shape[1], Z.shape[1]))
+    noise = (residual**2 + _variance(residual)) / 2
+    for rows in bands(*Z.shape, 1 << 18):
+        multiply(Z[rows].T, Z[rows] * residual[rows, None], sums, ADD)
+        multiply((squares := np.square(Z[rows])).T, squares * noise[rows, None], spreads, ADD)
+    scores = np.abs(sums) / np.sqrt(spreads + 1e-300)
     scores[:n_clear, :n_clear] += others - clear
     first, second = np.nonzero(np.triu(scores > others))
     best = np.argsort(-scores[first, second], kind="stable")[: max(32, min(256, _CANDIDATE_VALUES // len(Z)))]
@@ -230,7 +234,7 @@ def _score_tests(model: Matrix, candidates: Matrix, y: Vector) -> tuple[NDArray[
     return is_certain, bool(is_certain.any() or together > chdtri(len(norms), tuning.FALSE_CURVES))
 
 
-def _hinges(variables: Variables, columns: Indices) -> tuple[Matrix, Indices]:
+def _hinges(variables: Variables, columns: Indices, values_a_knot: int = 1) -> tuple[Matrix, Indices]:
     """Rows of `max(x - knot, 0)` less their regression on x, and the column of each. Two values allow no curve.
 
     Being uncorrelated with x, they leave its linear effect to be tested.
@@ -240,8 +244,12 @@ def _hinges(variables: Variables, columns: Indices) -> tuple[Matrix, Indices]:
     count = min(max(n // tuning.ROWS_A_KNOT, tuning.FEWEST_KNOTS), tuning.MOST_KNOTS)
     Z = variables.load(scaling)
     ordered = np.sort(Z, axis=1)
-    knots = ordered[:, ((np.arange(count) + 0.5) / count * (n - 1)).astype(int)]
-    owners, places = np.nonzero((np.diff(knots, prepend=ordered[:, :1]) > 0) & (knots < ordered[:, -1:]))
+    if values_a_knot > 1:
+        count = min(count, np.count_nonzero(np.diff(ordered) > _ROUNDING) // values_a_knot)
+    knots = ordered[:, ((np.arange(count) + 0.5) / max(count, 1) * (n - 1)).astype(int)]
+    owners, places = np.nonzero(
+        (np.diff(knots, prepend=ordered[:, :1]) > _ROUNDING) & (knots < ordered[:, -1:] - _ROUNDING)
+    )
     hinges = np.maximum((Z := Z[owners]) - knots[owners, places, None], 0)
     hinges -= Z * (np.einsum("ji,ji->j", Z, hinges) / n)[:, None]
     return hinges, scaling.used[owners]

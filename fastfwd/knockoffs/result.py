@@ -46,7 +46,7 @@ class KnockoffResult(Stored):
     normal_scores : Which of "X" and "y" were replaced by their normal scores.
     curved : Positions of columns whose effects were found to curve or interact. Only their linear parts were tested.
     seed : The `rng` that repeats the run, or None if that was not a number.
-    reason : Why nothing was selected, or few for a cause that can be mended, and what would help. Otherwise None.
+    reason : Why nothing was selected, or by pooled copies little, and what would help. None if nothing is amiss.
     labels : The labels of all p columns, or None if X had none.
     group_titles : The names that the `groups` option gave, by group number.
     n_dropped : How many rows `missing="drop"` left out.
@@ -144,7 +144,7 @@ class KnockoffResult(Stored):
     @property
     def reason(self) -> str | None:
         if len(self.selected):
-            return self._near_twins()
+            return self._near_twins() if self._is_pooled else None
         return "; ".join(filter(None, [self._near_twins(), self._shortfall(), self._remedy()]))
 
     @property

@@ -4,7 +4,8 @@ A name in quotes is the design of `bench.validity` that needs the constants unde
 """
 
 # Pooling. Fewer copies lose power on a few signals, and agree less from seed to seed.
-COPIES, COPIES_OF_BLOCKS = 16, 10
+COPIES = 16
+COPIES_OF_A_GIANT, GIANT = 10, 1 << 27  # for local blocks of more values, where each copy takes seconds
 # Fixed-X copies agree the most, so a null that passes in one passes in many. Their noise gets this much more variance.
 POOLED_NOISE = 1.08  # "Noisy site", "Indicators, count y"
 LEAST_DIFFERENCE = 0.25  # between two pooled copies, as a share of that between a copy and X
@@ -28,6 +29,7 @@ PILOT_ROWS_A_STEP, PILOT_STEPS = 5, 300
 
 # Curves and products: "Derived features", "Curved covariate", "Products of flags".
 FEWEST_KNOTS, MOST_KNOTS, ROWS_A_KNOT = 3, 9, 200
+VALUES_A_LINK_KNOT = 16  # of the fitted value; with fewer, its hinges would span the few flags that it is made of
 MOST_CURVED = 100  # effects that are examined, strongest first
 FALSE_CURVES = 0.005  # the level of each test
 F_OF_A_HINGE = 0.5  # once there are curves, those too slight to prove are likely too, and they add up

@@ -104,7 +104,7 @@ def test_genotypes(family):
     rng = np.random.default_rng(0)
     calls = rng.binomial(2, 0.3, (800, 400)).astype(np.int8)
     y = ff.make_response(calls, 20, AMPLITUDES[family], rng, family=family)[0]
-    options = {"family": family, "covariates": rng.normal(size=800), "rng": 0}
+    options = {"family": family, "covariates": rng.normal(size=800), "n_copies": 3, "rng": 0}
     result = ff.knockoff_filter(ff.Genotypes(calls), y, n_threads=1, **options)
     assert ff.evaluate(result.selected, range(20))[0] > 0.8
     assert_array_equal(ff.knockoff_filter(ff.Genotypes(calls), y, n_threads=3, **options).W, result.W)

@@ -148,7 +148,7 @@ def test_the_result_does_not_depend_on_how_counts_are_held():
     causal = np.argsort(-X.sum(axis=0))[:20]
     y = trait(rng, np.log1p(X, dtype=float), causal)
     first, *others = (
-        ff.knockoff_filter(held, y, rng=0) for held in (X, np.asfortranarray(X, float), sparse.csr_array(X))
+        ff.knockoff_filter(held, y, n_copies=2, rng=0) for held in (X, np.asfortranarray(X, float), sparse.csr_array(X))
     )
     assert first.normal_scores == ("X",)
     assert ff.evaluate(first.selected, causal)[0] >= 0.9
@@ -175,7 +175,7 @@ def test_a_total_stays_with_its_items():
         X = (rng.random((700, 500)) < 0.4).astype(np.int8)
         X[:, 0] = X[:, 10::16].sum(axis=1) + rng.integers(0, 2, 700)
         causal = np.append(np.arange(10, 330, 16), np.arange(1, 240, 16))
-        result = ff.knockoff_filter(X, X[:, causal].sum(axis=1) + rng.standard_normal(700), rng=seed)
+        result = ff.knockoff_filter(X, X[:, causal].sum(axis=1) + rng.standard_normal(700), n_copies=1, rng=seed)
         assert result.totals.tolist() == [0]
         assert set(causal[20:]) <= set(result.selected)
         false_shares.append(ff.evaluate(result.selected, causal)[1])
@@ -186,7 +186,7 @@ def test_a_total_stays_with_its_items():
 def test_automatic_groups_of_shuffled_genotypes_are_those_of_group_variables():
     rng = np.random.default_rng(0)
     X = rng.permutation(linked_calls(rng, 600, 1200, rho=0.8, run=6), axis=1)
-    result = ff.knockoff_filter(X, trait(rng, X, np.arange(20)), groups="auto", rng=0)
+    result = ff.knockoff_filter(X, trait(rng, X, np.arange(20)), groups="auto", n_copies=2, rng=0)
     np.testing.assert_array_equal(result.groups, ff.group_variables(X))
     assert ff.evaluate(result.selected, range(20))[0] > 0.85
 
@@ -198,7 +198,7 @@ def test_large_input_is_not_expanded(hold):
     y = X[:, :20] @ np.full(20, 2.0) + rng.standard_normal(1200)
     ff.knockoff_filter(ff.Genotypes(rng.integers(0, 3, (1200, 50))), y)  # compiling is not what is measured
     tracemalloc.start()
-    result = ff.knockoff_filter(X, y, rng=0, n_threads=1)
+    result = ff.knockoff_filter(X, y, n_copies=2, rng=0, n_threads=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 7 * 1200 * 7000

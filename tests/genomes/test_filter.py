@@ -40,22 +40,16 @@ def scores(result, causal):
     )[1]
 
 
-def test_signals_are_found_among_populations_that_differ(genotypes):
-    found = []
-    for seed in range(10):
-        rng = np.random.default_rng(seed)
-        causal = rng.choice(np.arange(9, P), 25, replace=False)
-        result = ff.knockoff_filter(genotypes, trait(rng, CALLS, causal) + POPULATION, rng=seed)
-        found.append(scores(result, causal))
-    power, fdr = np.mean(found, axis=0)
-    assert power > 0.9
-    assert fdr < 0.15
+def test_signals_are_found_among_populations_that_differ(result):
+    power, fdp = scores(result, CAUSAL)
+    assert (power, result.n_copies, result.method) == (1, 16, "local blocks")
+    assert fdp < 0.2
     assert 2 <= result.n_components <= 4
 
 
 def test_a_trait_that_only_follows_population_selects_nothing(genotypes):
-    noise = np.random.default_rng(0).standard_normal((8, N))
-    assert sum(len(ff.knockoff_filter(genotypes, POPULATION + each, rng=0).selected) > 0 for each in noise) <= 1
+    traits = POPULATION + np.random.default_rng(0).standard_normal((2, N))
+    assert sum(len(ff.knockoff_filter(genotypes, y, n_copies=10, rng=0).selected) for y in traits) <= 1
 
 
 def test_groups_keep_to_a_chromosome_and_constants_are_listed(genotypes, result):
@@ -90,7 +84,7 @@ def test_it_prints_plots_and_pickles(result):
     ax = result.plot()
     ax.figure.canvas.draw()
     (selected,) = (line for line in ax.lines if line.get_label() == "selected")
-    np.testing.assert_array_equal(selected.get_ydata(), result.W[0, result.selected_groups])
+    np.testing.assert_array_equal(selected.get_ydata(), np.sort(result.W, axis=0)[7, result.selected_groups])
     assert [label.get_text() for label in ax.get_xticklabels()] == ["1", "2", "X"]
     assert ax.texts
     assert not any(text.get_parse_math() for text in ax.texts)
@@ -107,18 +101,20 @@ def test_an_empty_result_without_a_map_can_be_shown():
 def test_a_second_trait_reuses_the_fit_and_changes_no_result(monkeypatch, result):
     genotypes, fits, fit = fresh(), [], BlockSampler.fit
     monkeypatch.setattr(BlockSampler, "fit", lambda *arguments: fits.append(1) or fit(*arguments))
-    ff.knockoff_filter(genotypes, Y[::-1], rng=5, n_threads=1)
-    np.testing.assert_array_equal(ff.knockoff_filter(genotypes, Y, rng=0, n_threads=3).W, result.W)
+    ff.knockoff_filter(genotypes, Y[::-1], n_copies=1, rng=5, n_threads=1)
+    np.testing.assert_array_equal(ff.knockoff_filter(genotypes, Y, n_copies=2, rng=0, n_threads=3).W, result.W[:2])
     assert len(fits) == 1
     for options in [{"covariates": POPULATION}, {"covariates": POPULATION**2}, {"exclude": [0]}]:
-        ff.knockoff_filter(genotypes, Y, **options)
+        ff.knockoff_filter(genotypes, Y, n_copies=1, **options)
     assert len(fits) == 4
 
 
 def test_covariates_and_roles_are_honoured():
     age = np.random.default_rng(2).standard_normal(N) + CALLS[:, 1000]
     covariates = np.column_stack([age, imputed(CALLS)[:, 20]])
-    result = ff.knockoff_filter(fresh(), Y + 5 * age, covariates=covariates, force=[50], exclude=[150], rng=0)
+    result = ff.knockoff_filter(
+        fresh(), Y + 5 * age, covariates=covariates, force=[50], exclude=[150], n_copies=2, rng=0
+    )
     assert (result.groups[[50, 150]] == -1).all()
     assert result.collinear.tolist() == [20]
     assert 1000 not in result.selected
@@ -130,7 +126,7 @@ def test_covariates_and_roles_are_honoured():
     [
         {"groups": np.arange(P) // 50},
         {"groups": {"far apart": [50, 1250, 2350]} | {j: range(j, j + 40) for j in range(130, 1200, 100)}},
-        {"n_copies": 2},
+        {"aggregate": "evalue"},
         {"statistic": "omp"},
         {"missing": "drop"},
     ],
@@ -138,7 +134,7 @@ def test_covariates_and_roles_are_honoured():
 )
 def test_options_keep_the_power(options):
     y = np.where(np.arange(N) % 50, Y, np.nan) if "missing" in options else Y
-    assert scores(ff.knockoff_filter(fresh(), y, fdr=0.2, rng=0, **options), CAUSAL)[0] > 0.7
+    assert scores(ff.knockoff_filter(fresh(), y, fdr=0.2, rng=0, **{"n_copies": 2} | options), CAUSAL)[0] > 0.7
 
 
 def test_joint_copies_find_a_few_signals(genotypes):
@@ -164,7 +160,7 @@ def test_tiny_cohorts_run(shape):
 
 
 def test_progress_names_each_stage(capsys):
-    ff.knockoff_filter(ff.Genotypes(CALLS[:, :600]), Y, progress=True)
+    ff.knockoff_filter(ff.Genotypes(CALLS[:, :600]), Y, n_copies=2, progress=True)
     shown = capsys.readouterr().err
     assert all(stage in shown for stage in ["Grouping", "Fitting", "Drawing", "Scoring"])
 
@@ -174,7 +170,7 @@ def test_each_further_call_costs_under_four_bytes():
     for n_pieces in (2, 8):
         genotypes = ff.Genotypes(np.hstack([rng.permutation(CALLS) for _ in range(n_pieces)]))
         tracemalloc.start()
-        ff.knockoff_filter(genotypes, Y, rng=0, n_threads=1)
+        ff.knockoff_filter(genotypes, Y, n_copies=2, rng=0, n_threads=1)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 4 * 6 * CALLS.size

@@ -91,9 +91,13 @@ def test_unplaced_variants_stay_beside_their_neighbours(fileset, pyplot):
     calls = linked_calls(rng, 600, 400, run=4)
     y, position = trait(rng, calls, np.arange(0, 400, 28)), np.tile(1000 + 10 * np.arange(200), 2)
     chromosome = np.repeat(["1", "2"], 200)
-    placed = ff.knockoff_filter(fileset(calls, chromosome=chromosome, bp_position=position), y, fdr=0.2, rng=0)
+    placed = ff.knockoff_filter(
+        fileset(calls, chromosome=chromosome, bp_position=position), y, fdr=0.2, n_copies=2, rng=0
+    )
     position[::7], position[5::70] = -9, 0
-    result = ff.knockoff_filter(fileset(calls, chromosome=chromosome, bp_position=position), y, fdr=0.2, rng=0)
+    result = ff.knockoff_filter(
+        fileset(calls, chromosome=chromosome, bp_position=position), y, fdr=0.2, n_copies=2, rng=0
+    )
     assert_array_equal(result.W, placed.W)
     assert_array_equal(result.loci()["lead_position"], position[result.leads])
     assert len(result.leads) > 5
@@ -106,7 +110,9 @@ def test_the_filter_works_along_the_genome_whatever_the_order_of_the_file(filese
     calls, order = linked_calls(rng, 600, 400, run=4), rng.permutation(400)
     y, chromosome, position = trait(rng, calls, np.arange(0, 400, 28)), np.repeat(["1", "2"], 200), np.arange(1, 401)
     neat, mixed = (
-        ff.knockoff_filter(fileset(calls[:, at], chromosome=chromosome[at], bp_position=position[at]), y, rng=0)
+        ff.knockoff_filter(
+            fileset(calls[:, at], chromosome=chromosome[at], bp_position=position[at]), y, n_copies=2, rng=0
+        )
         for at in (np.arange(400), order)
     )
     assert len(neat.selected_groups) > 9
@@ -138,7 +144,7 @@ def test_the_mouse_data_opens_as_it_is(reference, pyplot):
     y = pd.read_csv(reference / "mouse_hs1940.fam", sep=r"\s+", header=None, index_col=[0, 1])[5]
     fit = ff.forward_select(mice, y, size=3, missing="drop")
     assert mice.chromosome[fit.selected[0]] == "17"  # the MHC, for the share of CD8 cells
-    result = ff.knockoff_filter(mice, y, fdr=0.3, missing="drop", rng=0)
+    result = ff.knockoff_filter(mice, y, fdr=0.3, n_copies=4, missing="drop", rng=0)
     assert "17" in set(result.loci()["chromosome"])
     assert result.loci()["start"].min() > 0
     assert result.plot().get_xlabel() == "chromosome"
@@ -289,7 +295,7 @@ def test_every_argument_with_rows_is_checked(fileset, holder, argument):
     [
         (ff.forward_select, Y, {}),
         (ff.stepwise_select, 1.0 + (Y > 2), {"family": "binomial"}),
-        (ff.knockoff_filter, Y, {"rng": 0}),
+        (ff.knockoff_filter, Y, {"n_copies": 2, "rng": 0}),
     ],
 )
 def test_minus_nine_is_no_phenotype(fileset, form, method, y, options):

@@ -82,7 +82,7 @@ def test_stopping_early_gives_the_full_paths_selection(seed, n, n_signals, rule,
 
 def test_every_way_to_pass_the_same_knockoffs_agrees():
     X, y = problem()
-    sampler, expected = ff.GaussianKnockoffs.estimate(X), ff.knockoff_filter(X, y, rng=3)
+    sampler, expected = ff.GaussianKnockoffs.estimate(X), ff.knockoff_filter(X, y, n_copies=1, rng=3)
     X_k = sampler.sample(X, rng=3)
 
     class Outside:
@@ -145,7 +145,7 @@ def test_tiny_problems_run(n, p, kind):
     for knockoffs in samplers + ["fixed"] * (n > 2 * p):
         result = ff.knockoff_filter(X, y, knockoffs, rng=0)
         assert np.isfinite(result.W).all()
-        assert result.reason in str(result)
+        assert len(result.selected) or result.reason in str(result)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
@@ -252,9 +252,9 @@ def test_the_table_shows_how_often_each_variable_was_selected():
     assert str(result).count("2 of 3") == 12
 
 
-@pytest.mark.parametrize(("n_copies", "label"), [(1, "W"), (3, "copies")])
-def test_the_plot_suits_the_number_of_copies(pyplot, n_copies, label):
-    assert label in ff.knockoff_filter(*problem(), n_copies=n_copies, rng=0).plot().get_ylabel()
+@pytest.mark.parametrize(("aggregate", "label"), [("pooled", "W"), ("evalue", "copies")])
+def test_the_plot_suits_the_rule(pyplot, aggregate, label):
+    assert label in ff.knockoff_filter(*problem(), n_copies=3, aggregate=aggregate, rng=0).plot().get_ylabel()
 
 
 def test_progress_shows_only_when_asked_or_on_a_terminal(capsys):

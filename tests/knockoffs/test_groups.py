@@ -133,7 +133,7 @@ def test_a_factor_is_one_group(n):
     y = table.iloc[:, 4:18].sum(axis=1) + 4 * (table["site"] == "c") + table["v50"].to_numpy()[::-1]
     result = ff.knockoff_filter(table, y, rng=0)
     assert "site" in result.names
-    assert (result.W.shape, result.signs[3]) == ((1, 61), 0)
+    assert (result.W.shape, result.signs[3]) == ((16, 61), 0)
 
 
 def test_a_samplers_groups_are_the_filters():
@@ -158,7 +158,7 @@ def test_a_users_statistic_is_summed_by_group_unless_it_is_by_group():
 
 
 def test_too_few_groups_are_named_as_the_cause():
-    reason = ff.knockoff_filter(*blocks(200), groups=FIVES // 5, rng=0).reason
+    reason = ff.knockoff_filter(*blocks(200), groups=FIVES // 5, n_copies=1, rng=0).reason
     assert "cannot select fewer than 10 groups, and the grouping leaves only 6" in reason
 
 

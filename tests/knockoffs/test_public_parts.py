@@ -42,7 +42,9 @@ def test_a_capped_statistic_follows_the_familys_path():
 
 @pytest.mark.parametrize("n_copies", [1, 3])
 def test_the_threshold_takes_a_results_statistics(n_copies):
-    result = ff.knockoff_filter(X, ff.make_response(X, 12, 1.0, rng=0)[0], fdr=0.2, n_copies=n_copies, rng=0)
+    result = ff.knockoff_filter(
+        X, ff.make_response(X, 12, 1.0, rng=0)[0], fdr=0.2, n_copies=n_copies, aggregate="evalue", rng=0
+    )
     assert np.isfinite(result.threshold).all()
     assert_array_equal(ff.knockoff_threshold(result.W, 0.2), result.threshold, strict=True)
 

@@ -55,6 +55,7 @@ def test_a_reduced_draw_is_distributed_like_an_explicit_one():
 def test_cross_products_give_the_result_of_the_rows(options):
     X, y = problem(200)
     X[:, 20], X[:, 31] = 5, X[:, 32]
+    options = {"aggregate": "pooled"} | options
     sums = ff.CrossProducts.from_chunks([(X[:70], y[:70]), (X[70:], y[70:])])
     result, expected = ff.knockoff_filter(sums, rng=0, **options), ff.knockoff_filter(X, y, "fixed", rng=0, **options)
     assert_allclose(result.W, expected.W, atol=1e-6)

@@ -115,7 +115,9 @@ class BlockCopies(Copies):
             sampler = kept[key] = _fit(sample, request, groups)
         super().__init__(sample, request, sampler.groups)
         self._sampler, self._progress, self.covariates = sampler, request.progress, sampler.residuals.covariates
-        self.totals, self.count = sampler.totals, request.count(tuning.COPIES_OF_BLOCKS)
+        self.totals = sampler.totals
+        if sample.variables.n * sample.variables.p > tuning.GIANT:
+            self.count = request.count(tuning.COPIES_OF_A_GIANT)
         self._y, self.n_components = sample.y_given(self.covariates), self.covariates.rank - sample.covariates.rank
 
     def draw(self, random: Generator, count: int) -> Draw:
