@@ -158,7 +158,7 @@ def _likely_pairs(suspects: _Suspects, residual: Vector) -> tuple[Indices, Indic
     Z, n_clear, (clear, others) = suspects.values, suspects.n_clear, tuning.LEAST_PRODUCT_SCORES
     sums, spreads = np.zeros((2, Z.shape[1], Z.shape[1]))
     noise = (residual**2 + _variance(residual)) / 2
-    for rows in bands(*Z.shape, 1 << 18):
+    for rows in bands(len(Z), Z.shape[1], 1 << 18):
         multiply(Z[rows].T, Z[rows] * residual[rows, None], sums, ADD)
         multiply((squares := np.square(Z[rows])).T, squares * noise[rows, None], spreads, ADD)
     scores = np.abs(sums) / np.sqrt(spreads + 1e-300)
@@ -245,7 +245,7 @@ def _hinges(variables: Variables, columns: Indices, values_a_knot: int = 1) -> t
     Z = variables.load(scaling)
     ordered = np.sort(Z, axis=1)
     if values_a_knot > 1:
-        count = min(count, np.count_nonzero(np.diff(ordered) > _ROUNDING) // values_a_knot)
+        count = min(count, int(np.count_nonzero(np.diff(ordered) > _ROUNDING)) // values_a_knot)
     knots = ordered[:, ((np.arange(count) + 0.5) / max(count, 1) * (n - 1)).astype(int)]
     owners, places = np.nonzero(
         (np.diff(knots, prepend=ordered[:, :1]) > _ROUNDING) & (knots < ordered[:, -1:] - _ROUNDING)

@@ -117,9 +117,9 @@ def majority_of(W: Matrix) -> Vector:
 def decide(W: Matrix, fdr: float, offset: int, aggregate: str, n_joint: int) -> Verdict:
     """Pooled copies share one threshold, and so the `offset`. With one copy every rule is the textbook filter."""
     if aggregate == "pooled":
-        threshold, typical = threshold_of(W.ravel(), fdr, offset), majority_of(W)
+        common, typical = threshold_of(W.ravel(), fdr, offset), majority_of(W)
         q_values = partial(q_values_of, W.ravel(), offset, 1, typical)
-        return Verdict(W, np.full(len(W), threshold), typical >= threshold, q_values)
+        return Verdict(W, np.full(len(W), common), typical >= common, q_values)
     threshold = np.array([threshold_of(row, fdr, offset, n_joint) for row in W])
     if len(W) > 1 and aggregate == "evalue":
         evalues = np.mean([evalues_of(row, fdr, offset) for row in W], axis=0)
