@@ -81,10 +81,8 @@ class _Suspects(NamedTuple):
         def measure(band: slice) -> Vector:
             return _bends(_loaded(design, np.arange(band.start, band.stop)), pilot.residual)
 
-        bends, n_clear = (
-            np.concatenate(map_bands(measure, p, n, max(16 * n, 1 << 17))),
-            len(clear) + covariates.shape[1],
-        )
+        bends = np.concatenate(map_bands(measure, p, n, max(16 * n, 1 << 17)))
+        n_clear = len(clear) + covariates.shape[1]
         others = np.delete(np.arange(p), clear)
         others = others[np.argsort(-bends[others], kind="stable")[: max(8, math.isqrt(_PRODUCT_WORK // n) - n_clear)]]
         is_bent = np.append(

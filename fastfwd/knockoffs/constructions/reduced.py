@@ -115,10 +115,9 @@ class ReducedCopies(Copies):
         self._correlation, self._gains = sample.correlation()
         self._recipe = fixed_x_recipe(self._correlation, groups, "maxent")
         check_draw_fits(((n_joint + 1) * p, p), n_joint)
+        residual = self.covariates.restore(sample.y_given(self.covariates)[:, None])[:, 0]
         with team_for(8 * design.n_rows * p):
-            self._y = design.standardize(self.covariates.restore(sample.y_given(self.covariates)[:, None]).T.copy())[0][
-                0
-            ]
+            self._y = design.standardize(np.ascontiguousarray(residual)[None])[0][0]
             self._products = design.products(self._y[None])[0] * self._gains
             self._along = design.products(self.covariates.basis) if self.covariates.rank else None
         total = np.einsum("i,i->", self._y, self._y)
@@ -160,9 +159,8 @@ class ReducedCopies(Copies):
             rows = slice(band.start, band.stop, step)
             basis = multiply(reduced.mixtures.T, self._columns_at(rows))
             # A row's leave-one-out residual holds its own error, and by its leverage the other rows' too.
-            kept = np.maximum(
-                1 - np.einsum("ki,ki->i", basis, basis) - (1 + self.covariates.rank) / n, tuning.LEAST_KEPT
-            )
+            leverages = np.einsum("ki,ki->i", basis, basis) + (1 + self.covariates.rank) / n
+            kept = np.maximum(1 - leverages, tuning.LEAST_KEPT)
             errors = np.square(self._y[rows] - np.einsum("k,ki->i", reduced.fitted, basis))
             squares = np.square(multiply(reduced.innovations, basis))
             sums += multiply(squares, np.column_stack([errors / kept**2, 1 / kept - 1, np.ones(len(kept))]))
