@@ -25,21 +25,17 @@ _MOST_ON_A_THREAD = 1 << 21  # values of one copy
 _TOO_ALIKE = "aggregate='pooled' needs copies that differ, but {}; use method='maxent' or 'mvr', or aggregate='evalue'"
 
 
-def _is_small(sample: Sample) -> bool:
-    return sample.variables.n * sample.variables.p <= _MOST_ON_A_THREAD
-
-
 class TableCopies(Copies):
     def __init__(self, sample: Sample, request: Request, groups: Indices) -> None:
         super().__init__(sample, request, groups)
-        self._originals, self._y = sample.adjusted.table, sample.y_given(sample.covariates)
+        self._y = sample.y_given(sample.covariates)
 
     @abstractmethod
     def _tables(self, random: Generator) -> list[Table]:
         """One copy of the adjusted columns, or several joint ones."""
 
     def draw(self, random: Generator, count: int) -> Draw:
-        return Draw(rivals_of([self._originals, *self._tables(random)]), self._y[None], self._rows)
+        return Draw(rivals_of([self.sample.adjusted.table, *self._tables(random)]), self._y[None], self._rows)
 
     def sums(self, columns: Indices) -> tuple[Matrix, Vector]:
         return self.sample.adjusted.sums(columns, self._y)
@@ -71,15 +67,14 @@ class OwnCopies(TableCopies):
         super().__init__(sample, request, groups)
         self._construction, self._drawing = construction, construction.prepare(sample.adjusted.table)
         self.method, self.totals, self.needs_loadings = construction.method, construction.totals, request.is_guarded
-        self.are_independent = request.is_pooled and not callable(request.statistic) and _is_small(sample)
+        is_small = sample.variables.n * sample.variables.p <= _MOST_ON_A_THREAD
+        self.are_independent = request.is_pooled and not callable(request.statistic) and is_small
         if request.knockoffs == "fixed" and sample.outcome is None and self.n_joint == 1:
             self.assumption = FIXED_X
 
     def pool(self, random: Generator) -> None:
         if self._drawing.pool:
             self._drawing = Drawing(draw := self._drawing.pool(random), draw)  # pooled copies are never joint
-        if self.are_independent:  # each copy's statistic gathers many columns
-            self._originals = Variables(self.sample.adjusted.transposed().T).table
 
     def _tables(self, random: Generator) -> list[Table]:
         return self._drawn(self._construction, self._drawing, self.sample.adjusted.table, random)

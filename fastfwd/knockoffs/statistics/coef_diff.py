@@ -124,16 +124,22 @@ def _refit(design: Columns, y: Vector, path: Path, n: int, has_loadings: bool) -
     target, columns, rate = design.standardize(y[None])[0], path.order, penalty_rate(path, n, p)
     coef, Z = _clear_coefficients(path, n, p), design.load(columns)[:, : len(columns)]
     errors = path_errors(Z, target[0], path, n, p) if has_loadings else None
+
+    def loadings_for(Z: Matrix) -> Vector:
+        return np.ones(Z.shape[1]) if errors is None else loadings_of(Z, errors)
+
+    loadings = loadings_for(Z)
     for rounds_left in range(tuning.EXTRA_ROUNDS, -1, -1):
-        loadings = np.ones(len(columns)) if errors is None else loadings_of(Z, errors)
         penalty = _lasso(product(Z.T, Z), product(target, Z)[0], rate, loadings, coef)
         if not rounds_left or not penalty:
             break
         newcomers = newcomers_among(design, target - np.einsum("ij,j->i", Z, coef), columns, penalty, n)
         if not len(newcomers):
             break
-        columns, coef = np.append(columns[coef != 0], newcomers), np.append(coef[coef != 0], 0.0 * newcomers)
+        is_kept = coef != 0
+        columns, coef = np.append(columns[is_kept], newcomers), np.append(coef[is_kept], 0.0 * newcomers)
         Z = design.load(columns)[:, : len(columns)]
+        loadings = np.append(loadings[is_kept], loadings_for(Z[:, -len(newcomers) :]))
     return columns, coef / loadings
 
 
