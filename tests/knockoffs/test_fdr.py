@@ -38,6 +38,7 @@ def filtering(design, knockoffs=lambda X, rng: None, response="clustered", **opt
     return replicate
 
 
+@pytest.mark.release
 @pytest.mark.parametrize(
     "design",
     ["AR(1) 0.8", "Equicorrelated 0.5", "t3 rows", "Rare events", "t3 rows, n = 5p", "Dense covariance, n = 3p"],
